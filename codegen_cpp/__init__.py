@@ -1,0 +1,1 @@
+"""The CPU back end: loop nests to vectorised, threaded LLVM code."""

@@ -1,0 +1,1 @@
+"""The GPU back ends: one kernel plan, emitted as PTX, HIP or Metal."""

@@ -1,0 +1,1 @@
+"""Capture: the frame hook, the symbolic interpreter and the way back to CPython."""

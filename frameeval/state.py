@@ -1,0 +1,166 @@
+"""What passes between the tracer and the code that runs its graphs and resumes CPython.
+
+    compile_frame(points, slots, options) -> Capture          (frameeval/tracer)
+
+The tracer is a pure function of a paused stack of frames. Its `Capture` says when the graph applies
+(guards), what to feed it (inputs), and what each exit means: recipes that rebuild the Python state
+from the graph's outputs, and the place where CPython takes over.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, TypeAlias
+
+from framejit.guards.conditions import Guard
+from framejit.guards.sources import Source
+
+from framejit.ir import Graph, Origin
+
+
+@dataclass(frozen=True, slots=True)
+class ResumePoint:
+    """Where one frame is paused, in terms of its original code.
+
+    The frame's state is `slot_count` values: its function, then one value per name in
+    `local_names(code)`, then its stack from the bottom, exactly as CPython would hold it. `EMPTY`
+    stands for an unbound local and for a NULL on the stack. Cell and free variables hold their cell
+    objects, once the code's MAKE_CELL and COPY_FREE_VARS have run. A stack of frames is a tuple of
+    points, outermost first, with their slots joined in one flat sequence.
+
+    The innermost frame is about to run the instruction at `offset`. A call is one instruction:
+    the offset is that of its KW_NAMES or PRECALL where it has those. Offset 0 is a function's entry,
+    with the arguments bound. An outer frame is inside the instruction at `offset`, whose operands it
+    has already popped; the inner frame's return value is pushed and it goes on after it.
+    """
+
+    code: CodeType
+    offset: int
+    stack_depth: int = 0
+
+    def __eq__(self, other: object) -> bool:
+        # Code objects compare by value, and equal ones may come from different files.
+        return (
+            isinstance(other, ResumePoint)
+            and self.code is other.code
+            and (self.offset, self.stack_depth) == (other.offset, other.stack_depth)
+        )
+
+    def __hash__(self) -> int:
+        return hash((id(self.code), self.offset))
+
+    @property
+    def slot_count(self) -> int:
+        return 1 + len(local_names(self.code)) + self.stack_depth
+
+
+def local_names(code: CodeType) -> tuple[str, ...]:
+    """A frame's variables in CPython's own order, which instruction arguments index."""
+    cells = tuple(name for name in code.co_cellvars if name not in code.co_varnames)
+    return code.co_varnames + cells + code.co_freevars
+
+
+# Recipes. Each recipe object is evaluated at most once per exit, so sharing one keeps identity.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Output:
+    """The exit's value number `index`."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Original:
+    """What a source gave on entry, before the graph ran and before any effect was replayed."""
+
+    source: Source
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Constant:
+    value: Any
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Collect:
+    """A new `tuple` or `list` of the items, or a `dict` of alternating keys and values."""
+
+    cls: type
+    items: tuple[Recipe, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Call:
+    """`function(*args)`, for a function that runs none of the user's code."""
+
+    function: Callable[..., Any]
+    args: tuple[Recipe, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Choice:
+    """A union's member: the option that an int or bool tag selects. The others are not evaluated."""
+
+    tag: Recipe
+    options: tuple[Recipe, ...]
+
+
+Recipe: TypeAlias = Output | Original | Constant | Collect | Call | Choice
+
+
+class ExitKind(enum.Enum):
+    # The outermost frame returns `result`.
+    RETURN = "return"
+    # A graph break: CPython runs the innermost frame's one instruction, and capture goes on after it.
+    BREAK = "break"
+    # A check failed: CPython runs on until it jumps back to a loop's header, where capture goes on.
+    REPLAY = "replay"
+    # An impure extern raised: the last value is the exception, which that instruction now raises.
+    RAISE = "raise"
+
+
+@dataclass(frozen=True, slots=True)
+class BreakSite:
+    reason: str  # an id in `framejit.break_reasons`
+    detail: str
+    origin: Origin
+    in_loop: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Exit:
+    """What an exit number means. `effects` are evaluated first, in order, for their effect alone.
+
+    After an exception, whatever the kind, CPython runs the handlers and goes on as for REPLAY.
+    """
+
+    kind: ExitKind
+    effects: tuple[Recipe, ...] = ()
+    result: Recipe | None = None
+    points: tuple[ResumePoint, ...] = ()
+    slots: tuple[Recipe, ...] = ()
+    site: BreakSite | None = None  # of a BREAK
+
+
+@dataclass(frozen=True, slots=True)
+class TraceOptions:
+    fullgraph: bool = False
+    dynamic: bool | None = None
+    fastmath: bool = False
+    # What earlier captures at this place saw, merged: their `Capture.observed`, by source.
+    observed: Mapping[Source, Any] = field(default_factory=dict)
+    recompiles: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Capture:
+    graph: Graph
+    guards: list[Guard]
+    inputs: list[Source]  # one per graph input
+    exits: dict[int, Exit]  # by `Snapshot.exit`
+    # The tracer's notes on sizes and scalars, for the next capture at this place. Opaque to others.
+    observed: dict[Source, Any] = field(default_factory=dict)

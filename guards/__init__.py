@@ -1,0 +1,1 @@
+"""Value sources, guards, their evaluator and the per-code caches."""

@@ -1,0 +1,1 @@
+"""A JIT compiler that makes unmodified NumPy code fast with one decorator."""

@@ -1,0 +1,115 @@
+"""Which arrays may share memory.
+
+Two roots can overlap only through inputs, Python objects, or the parameters and results of regions.
+For the last, sets of allocation sites would say that the swapped buffers of a time loop overlap. So
+a pair is followed back along each jump instead, assuming meanwhile that it does not overlap.
+"""
+
+from __future__ import annotations
+
+from framejit.ir.graph import Graph, Node, Region, Value
+from framejit.ir.ops import arrays_written, is_fresh
+
+
+class Aliases:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._position: dict[Value, int] = dict.fromkeys(graph.inputs, 0)
+        # For a parameter or result: the value that each jump (or the loop's entry) gives it.
+        self.incoming: dict[Value, dict[Node, Value]] = {}
+        self._known: dict[tuple[Value, Value], bool] = {}
+        self._origins: dict[Value, set[Value]] = {}
+        self._kept: list[Value] = []
+        self._visit(graph.body)
+        # Roots that Python code can reach while the graph runs.
+        self.shared = {origin for value in self._kept for origin in self.origins(value)}
+        self.shared.update(value for value in graph.inputs if value.is_array)
+
+    def _define(self, values: list[Value]) -> None:
+        position = len(self._position)
+        self._position.update(dict.fromkeys(values, position))
+
+    def _connect(self, edge: Node, values: list[Value], receivers: list[Value]) -> None:
+        for value, receiver in zip(values, receivers, strict=True):
+            if receiver.is_array:
+                self.incoming.setdefault(receiver, {})[edge] = value.root
+
+    def _visit(self, region: Region) -> None:
+        self._define(region.params)
+        for node in region.nodes:
+            loop = node.target if node.op == "continue" else node
+            if loop is not None and loop.op in ("loop", "for"):
+                counted = loop.op == "for"
+                values = node.args[counted and node is loop :]
+                self._connect(node, values, loop.regions[0].params[counted:])
+                if counted:
+                    self._connect(node, values, loop.results)
+            elif node.op == "break" and node.target is not None:
+                self._connect(node, node.args, node.target.results)
+            elif node.op == "unbox" and node.result.is_array:
+                self._kept.append(node.result)
+            elif node.op == "extern" and node.attrs["routine"].keeps:
+                self._kept += [arg for arg in node.args if arg.is_array]
+            for inner in node.regions:
+                self._visit(inner)
+            self._define(node.results)
+
+    def origins(self, array: Value) -> set[Value]:
+        """The inputs and allocations whose memory an array may be."""
+        root = array.root
+        if root not in self._origins:
+            seen, pending = {root}, [root]
+            while pending:
+                new = set(self.incoming.get(pending.pop(), {}).values()) - seen
+                seen |= new
+                pending += new
+            self._origins[root] = {value for value in seen if value not in self.incoming}
+        return self._origins[root]
+
+    def is_shared(self, array: Value) -> bool:
+        return not self.shared.isdisjoint(self.origins(array))
+
+    def may_overlap(self, a: Value, b: Value) -> bool:
+        """Whether two arrays that are in scope together may share memory, if one is written."""
+        pair = a.root, b.root
+        if pair not in self._known:
+            self._known[pair] = self._search(*pair)
+        return self._known[pair]
+
+    def _search(self, a: Value, b: Value) -> bool:
+        seen, pending = set(), [(a, b)]
+        while pending:
+            a, b = pair = pending.pop()
+            if pair in seen or "undef" in (a.op, b.op):
+                continue
+            seen.add(pair)
+            if a is b:
+                return True
+            # A root that a pass has added since is new memory.
+            if a not in self._position or b not in self._position:
+                continue
+            if self._position[a] > self._position[b]:
+                a, b = b, a
+            if b in self.incoming:
+                beside = self.incoming.get(a) if self._position[a] == self._position[b] else None
+                for edge, source in self.incoming[b].items():
+                    pending.append((beside[edge] if beside else a, source))
+            elif b.op == "unbox":
+                if self.is_shared(a):
+                    return True
+            elif not is_fresh(b) and frozenset((a, b)) in self.graph.may_overlap:
+                return True
+        return False
+
+    def written(self) -> set[Value]:
+        """The inputs and allocations that the graph may write after they are made."""
+        found: set[Value] = set()
+        for node in self.graph.walk():
+            for array in arrays_written(node):
+                found |= self.origins(array)
+        return found | self.shared if any(root.op == "unbox" for root in found) else found
+
+
+def written_inputs(graph: Graph) -> list[Value]:
+    written = Aliases(graph).written()
+    return [value for value in graph.inputs if value in written]

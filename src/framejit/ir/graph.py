@@ -1,0 +1,260 @@
+"""Values, nodes, regions and graphs. `ir/ops.py` says what each op means.
+
+A graph is in SSA form, and its regions see the values around them. Arrays are mutable memory, so
+the order of nodes is part of the meaning.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from framejit.ir.types import PY_INT, ArrayType, DType, ObjectType, ScalarType, Type, free_symbols
+from framejit.shapes import Size, SizeExpr, Symbol
+
+_serials = itertools.count()
+_INT64 = np.dtype(np.int64)
+
+
+class Value(Symbol):
+    """An input, a region's parameter or a node's result."""
+
+    __slots__ = ("hint", "name", "node", "type")
+
+    def __init__(self, type_: Type, name: str | None = None) -> None:
+        super().__init__(next(_serials))
+        self.type = type_
+        self.name = name
+        self.node: Node | None = None
+        # A scalar that depends on the inputs alone is "backed": this is its value in the call that
+        # is being compiled. Otherwise None.
+        self.hint: Any = None
+        if isinstance(type_, ScalarType) and type_.dtype.kind in "biu":
+            bits = 8 * type_.dtype.itemsize
+            if type_.dtype.kind == "i":
+                self.low, self.high = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+            else:
+                self.low, self.high = 0, 1 if type_.dtype.kind == "b" else 2**bits - 1
+
+    @property
+    def op(self) -> str | None:
+        return self.node.op if self.node else None
+
+    @property
+    def is_array(self) -> bool:
+        return isinstance(self.type, ArrayType)
+
+    @property
+    def is_scalar(self) -> bool:
+        return isinstance(self.type, ScalarType)
+
+    @property
+    def array(self) -> ArrayType:
+        assert isinstance(self.type, ArrayType), f"{self!r} is not an array"
+        return self.type
+
+    @property
+    def dtype(self) -> DType:
+        assert not isinstance(self.type, ObjectType), f"{self!r} has no dtype"
+        return self.type.dtype
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return self.type.shape if isinstance(self.type, ArrayType) else ()
+
+    @property
+    def root(self) -> Value:
+        """The array that this one is a view of, or itself."""
+        value = self
+        while value.node is not None and value.node.op in ("view", "strided"):
+            value = value.node.args[0]
+        return value
+
+    def __repr__(self) -> str:
+        return f"%{self.name or self.serial}"
+
+
+class Const(Value):
+    """A scalar, or a Python object, that is fixed at compile time. It belongs to no region."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, type_: Type, value: Any) -> None:
+        super().__init__(type_)
+        self.value = value
+        if isinstance(type_, ScalarType):
+            self.hint = value
+            if type_.dtype.kind in "biu":
+                self.low = self.high = int(value)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The user's line that a node came from, and the inlined call that it ran in."""
+
+    filename: str
+    line: int
+    function: str
+    caller: Origin | None = None
+    call: int = 0  # tells apart two inlined calls from one line
+
+
+@dataclass(eq=False, slots=True)
+class Snapshot:
+    """A way out of the graph: the run ends with `(exit, *values)`.
+
+    What the exit number stands for (a return, a graph break, a place for CPython to resume) is the
+    front end's business. Several nodes may share one snapshot.
+    """
+
+    exit: int
+    values: list[Value]
+
+
+class Node:
+    __slots__ = ("args", "attrs", "op", "origin", "regions", "results", "snapshot", "target")
+
+    def __init__(
+        self,
+        op: str,
+        args: Sequence[Value] = (),
+        results: Sequence[Value] = (),
+        attrs: dict[str, Any] | None = None,
+        *,
+        regions: Sequence[Region] = (),
+        snapshot: Snapshot | None = None,
+        target: Node | None = None,
+        origin: Origin | None = None,
+    ) -> None:
+        self.op = op
+        self.args = list(args)
+        self.results = list(results)
+        self.attrs = attrs or {}
+        self.regions = list(regions)
+        self.snapshot = snapshot
+        self.target = target  # of `break` and `continue`: an enclosing node
+        self.origin = origin
+        for result in self.results:
+            result.node = self
+
+    @property
+    def result(self) -> Value:
+        (result,) = self.results
+        return result
+
+    def add_result(self, type_: Type) -> Value:
+        value = Value(type_)
+        value.node = self
+        self.results.append(value)
+        return value
+
+    def uses(self) -> list[Value]:
+        """Every value that this node itself needs, the symbols in its arrays' types included."""
+        used = self.args + self.snapshot.values if self.snapshot else list(self.args)
+        for value in [*used, *self.results, *(p for r in self.regions for p in r.params)]:
+            if isinstance(value.type, ArrayType):
+                used.extend(free_symbols(value.type))
+        return used
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for region in self.regions:
+            yield from region.walk()
+
+    def __repr__(self) -> str:
+        return f"<{self.results} = {self.attrs.get('fn', self.op)} {self.args}>"
+
+
+@dataclass(eq=False, slots=True)
+class Region:
+    """A list of nodes, of which the last and only the last is a terminator."""
+
+    params: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for region in node.regions:
+                yield from region.walk()
+
+
+class Graph:
+    """A whole captured program.
+
+    Every back end turns it into a callable that takes one Python object per input and returns
+    `(exit, *values)`, or None if a `guard` failed. A graph is itself such a callable.
+    """
+
+    def __init__(self, name: str = "graph") -> None:
+        self.name = name
+        self.inputs: list[Value] = []
+        # Backed scalars and the guards on them. It has no effects and no terminator.
+        self.prologue = Region()
+        self.body = Region()
+        # The pairs of array inputs that may overlap although one is written. The caller's guards
+        # keep a written input apart from every other input.
+        self.may_overlap: set[frozenset[Value]] = set()
+        # Symbols that the guards have made equal to something older or static.
+        self.equalities: dict[Value, Size] = {}
+
+    def walk(self) -> Iterator[Node]:
+        yield from self.prologue.walk()
+        yield from self.body.walk()
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...] | None:
+        from framejit.ir.interpreter import interpret
+
+        return interpret(self, inputs)
+
+    def __str__(self) -> str:
+        from framejit.ir.printer import format_graph
+
+        return format_graph(self)
+
+
+def size_of(value: Value | Size) -> Size:
+    """An int64 or Python int value as a polynomial: the inverse of `Builder.size_value`."""
+    if not isinstance(value, Value):
+        return value
+    if isinstance(value, Const):
+        return int(value.value)
+    node = value.node
+    if node is not None and node.op == "size":
+        total: Size = 0
+        for coefficient, positions in node.attrs["terms"]:
+            term: Size = coefficient
+            for position in positions:
+                term = term * size_of(node.args[position])
+            total = total + term
+        return total
+    if node is not None and node.attrs.get("fn") == "convert" and node.args[0].dtype == _INT64:
+        return size_of(node.args[0])
+    return SizeExpr.of(value)
+
+
+def size_node(size: SizeExpr) -> Node:
+    """A node that computes the polynomial. Use `Builder.size_value`, which deduplicates."""
+    symbols = list(dict.fromkeys(s for monomial, _ in size.sorted_terms() for s in monomial))
+    terms = tuple((c, tuple(map(symbols.index, monomial))) for monomial, c in size.sorted_terms())
+    return Node("size", symbols, [Value(PY_INT)], {"terms": terms})
+
+
+def captures(node: Node) -> list[Value]:
+    """The outer values that a node and its regions use, symbols in types included.
+
+    These are the parameters that the node needs when it becomes a kernel or a subgraph.
+    """
+    inner: set[Value] = set()
+    used: dict[Value, None] = {}
+    for child in node.walk():
+        inner.update(child.results, *(region.params for region in child.regions))
+        used.update(dict.fromkeys(child.uses()))
+    return [value for value in used if value not in inner and not isinstance(value, Const)]

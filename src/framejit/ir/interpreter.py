@@ -1,0 +1,325 @@
+"""The `eager` back end: runs a graph node by node with NumPy, and so defines what the IR means."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from framejit import shapes
+from framejit.ir import functions
+from framejit.ir.builder import can_hold
+from framejit.ir.errors import InvalidGraph
+from framejit.ir.graph import Const, Graph, Node, Region, Value
+from framejit.ir.types import ArrayType, ScalarType, scalar_type_of
+
+Array = np.ndarray[Any, Any]
+
+
+class _Leave(Exception):
+    def __init__(self, outcome: tuple[Any, ...] | None) -> None:
+        self.outcome = outcome
+
+
+class _Memory:
+    """Presents part of an array's memory to NumPy, and keeps that array alive."""
+
+    def __init__(self, owner: Array, interface: dict[str, Any]) -> None:
+        self.base = owner
+        self.__array_interface__ = interface
+
+
+def _window(
+    root: Array, dtype: Any, offset: int, shape: Any, strides: Any, writeable: bool
+) -> Array:
+    interface = {
+        "version": 3,
+        "typestr": f"|V{dtype.itemsize}",
+        "data": (root.ctypes.data + offset * dtype.itemsize, not writeable),
+        "shape": tuple(shape),
+        "strides": tuple(stride * dtype.itemsize for stride in strides),
+    }
+    return np.asarray(_Memory(root, interface)).view(dtype)
+
+
+def interpret(graph: Graph, inputs: Sequence[Any]) -> tuple[Any, ...] | None:
+    machine = _Machine(dict(zip(graph.inputs, inputs, strict=True)))
+    try:
+        machine.run(graph.prologue)
+        machine.run(graph.body)
+    except _Leave as leave:
+        return leave.outcome
+    raise InvalidGraph("the graph ended without an exit")
+
+
+class _Machine:
+    def __init__(self, values: dict[Value, Any]) -> None:
+        self.values = values
+
+    def get(self, value: Value) -> Any:
+        return value.value if isinstance(value, Const) else self.values[value]
+
+    def sizes(self, sizes: Sequence[shapes.Size]) -> list[int]:
+        return [shapes.evaluate(size, self.get) for size in sizes]
+
+    def operands(self, values: Sequence[Value]) -> list[Any]:
+        return [np.asarray(self.get(value), value.dtype) for value in values]
+
+    def bind(self, targets: Sequence[Value], values: Sequence[Any]) -> None:
+        self.values.update(zip(targets, values, strict=True))
+
+    def leave(self, node: Node, *extra: Any) -> _Leave:
+        assert node.snapshot is not None
+        return _Leave((node.snapshot.exit, *map(self.get, node.snapshot.values), *extra))
+
+    def allocate(self, type_: ArrayType) -> Array:
+        shape, strides = self.sizes(type_.shape), self.sizes(type_.strides)
+        return np.ndarray(shape, type_.dtype, strides=[s * type_.dtype.itemsize for s in strides])
+
+    def define(self, node: Node, data: Any) -> None:
+        result = node.result
+        if isinstance(result.type, ScalarType):
+            self.values[result] = functions.boxed(data, result.type)
+        else:
+            self.values[result] = array = self.allocate(result.array)
+            array[...] = data
+
+    def run(self, region: Region) -> Node | None:
+        """Run a region, and return the jump that ended it."""
+        for node in region.nodes:
+            if node.op in ("break", "continue"):
+                return node
+            if jump := getattr(self, f"run_{node.op}")(node):
+                return jump
+        return None
+
+    def carried(self, jump: Node) -> list[Any]:
+        return [self.get(arg) for arg in jump.args]
+
+    # Control
+
+    def finish(self, node: Node, jump: Node | None) -> Node | None:
+        assert jump is not None
+        if jump.target is not node:
+            return jump
+        self.bind(node.results, self.carried(jump))
+        return None
+
+    def run_block(self, node: Node) -> Node | None:
+        return self.finish(node, self.run(node.regions[0]))
+
+    def run_if(self, node: Node) -> Node | None:
+        return self.finish(node, self.run(node.regions[0 if self.get(node.args[0]) else 1]))
+
+    def run_loop(self, node: Node) -> Node | None:
+        (body,), jump = node.regions, node
+        while True:
+            self.bind(body.params, self.carried(jump))
+            ended = self.run(body)
+            if ended is None or ended.target is not node or ended.op == "break":
+                return self.finish(node, ended)
+            jump = ended
+
+    def run_for(self, node: Node) -> Node | None:
+        (body,), (count, *carried) = node.regions, self.carried(node)
+        for index in range(count):
+            self.bind(body.params, [index, *carried])
+            jump = self.run(body)
+            if jump is None or jump.target is not node or jump.op == "break":
+                return self.finish(node, jump)
+            carried = self.carried(jump)
+        self.bind(node.results, carried)
+        return None
+
+    def run_forall(self, node: Node) -> None:
+        (body,), totals = node.regions, self.operands(node.args[2:])
+        # Backwards, so that a wrong claim of independence shows.
+        for index in reversed(range(self.get(node.args[0]))):
+            self.bind(body.params, [index])
+            jump = self.run(body)
+            assert jump is not None and jump.target is node
+            steps = zip(node.attrs["reductions"], totals, self.operands(jump.args), strict=True)
+            totals = [functions.evaluate(fn, [a, b], a.dtype) for fn, a, b in steps]
+        for result, total in zip(node.results, totals, strict=True):
+            assert isinstance(result.type, ScalarType)
+            self.values[result] = functions.boxed(total, result.type)
+
+    def run_exit(self, node: Node) -> None:
+        raise self.leave(node)
+
+    def run_unreachable(self, node: Node) -> None:
+        raise InvalidGraph("reached an `unreachable` node")
+
+    def run_check(self, node: Node) -> None:
+        if not self.get(node.args[0]):
+            raise self.leave(node)
+
+    def run_guard(self, node: Node) -> None:
+        if not self.get(node.args[0]):
+            raise _Leave(None)
+
+    def run_checkpoint(self, node: Node) -> None:
+        pass
+
+    def run_free(self, node: Node) -> None:
+        del self.values[node.args[0]]
+
+    # Scalars
+
+    def run_scalar(self, node: Node) -> None:
+        operands = self.operands(node.args)
+        self.define(node, functions.evaluate(node.attrs["fn"], operands, node.result.dtype))
+
+    run_map = run_scalar
+
+    def run_size(self, node: Node) -> None:
+        total = 0
+        for coefficient, positions in node.attrs["terms"]:
+            for position in positions:
+                coefficient *= int(self.get(node.args[position]))
+            total += coefficient
+        self.values[node.result] = (total + 2**63) % 2**64 - 2**63
+
+    def run_table(self, node: Node) -> None:
+        self.define(node, node.attrs["values"][self.get(node.args[0])])
+
+    def run_extent(self, node: Node) -> None:
+        self.values[node.result] = self.get(node.args[0]).shape[node.attrs["axis"]]
+
+    def run_stride(self, node: Node) -> None:
+        array = self.get(node.args[0])
+        self.values[node.result] = array.strides[node.attrs["axis"]] // array.itemsize
+
+    def run_undef(self, node: Node) -> None:
+        self.values[node.result] = None
+
+    # Arrays
+
+    def run_empty(self, node: Node) -> None:
+        self.values[node.result] = self.allocate(node.result.array)
+
+    def run_fill(self, node: Node) -> None:
+        self.define(node, self.get(node.args[0]))
+
+    def run_iota(self, node: Node) -> None:
+        indices = np.indices(self.sizes(node.result.shape), sparse=True)
+        self.define(node, indices[node.attrs["axis"]])
+
+    def run_reduce(self, node: Node) -> None:
+        fn, x = node.attrs["fn"], self.get(node.args[0])
+        start = functions.identity_of(fn, x.dtype)
+        with np.errstate(all="ignore"):
+            self.define(node, getattr(np, fn).reduce(x, node.attrs["axes"], x.dtype, initial=start))
+
+    def run_scan(self, node: Node) -> None:
+        ufunc, x = getattr(np, node.attrs["fn"]), self.get(node.args[0])
+        with np.errstate(all="ignore"):
+            self.define(node, ufunc.accumulate(x, node.attrs["axis"], x.dtype))
+
+    def run_gather(self, node: Node) -> None:
+        x, *indices = self.carried(node)
+        self.define(node, x[tuple(indices)])
+
+    run_load = run_gather
+
+    def run_concat(self, node: Node) -> None:
+        self.define(node, np.concatenate(self.carried(node), node.attrs["axis"]))
+
+    def run_nonzero(self, node: Node) -> None:
+        self.define(node, np.flatnonzero(self.get(node.args[0])))
+
+    def run_matmul(self, node: Node) -> None:
+        with np.errstate(all="ignore"):
+            self.define(node, np.matmul(*self.carried(node)))
+
+    def run_view(self, node: Node) -> None:
+        type_ = node.result.array
+        (offset,), root = self.sizes([type_.offset]), self.get(node.result.root)
+        shape, strides = self.sizes(type_.shape), self.sizes(type_.strides)
+        self.values[node.result] = _window(
+            root, type_.dtype, offset, shape, strides, type_.writeable
+        )
+
+    run_strided = run_view
+
+    def run_put(self, node: Node) -> None:
+        x, value, *indices = self.carried(node)
+        x[tuple(indices)] = value
+
+    def run_store(self, node: Node) -> None:
+        destination, source = self.carried(node)
+        destination[...] = np.copy(source)
+
+    def run_scatter(self, node: Node) -> None:
+        destination, *rest = self.carried(node)
+        source, *indices = (np.array(x).ravel() for x in np.broadcast_arrays(*rest))
+        if node.attrs["fn"] is None:
+            destination[tuple(indices)] = source
+        else:
+            with np.errstate(all="ignore"):
+                getattr(np, node.attrs["fn"]).at(destination, tuple(indices), source)
+
+    def element(self, node: Node) -> Array:
+        array, offset = node.args[:2]
+        root = self.get(array.root)
+        if array.dtype == root.dtype and root.flags.c_contiguous:
+            position = self.get(offset)
+            if not 0 <= position < root.size:
+                raise InvalidGraph(f"offset {position} is outside an array of {root.size} elements")
+        return _window(root, array.dtype, int(self.get(offset)), (), (), True)
+
+    def run_load_at(self, node: Node) -> None:
+        self.define(node, self.element(node))
+
+    def run_store_at(self, node: Node) -> None:
+        self.element(node)[...] = self.get(node.args[2])
+
+    # Python objects
+
+    def has_type(self, data: Any, value: Value) -> bool:
+        type_ = value.type
+        if isinstance(type_, ScalarType):
+            return scalar_type_of(data) == type_
+        if not isinstance(type_, ArrayType):
+            return type_.cls is None or type(data) is type_.cls
+        if not can_hold(data) or data.dtype != type_.dtype or data.ndim != type_.ndim:
+            return False
+
+        def known(symbol: Value) -> Any:
+            if symbol.op == "extent" and symbol.node and symbol.node.args[0] is value:
+                return data.shape[symbol.node.attrs["axis"]]
+            return self.get(symbol)
+
+        return (data.flags.writeable or not type_.writeable) and all(
+            shapes.evaluate(extent, known) == actual
+            and (
+                actual < 2
+                or not data.size
+                or shapes.evaluate(stride, known) * data.itemsize == step
+            )
+            for extent, stride, actual, step in zip(
+                type_.shape, type_.strides, data.shape, data.strides, strict=True
+            )
+        )
+
+    def run_unbox(self, node: Node) -> None:
+        data = self.get(node.args[0])
+        if not self.has_type(data, node.result):
+            raise self.leave(node)
+        self.values[node.result] = data
+
+    def run_extern(self, node: Node) -> None:
+        routine = node.attrs["routine"]
+        try:
+            returned = routine(*self.carried(node))
+        except BaseException as error:
+            if routine.pure and not isinstance(error, Exception):
+                raise
+            raise (self.leave(node) if routine.pure else self.leave(node, error)) from None
+        results = returned if len(node.results) > 1 else [returned][: len(node.results)]
+        if len(results) != len(node.results) or not all(map(self.has_type, results, node.results)):
+            if routine.pure:
+                raise self.leave(node)
+            raise InvalidGraph(f"{routine.name} did not return its declared type")
+        self.bind(node.results, results)

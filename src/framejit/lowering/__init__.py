@@ -1,0 +1,5 @@
+"""From a captured graph to loop nests."""
+
+from framejit.lowering.pipeline import lower
+
+__all__ = ["lower"]

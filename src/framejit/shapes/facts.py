@@ -1,0 +1,80 @@
+"""Proving inequalities between sizes.
+
+The prover replaces the newest symbol by one of its bounds until a number is left. Bounds mention
+only older symbols, so that ends. It is incomplete by design: what it cannot prove costs a run-time
+check, never a wrong answer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from framejit.shapes.size import Size, SizeExpr, free_symbols, split_linear
+
+_MAX_DEPTH = 6
+_MAX_FACTS_TRIED = 24
+
+
+def _interval(size: Size) -> tuple[int, int]:
+    if not isinstance(size, SizeExpr):
+        return size, size
+    low = high = 0
+    for monomial, coefficient in size.terms.items():
+        least = most = coefficient
+        for symbol in monomial:
+            corners = [end * bound for end in (least, most) for bound in (symbol.low, symbol.high)]
+            least, most = min(corners), max(corners)
+        low, high = low + least, high + most
+    return low, high
+
+
+def _lower_bound(size: Size, depth: int = 0) -> int:
+    best = _interval(size)[0]
+    if not isinstance(size, SizeExpr) or depth == _MAX_DEPTH:
+        return best
+    for symbol in reversed(free_symbols(size)):
+        if not (symbol.at_least or symbol.at_most) or not (parts := split_linear(size, symbol)):
+            continue
+        slope, rest = parts
+        least, most = _interval(slope)
+        if least >= 0:
+            bounds = symbol.at_least or (symbol.low,)
+        elif most <= 0:
+            bounds = symbol.at_most or (symbol.high,)
+        else:
+            continue
+        return max(best, *(_lower_bound(slope * bound + rest, depth + 1) for bound in bounds))
+    return best
+
+
+def value_range(size: Size) -> tuple[int, int]:
+    """Numbers that the size is proved to lie between, inclusive."""
+    if not isinstance(size, SizeExpr):
+        return size, size
+    return _lower_bound(size), -_lower_bound(-size)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Sizes known to be non-negative at some point of a program."""
+
+    known: tuple[SizeExpr, ...] = ()
+
+    def with_nonnegative(self, size: Size) -> Facts:
+        if not isinstance(size, SizeExpr) or size in self.known:
+            return self
+        return Facts((*self.known, size))
+
+    def __or__(self, other: Facts) -> Facts:
+        return Facts(self.known + other.known) if other.known else self
+
+    def nonnegative(self, size: Size) -> bool:
+        if not isinstance(size, SizeExpr):
+            return size >= 0
+        if _lower_bound(size) >= 0:
+            return True
+        symbols = set(free_symbols(size))
+        for symbol in list(symbols):
+            symbols.update(free_symbols(*symbol.at_least, *symbol.at_most))
+        related = [fact for fact in self.known if not symbols.isdisjoint(free_symbols(fact))]
+        return any(_lower_bound(size - fact) >= 0 for fact in related[-_MAX_FACTS_TRIED:])
