@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from framejit.ir.functions import COMPARISONS
-from framejit.ir.graph import Node, Value, size_of
+from framejit.ir.graph import Const, Node, Value, size_of
 from framejit.shapes import Size, SizeExpr, value_range
 
 _INT64 = np.dtype(np.int64)
@@ -103,3 +103,16 @@ def relation_of(condition: Value, holds: bool) -> list[Size]:
         "greater": [excess - 1],
         "greater_equal": [excess],
     }[fn if holds else _NEGATED[fn]]
+
+
+def exact_relation(condition: Value) -> list[Size] | None:
+    """Sizes whose being non-negative is all that a bool scalar says, if it is of that kind."""
+    node = condition.node
+    if node is None or node.op != "scalar":
+        return None
+    if node.attrs["fn"] in ("bitwise_and", "logical_and") and node.args[0].dtype.kind == "b":
+        parts = [True if isinstance(a, Const) and a.value else exact_relation(a) for a in node.args]
+        if None in parts:
+            return None
+        return [size for part in parts if isinstance(part, list) for size in part]
+    return (node.attrs["fn"] in COMPARISONS and relation_of(condition, True)) or None

@@ -28,7 +28,7 @@ from framejit.ir.graph import (
     size_of,
 )
 from framejit.ir.ops import TERMINATORS, arrays_written, has_effect, is_fresh
-from framejit.ir.ranges import infer_range, relation_of
+from framejit.ir.ranges import exact_relation, infer_range, relation_of
 from framejit.ir.types import OBJECT, PY_BOOL, PY_INT, ScalarType, Type, scalar_type_of
 from framejit.shapes import Facts, Size, SizeExpr
 
@@ -212,6 +212,19 @@ class ScalarBuilder:
             return nonnegative >= 0
         return (self._prologue.facts | self.scope.facts).nonnegative(self.size(nonnegative))
 
+    def ensures(self, nonnegative: Size, why: str) -> bool:
+        """Like `proves`, but may add a guard that covers every value of the loops' indices."""
+        if self.proves(nonnegative):
+            return True
+        worst = shapes.least_in_terms_of(self.size(nonnegative), lambda s: s.hint is not None)
+        if (
+            worst is None
+            or not -(2**63) <= min(span := shapes.value_range(worst)) <= max(span) < 2**63
+        ):
+            return False
+        holds = self.compare("greater_equal", worst, 0)
+        return bool(holds.hint) and self.guard(holds, why)
+
     def compare(self, fn: str, a: Size, b: Size) -> Value:
         """A comparison of two sizes as a Python bool, which is constant if it can be proved."""
         a, b = self.size(a), self.size(b)
@@ -269,7 +282,7 @@ class ScalarBuilder:
                 self.graph.equalities[symbol] = -parts[0] * parts[1]
 
     def check(self, condition: Value, why: str) -> None:
-        """Go on only if the condition holds; otherwise CPython runs this operation, and may raise."""
+        """Go on only if the condition holds; else CPython runs this operation, and may raise."""
         known = self.truth(condition)
         if known is False:
             raise Unsupported("raises", why)
@@ -277,6 +290,9 @@ class ScalarBuilder:
             return
         if condition.hint:
             self.guard(condition, why)
+            return
+        required = exact_relation(condition)
+        if required is not None and all(self.ensures(size, why) for size in required):
             return
         self.add(Node("check", [condition], (), {"why": why}, snapshot=self.replay_snapshot()))
         self.assume(condition)

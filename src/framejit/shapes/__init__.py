@@ -1,6 +1,6 @@
 """Symbolic sizes, and what can be proved about them."""
 
-from framejit.shapes.facts import Facts, value_range
+from framejit.shapes.facts import Facts, least_in_terms_of, value_range
 from framejit.shapes.size import (
     Size,
     SizeExpr,
@@ -21,6 +21,7 @@ __all__ = [
     "evaluate",
     "exact_quotient",
     "free_symbols",
+    "least_in_terms_of",
     "product",
     "split_linear",
     "substitute",

@@ -7,7 +7,9 @@ check, never a wrong answer.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from framejit.shapes.size import Size, SizeExpr, free_symbols, split_linear
 
@@ -52,6 +54,21 @@ def value_range(size: Size) -> tuple[int, int]:
     if not isinstance(size, SizeExpr):
         return size, size
     return _lower_bound(size), -_lower_bound(-size)
+
+
+def least_in_terms_of(size: Size, wanted: Callable[[Any], bool]) -> Size | None:
+    """A lower bound of the size that mentions only the wanted symbols, if there is one."""
+    while others := [symbol for symbol in free_symbols(size) if not wanted(symbol)]:
+        symbol = others[-1]
+        if not (parts := split_linear(size, symbol)):
+            return None
+        slope, rest = parts
+        least, most = value_range(slope)
+        if least < 0 < most:
+            return None
+        bounds = (*symbol.at_least, symbol.low) if least >= 0 else (*symbol.at_most, symbol.high)
+        size = slope * bounds[0] + rest
+    return size
 
 
 @dataclass(frozen=True)
