@@ -4,5 +4,61 @@
 
 gives a memoised graph with one scalar input per operand, or raises `KeyError`. Its body holds only
 `scalar` and `table` nodes and control flow, and ends in one `exit` whose snapshot is the result. Its
-`scalar` nodes may name other functions of the library. `is_available` asks without building.
+`scalar` nodes may name other functions of the library. `is_available` asks without building, and
+`cost` estimates the work. The graphs are shared: copy one before changing it.
+
+The graphs are written to be run lane by lane in vector registers. They rely on every primitive
+being rounded exactly as IEEE 754 says, so a back end must not contract or reassociate inside them,
+even under `fastmath`. Calling a libm instead would stop vectorisation, and differ on each device.
 """
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Sequence
+
+from framejit.ir import DType, Graph
+from framejit.ir.functions import is_primitive
+from framejit.mathlib import catalogue
+from framejit.mathlib.expression import build
+
+__all__ = ["cost", "implementation", "is_available", "specialised_power"]
+
+
+def implementation(fn: str, operand_dtypes: Sequence[DType], result_dtype: DType) -> Graph:
+    """The graph of a function that is not a primitive for these dtypes."""
+    return _implementation(fn, tuple(operand_dtypes), result_dtype)
+
+
+@functools.cache
+def _implementation(fn: str, operands: tuple[DType, ...], result: DType) -> Graph:
+    entry = catalogue.find(fn, operands)
+    if entry is None or not entry.gives(result):
+        raise KeyError(f"no scalar function {fn}({', '.join(map(str, operands))}) -> {result}")
+    define = getattr(importlib.import_module(f"{__name__}.{entry.module}"), entry.definition)
+    if entry.module == "conversions":
+        define = functools.partial(define, fn, result)
+    return build(fn, operands, define)
+
+
+def is_available(fn: str, operand_dtypes: Sequence[DType], result_dtype: DType) -> bool:
+    """Whether back ends can compute this function, as a primitive or by `implementation`."""
+    if is_primitive(fn, operand_dtypes, result_dtype):
+        return True
+    entry = catalogue.find(fn, tuple(operand_dtypes))
+    return entry is not None and entry.gives(result_dtype)
+
+
+def cost(fn: str, operand_dtypes: Sequence[DType]) -> int:
+    """Roughly how many vector instructions any scalar function takes on its common path."""
+    return catalogue.cost(fn, tuple(operand_dtypes))
+
+
+@functools.lru_cache(maxsize=256)
+def specialised_power(exponent: float, dtype: DType) -> Graph | None:
+    """A graph of `x` alone for `power(x, exponent)`, or None if it would be no cheaper."""
+    from framejit.mathlib.constant_powers import definition_for
+
+    define = definition_for(exponent, dtype)
+    return define and build(f"power_{exponent}", (dtype,), define)

@@ -1,0 +1,36 @@
+"""Functions that read the same for every kind of dtype."""
+
+from __future__ import annotations
+
+from framejit.mathlib.expression import BOOL, Expr, make_complex
+
+
+def positive(x: Expr) -> Expr:
+    return x
+
+
+def conjugate(x: Expr) -> Expr:
+    if x.dtype.kind != "c":
+        return x
+    real, imag = x.parts
+    return make_complex(real, -imag)
+
+
+def square(x: Expr) -> Expr:
+    return x * x
+
+
+def logical_not(x: Expr) -> Expr:
+    return ~x.to(BOOL)
+
+
+def logical_and(a: Expr, b: Expr) -> Expr:
+    return a.to(BOOL) & b.to(BOOL)
+
+
+def logical_or(a: Expr, b: Expr) -> Expr:
+    return a.to(BOOL) | b.to(BOOL)
+
+
+def logical_xor(a: Expr, b: Expr) -> Expr:
+    return a.to(BOOL) ^ b.to(BOOL)
