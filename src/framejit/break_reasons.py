@@ -1,0 +1,131 @@
+"""Every reason for a graph break, under a stable id, and the message that a user reads."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from framejit.frameeval.state import BreakSite
+
+
+class BreakReason(NamedTuple):
+    id: str
+    cause: str  # what a break's own detail is a case of
+    effect: str
+    remedy: str
+
+
+_ONE_STEP = "CPython runs this one step, and compiled code goes on after it."
+_THE_CALL = "CPython makes this call, and compiled code goes on after it."
+
+_TABLE = [
+    BreakReason(
+        "opaque-call",
+        "The function is not Python code that framejit can follow.",
+        _THE_CALL,
+        "move the call out of the hot code, or make it less often.",
+    ),
+    BreakReason(
+        "explicit",
+        "The program asks for a break, by `framejit.graph_break` or `framejit.disable`.",
+        _THE_CALL,
+        "remove the request if it is no longer needed.",
+    ),
+    BreakReason(
+        "raises",
+        "The operation raises an exception.",
+        "CPython runs the operation, so the exception is its own.",
+        "none is needed if the exception is intended.",
+    ),
+    BreakReason(
+        "data-dependent-value",
+        "A value that must be known when compiling depends on the data.",
+        _ONE_STEP,
+        "pass the value as an argument, or choose between constants with `if`.",
+    ),
+    BreakReason(
+        "unsupported-array",
+        "The array is a subclass, is unaligned or byte-swapped, or has a dtype that is no number.",
+        "NumPy runs each operation on this array.",
+        "convert it first, as in `np.ascontiguousarray(x, dtype=float)`.",
+    ),
+    BreakReason(
+        "unsupported-numpy-call",
+        "This NumPy function or method is not in the op table.",
+        _THE_CALL,
+        "write it with functions that the coverage page lists, or as a `framejit.custom_op`.",
+    ),
+    BreakReason(
+        "unsupported-argument",
+        "The function is captured, but not with these arguments.",
+        _THE_CALL,
+        "pass arrays, numbers and constants, and leave rare options at their defaults.",
+    ),
+    BreakReason(
+        "unsupported-object",
+        "The operation is on an object that only CPython can look into.",
+        _ONE_STEP,
+        "take the arrays and numbers out of the object before the hot code.",
+    ),
+    BreakReason(
+        "unsupported-syntax",
+        "The statement has no compiled form: a class definition or `await`, say.",
+        _ONE_STEP,
+        "move the statement out of the compiled function.",
+    ),
+    BreakReason(
+        "opaque-iterator",
+        "The iterator was made or started outside the graph, so only CPython can advance it.",
+        "CPython fetches each item, and the loop's body is compiled.",
+        "loop over a range, an array or a list, or remove an earlier break in this loop.",
+    ),
+    BreakReason(
+        "generator",
+        "The generator is half run at a point where compiled code may have to stop.",
+        "CPython runs the generator, and the code that consumes it is compiled.",
+        "use a list or a plain loop in place of the generator.",
+    ),
+    BreakReason(
+        "unstable-loop",
+        "A variable changes its structure from one iteration to the next.",
+        "CPython runs the loop, and its body is compiled.",
+        "keep the loop's state in numbers, arrays, and containers with a fixed set of keys.",
+    ),
+    BreakReason(
+        "errstate",
+        "The `np.errstate` block raises or calls on floating-point errors.",
+        "NumPy runs the block, so that the errors are reported.",
+        "use 'ignore' or 'warn', and test the result with `np.isfinite`.",
+    ),
+    BreakReason(
+        "limit",
+        "The code is too deep or too long for one graph.",
+        "the graph ends here, and another begins.",
+        "replace recursion, or a long loop over Python objects, with a loop over an array.",
+    ),
+]
+REASONS = {reason.id: reason for reason in _TABLE}
+
+
+def format_break(site: BreakSite) -> str:
+    """The user's line, the cause, the effect and a remedy."""
+    reason = REASONS.get(site.reason, REASONS["unsupported-argument"])
+    places = []
+    origin = site.origin
+    while True:
+        places.append(f"{os.path.basename(origin.filename)}:{origin.line} in {origin.function}")
+        if origin.caller is None:
+            break
+        origin = origin.caller
+    lines = [f"Graph break [{site.reason}] at {', called from '.join(places)}"]
+    if text := linecache.getline(site.origin.filename, site.origin.line).strip():
+        lines.append(f"    {text}")
+    effect = f"{reason.effect} The result is unchanged."
+    if site.in_loop:
+        effect += " This happens on every iteration that reaches the line."
+    cause = f"{site.detail.rstrip('.')}." if site.detail else reason.cause
+    return "\n".join(
+        [*lines, f"  Cause:  {cause}", f"  Effect: {effect}", f"  Remedy: {reason.remedy}"]
+    )
