@@ -63,7 +63,9 @@ def convert(fn: str, dtype: DType, x: Expr) -> Expr:
         return x.to(dtype)
     if x.dtype == np.float32:
         return _from_float32(x, dtype)
-    return (_rounded_to_odd(x) if x.dtype == np.float64 else x.to(np.float32)).to(dtype)
+    # Any integer that float32 would round overflows every narrow float but bfloat16.
+    fits = x.width < 32 or (x.dtype.kind != "f" and _NARROW[dtype.name].rebias)
+    return (x.to(np.float32) if fits else _rounded_to_odd(x.to(np.float64))).to(dtype)
 
 
 def _to_float32(x: Expr) -> Expr:

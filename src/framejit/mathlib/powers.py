@@ -1,0 +1,95 @@
+"""Powers with any exponent, cube roots and `hypot`."""
+
+from __future__ import annotations
+
+from framejit.mathlib.coefficients import CBRT
+from framejit.mathlib.exponentials import exp_of_sum
+from framejit.mathlib.expression import (
+    INF,
+    NAN,
+    Expr,
+    at_least,
+    at_most,
+    call,
+    copysign,
+    fma,
+    sqrt,
+    unless_rare,
+    where,
+)
+from framejit.mathlib.logarithms import log_as_sum, split
+from framejit.mathlib.polynomials import polynomial
+
+
+def product_as_sum(factor: Expr, high: Expr, low: Expr) -> tuple[Expr, Expr]:
+    """factor (high + low), as a rounded product and its error."""
+    small = factor * low
+    product = fma(factor, high, small)
+    return product, fma(factor, high, -product) + small
+
+
+def power(x: Expr, y: Expr) -> Expr:
+    """exp(y log|x|), with the product in extra precision since exp magnifies its error.
+
+    The tests on y alone leave the loop when the exponent is the same for every element.
+    """
+    # Every base but ±1 has saturated by here, and an infinite y would turn the error into NaN.
+    limit = 2.0**x.width
+    bounded = at_most(at_least(y, -limit), limit)
+    magnitude = exp_of_sum(*product_as_sum(bounded, *log_as_sum(abs(x))))
+    whole = call("floor", y) == y
+    odd = whole & (call("floor", 0.5 * y) != 0.5 * y)
+    signed = (magnitude.bits | (x.bits & where(odd, x.like(-0.0), 0).bits)).floating
+    result = where((x < where(whole, x.like(-INF), 0)) & (x > -INF), NAN, signed)
+    return where((y == 0) | (x == 1), 1, result)
+
+
+float_power = power
+
+
+def cbrt(x: Expr) -> Expr:
+    """A rough root and one step of Halley's method. Perfect cubes come out exact."""
+    magnitude = abs(x)
+    k, f = split(magnitude)
+    rounder = x.format.rounder + x.format.bias
+    packed = fma(k, 1 / 3, rounder)
+    rest = fma(packed - rounder, -3, k)  # -1, 0 or 1
+
+    def power_of_rest(base: float) -> Expr:
+        return fma(fma(rest, (base + 1 / base) / 2 - 1, (base - 1 / base) / 2), rest, 1)
+
+    target = (f + 1) * power_of_rest(2)
+    root = polynomial(f, CBRT[x.width]) * power_of_rest(2 ** (1 / 3))
+    square = root * root
+    excess = fma(fma(root, root, -square), root, fma(square, root, -target))
+    root = fma(-root, excess / fma(square, root + root, target), root)
+    result = copysign(root * (packed.bits << x.format.fraction_bits).floating, x)
+    return where((magnitude < INF) & (x != 0), result, x)
+
+
+def squares_leave_range(size: Expr) -> tuple[Expr, Expr]:
+    """Whether the square of this size comes near to underflow, and whether to overflow or NaN."""
+    limit = 2.0 ** (size.format.bias // 2 - size.format.fraction_bits // 2)
+    return size < 1 / limit, ~(size < limit)
+
+
+def rescaling_exponent(size: Expr) -> int:
+    """An even power of two that brings any size outside that range well inside it."""
+    return size.format.bias // 4 * 2 + size.format.width // 2 * 2
+
+
+def hypot(a: Expr, b: Expr) -> Expr:
+    size = abs(a) + abs(b)
+    small, large = squares_leave_range(size)
+
+    def rescaled() -> Expr:
+        factor = 2.0 ** rescaling_exponent(size)
+        scale = where(small, a.like(factor), 1 / factor)
+        length = _plain_hypot(a * scale, b * scale) / scale
+        return where((abs(a) == INF) | (abs(b) == INF), INF, length)
+
+    return unless_rare(_plain_hypot(a, b), (small & (size != 0)) | large, rescaled)
+
+
+def _plain_hypot(a: Expr, b: Expr) -> Expr:
+    return sqrt(fma(a, a, b * b))
