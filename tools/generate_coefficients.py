@@ -64,7 +64,7 @@ def remez(
 
 @dataclass
 class Fit:
-    """A polynomial for `target`. `weight` turns its error into the final result's relative error."""
+    """A polynomial for `target`. `weight` turns its error into the result's relative error."""
 
     name: str
     meaning: str

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pytest
 
 
 def special_values(dtype):
@@ -62,3 +63,49 @@ def assert_none(wrong, operands, actual, expected):
         for i in np.flatnonzero(wrong)[:8]
     ]
     assert not lines, f"{wrong.sum()} wrong\n" + "\n".join(lines)
+
+
+def real_arguments(rng, dtype, count):
+    """A mix of every size of number, the unit interval's neighbourhood, and the range of exp."""
+    reach = 1.1 * float(np.log(np.finfo(dtype).max))
+    near_one = 1 + rng.uniform(-1, 1, count // 8) * 2.0 ** -rng.integers(0, 50, count // 8)
+    spread = [rng.uniform(-2, 2, count // 4), rng.uniform(-reach, reach, count // 8), near_one]
+    return rng.permutation(
+        np.concatenate([random_values(rng, dtype, count // 2), *spread], dtype=dtype)
+    )
+
+
+def ulp_errors(actual, truth):
+    """The distances from values of higher precision, in units of the last place of those."""
+    info = np.finfo(actual.dtype)
+    with np.errstate(all="ignore"):
+        nearest = truth.astype(actual.dtype)
+        exponent = np.frexp(np.clip(abs(truth), info.smallest_normal, info.max))[1]
+        errors = np.ldexp(abs(actual - truth), info.nmant + 1 - exponent).astype(float)
+    agree = ~np.isfinite(nearest) & ~differs(actual, nearest)
+    return np.where(agree, 0, np.where(np.isnan(errors), np.inf, errors))
+
+
+def mpmath_errors(actual, function, operands):
+    """The same measure against an mpmath function, whose results must be real and in range."""
+    mpmath = pytest.importorskip("mpmath")
+    info, errors = np.finfo(actual.dtype), []
+    with mpmath.workprec(120):
+        for value, *arguments in zip(
+            *(array.tolist() for array in (actual, *operands)), strict=True
+        ):
+            truth = function(*map(mpmath.mpf, arguments))
+            exponent = mpmath.frexp(max(abs(truth), float(info.smallest_normal)))[1]
+            errors.append(float(mpmath.ldexp(abs(value - truth), info.nmant + 1 - exponent)))
+    return np.nan_to_num(errors, nan=np.inf)
+
+
+def differs_at_edges(actual, expected):
+    """Where a NaN or an infinity is not matched, or a zero has the wrong sign."""
+    edge = ~np.isfinite(expected) | ~np.isfinite(actual) | ((expected == 0) & (actual == 0))
+    return edge & differs(actual, expected)
+
+
+needs_long_double = pytest.mark.skipif(
+    np.finfo(np.longdouble).nmant < 63, reason="long double is no wider than double here"
+)

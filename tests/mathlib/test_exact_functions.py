@@ -26,10 +26,8 @@ def exact_loops():
     loops += [("clip", f"{code * 3}->{code}") for code in CODES]
     for name, loop in loops:
         operands, result = loop.replace("q", "l").replace("Q", "L").split("->")
-        if (
-            not set(operands + result) <= set(CODES)
-            or "q" in loop
-            and name not in functions.COMPARISONS
+        if not set(operands + result) <= set(CODES) or (
+            "q" in loop and name not in functions.COMPARISONS
         ):
             continue
         entry = catalogue.find(name, tuple(map(np.dtype, operands)))
@@ -74,7 +72,9 @@ def test_ldexp_rounds_once_into_the_subnormals(dtype):
 
 
 def narrow_dtype(name):
-    return np.dtype(getattr(np if name == "float16" else pytest.importorskip("ml_dtypes"), name))
+    reason = "needs ml_dtypes 0.7, whose conversions round only once"
+    module = np if name == "float16" else pytest.importorskip("ml_dtypes", "0.7", reason)
+    return np.dtype(getattr(module, name))
 
 
 def every_value(dtype):
@@ -109,7 +109,9 @@ def test_narrowing_at_and_around_every_tie(name, wide):
 @pytest.mark.parametrize("name", NARROW)
 @pytest.mark.parametrize("code", "?bHilL")
 def test_integers_narrow(name, code):
-    check_conversion(random_values(np.random.default_rng(0), code, 2000), narrow_dtype(name))
+    just_past_a_tie = np.array([2**30 + 2**22 + 1]).astype(code)
+    x = np.concatenate([random_values(np.random.default_rng(0), code, 2000), just_past_a_tie])
+    check_conversion(x, narrow_dtype(name))
 
 
 @pytest.mark.parametrize("complex_code", "FD")

@@ -3,9 +3,9 @@
     graph = implementation(fn, operand_dtypes, result_dtype)
 
 gives a memoised graph with one scalar input per operand, or raises `KeyError`. Its body holds only
-`scalar` and `table` nodes and control flow, and ends in one `exit` whose snapshot is the result. Its
-`scalar` nodes may name other functions of the library. `is_available` asks without building, and
-`cost` estimates the work. The graphs are shared: copy one before changing it.
+`scalar` and `table` nodes and control flow, and ends in one `exit` whose snapshot is the result.
+Its `scalar` nodes may name other functions of the library. `is_available` asks without building,
+and `cost` estimates the work. The graphs are shared: copy one before changing it.
 
 The graphs are written to be run lane by lane in vector registers. They rely on every primitive
 being rounded exactly as IEEE 754 says, so a back end must not contract or reassociate inside them,
@@ -55,7 +55,7 @@ def cost(fn: str, operand_dtypes: Sequence[DType]) -> int:
     return catalogue.cost(fn, tuple(operand_dtypes))
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=256, typed=True)
 def specialised_power(exponent: float, dtype: DType) -> Graph | None:
     """A graph of `x` alone for `power(x, exponent)`, or None if it would be no cheaper."""
     from framejit.mathlib.constant_powers import definition_for

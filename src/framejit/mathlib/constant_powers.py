@@ -7,7 +7,10 @@ import operator
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
+
 from framejit.ir import DType
+from framejit.ir.types import is_narrow_float
 from framejit.mathlib.exponentials import exp2_reduced
 from framejit.mathlib.expression import INF, NAN, Expr, at_least, at_most, fma, sqrt, where
 from framejit.mathlib.logarithms import log2_reduced, split
@@ -21,12 +24,12 @@ Pair = tuple[Expr, Expr]
 
 
 def definition_for(exponent: float, dtype: DType) -> Callable[[Expr], Expr] | None:
-    if isinstance(exponent, complex) or dtype.kind not in "iufc" or dtype.char == "e":
+    if np.iscomplexobj(exponent) or dtype.kind == "b" or is_narrow_float(dtype):
+        return None
+    if not abs(exponent) <= _LARGEST_WHOLE:
         return None
     # NumPy's loop sees the exponent in the array's dtype.
-    y = float(exponent) if abs(exponent) > _LARGEST_WHOLE else dtype.type(exponent).real.item()
-    if not abs(y) <= _LARGEST_WHOLE:
-        return None
+    y = float(dtype.type(exponent) if dtype.kind == "f" else exponent)
     whole = y == int(y)
     if y == 0:
         return lambda x: x.like(1)

@@ -1,7 +1,7 @@
 """Exponentials and hyperbolic functions, all without a branch.
 
 Each writes x as n ln(2) + r, takes a polynomial of the small r, and scales by 2^n. Adding a large
-constant rounds n and leaves it in the low bits of the sum, so no conversion to an integer is needed.
+constant rounds n and leaves it in the low bits of the sum, so nothing is converted to an integer.
 """
 
 from __future__ import annotations

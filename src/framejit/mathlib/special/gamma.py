@@ -1,7 +1,7 @@
 """The gamma and zeta functions.
 
 A small argument of Γ is shifted by whole steps to near 2, a large one uses Stirling's series, and a
-negative one is reflected. Zeta is summed directly for a while, then by Euler and Maclaurin's formula.
+negative one is reflected. Zeta is summed directly for a while, then by Euler-Maclaurin summation.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from framejit.mathlib.expression import (
     INF,
     NAN,
     Expr,
+    Operand,
     at_most,
     branch,
     call,
@@ -37,11 +38,10 @@ _DIRECT_TERMS = 9
 Pair = tuple[Expr, Expr]
 
 
-def _near_two(x: Expr) -> Pair:
-    """The whole n nearest to x, and log Γ(x - n + 2)."""
-    n = call("floor", x + 0.5)
-    t, (first, *rest) = x - n, LOG_GAMMA[x.width]
-    return n, fma(t, first, t * t * polynomial(t, rest))
+def _near_two(t: Expr, high: Operand = 0, low: Operand = 0) -> Expr:
+    """log Γ(2 + t) + high + low, summed with care because the terms may cancel."""
+    first, *rest = LOG_GAMMA[t.width]
+    return fma(t, first, high) + fma(t * t, polynomial(t, rest), low)
 
 
 def _rise_to_two(x: Expr, n: Expr) -> Expr:
@@ -64,15 +64,16 @@ def _sine_of_quarter_turns(turns: Expr) -> Expr:
 
 def gammaln(x: Expr) -> Expr:
     a = abs(x)
-    n, central = _near_two(a)
+    n = call("floor", a + 0.5)
     product = where(n < 2, _rise_to_two(a, n), 1)
     for step in range(1, _STIRLING_FROM - 1):
         product = product * where(n >= step + 2, a - step, 1)
     large = a >= _STIRLING_FROM
-    logarithm = call("log", where(large, a, product))
+    high, low = log_as_sum(where(large, a, product))
     constant = LOG_TWO_PI[x.width][0] / 2 - 0.5
-    stirling = fma(a - 0.5, logarithm - 1, constant + _stirling_correction(a))
-    positive = where(large, stirling, where(n < 2, central - logarithm, central + logarithm))
+    stirling = fma(a - 0.5, (high - 1) + low, constant + _stirling_correction(a))
+    direction = where(n < 2, a.like(-1), 1)
+    positive = where(large, stirling, _near_two(a - n, direction * high, direction * low))
 
     def reflected() -> Expr:
         sine = _sine_of_quarter_turns(a + a)
@@ -96,7 +97,7 @@ def _gamma_factored(x: Expr) -> tuple[Expr, Pair]:
     """A factor and an exponent whose exponential times that factor is Γ(x), for x ≥ 0."""
     x = at_most(x, _FAR_PAST_OVERFLOW)
     small = x < _EXACT_FACTORIALS_BELOW
-    n, central = _near_two(x)
+    n = call("floor", x + 0.5)
     _, high, low = repeat(
         lambda term, high, low: term >= 1.5,
         lambda term, high, low: (term - 1, *product_as_sum(term, high, low)),
@@ -106,7 +107,7 @@ def _gamma_factored(x: Expr) -> tuple[Expr, Pair]:
     root_high, root_low = (x.like(part / 2) for part in LOG_TWO_PI[x.width])
     stirling = _add(product_as_sum(x - 0.5, *log_as_sum(x)), (-x, _stirling_correction(x)))
     stirling = _add(stirling, (root_high, root_low))
-    return factor, (where(small, central, stirling[0]), where(small, 0, stirling[1]))
+    return factor, (where(small, _near_two(x - n), stirling[0]), where(small, 0, stirling[1]))
 
 
 def gamma(x: Expr) -> Expr:

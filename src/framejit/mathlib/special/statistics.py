@@ -30,7 +30,7 @@ def _upper_tail(x: Expr, square_scale: float, result_scale: float) -> Expr:
     factor = magnitude * -square_scale
     exponent = factor * magnitude
     gaussian = exp_of_sum(exponent, fma(factor, magnitude, -exponent))
-    excess = polynomial((magnitude - 4 / scale) / (magnitude + 4 / scale), ERFC[x.width])
+    excess = polynomial(fma(magnitude / (magnitude + 4 / scale), 2, -1), ERFC[x.width])
     divisor = fma(magnitude, 2 * scale / result_scale, 1 / result_scale)
     return where(x == 0, result_scale, fma(gaussian, excess, gaussian) / divisor)
 
