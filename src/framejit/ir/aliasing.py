@@ -7,6 +7,7 @@ a pair is followed back along each jump instead, assuming meanwhile that it does
 
 from __future__ import annotations
 
+from framejit.ir.flow import incoming_values
 from framejit.ir.graph import Graph, Node, Region, Value
 from framejit.ir.ops import arrays_written, is_fresh
 
@@ -15,8 +16,11 @@ class Aliases:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._position: dict[Value, int] = dict.fromkeys(graph.inputs, 0)
-        # For a parameter or result: the value that each jump (or the loop's entry) gives it.
-        self.incoming: dict[Value, dict[Node, Value]] = {}
+        self.incoming = {
+            receiver: {edge: value.root for edge, value in edges.items()}
+            for receiver, edges in incoming_values(graph.walk()).items()
+            if receiver.is_array
+        }
         self._known: dict[tuple[Value, Value], bool] = {}
         self._origins: dict[Value, set[Value]] = {}
         self._kept: list[Value] = []
@@ -29,24 +33,10 @@ class Aliases:
         position = len(self._position)
         self._position.update(dict.fromkeys(values, position))
 
-    def _connect(self, edge: Node, values: list[Value], receivers: list[Value]) -> None:
-        for value, receiver in zip(values, receivers, strict=True):
-            if receiver.is_array:
-                self.incoming.setdefault(receiver, {})[edge] = value.root
-
     def _visit(self, region: Region) -> None:
         self._define(region.params)
         for node in region.nodes:
-            loop = node.target if node.op == "continue" else node
-            if loop is not None and loop.op in ("loop", "for"):
-                counted = loop.op == "for"
-                values = node.args[counted and node is loop :]
-                self._connect(node, values, loop.regions[0].params[counted:])
-                if counted:
-                    self._connect(node, values, loop.results)
-            elif node.op == "break" and node.target is not None:
-                self._connect(node, node.args, node.target.results)
-            elif node.op == "unbox" and node.result.is_array:
+            if node.op == "unbox" and node.result.is_array:
                 self._kept.append(node.result)
             elif node.op == "extern" and node.attrs["routine"].keeps:
                 self._kept += [arg for arg in node.args if arg.is_array]
@@ -100,6 +90,13 @@ class Aliases:
             elif not is_fresh(b) and frozenset((a, b)) in self.graph.may_overlap:
                 return True
         return False
+
+    def changed_by(self, node: Node) -> list[Value]:
+        """The roots that a node, or anything inside it, may write."""
+        roots: dict[Value, None] = {}
+        for child in node.walk():
+            roots.update(dict.fromkeys(array.root for array in arrays_written(child)))
+        return list(roots)
 
     def written(self) -> set[Value]:
         """The inputs and allocations that the graph may write after they are made."""

@@ -51,9 +51,9 @@ class Builder(ScalarBuilder):
         """An input like `example`, with symbols for the `dynamic` axes that are longer than 1.
 
         The caller's guards must check the type, dtype, alignment, writeability, and every size and
-        stride of the result's type: an int is that number; a symbolic size is at least 2; a symbolic
-        stride is either a bare `stride` symbol, which may be any multiple of the item size, or the
-        product of the faster axes' sizes. Strides of axes of length 1 do not matter.
+        stride of the result's type: an int is that number; a symbolic size is at least 2; a
+        symbolic stride is either a bare `stride` symbol, which may be any multiple of the item
+        size, or the product of the faster axes' sizes. Strides of axes of length 1 do not matter.
         """
         if not can_hold(example):
             raise Unsupported(

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import sys
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
@@ -141,6 +142,23 @@ EXTRA: dict[str, Callable[..., Any]] = {
 }
 
 
+_IN_MATH = {"erf": math.erf, "erfc": math.erfc, "gammaln": math.lgamma, "gamma": math.gamma}
+
+
+def _special_function(name: str) -> Callable[..., Any]:
+    """SciPy's, if the program uses SciPy. `math`'s functions share these names, and need none."""
+    if "scipy.special" in sys.modules or name not in _IN_MATH:
+        return getattr(importlib.import_module("scipy.special._ufuncs"), name)  # type: ignore[no-any-return]
+
+    def total(x: float) -> float:
+        try:
+            return _IN_MATH[name](x)
+        except (ValueError, OverflowError) as error:
+            return math.nan if name == "gamma" and isinstance(error, ValueError) else math.inf
+
+    return np.frompyfunc(total, 1, 1)
+
+
 def evaluate(fn: str, operands: Sequence[Any], dtype: DType) -> Any:
     """Apply a function to NumPy scalars or arrays. `convert` and `bitcast` go to `dtype`."""
     with np.errstate(all="ignore"):
@@ -153,9 +171,10 @@ def evaluate(fn: str, operands: Sequence[Any], dtype: DType) -> Any:
             return np.asarray(operands[0]).view(dtype)
         if fn in EXTRA:
             function = EXTRA[fn]
+        elif fn.startswith("scipy.special."):
+            function = _special_function(fn.rpartition(".")[2])
         else:
-            module, _, name = fn.rpartition(".")
-            function = getattr(importlib.import_module(module or "numpy"), name)
+            function = getattr(np, fn)
         if fn == "power" and dtype.kind == "i":
             # The check for a negative exponent may come later than a hoisted power.
             operands = [operands[0], np.maximum(operands[1], 0)]

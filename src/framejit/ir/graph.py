@@ -105,6 +105,9 @@ class Origin:
     caller: Origin | None = None
     call: int = 0  # tells apart two inlined calls from one line
 
+    def __str__(self) -> str:
+        return f"{self.filename}:{self.line}"
+
 
 @dataclass(eq=False, slots=True)
 class Snapshot:

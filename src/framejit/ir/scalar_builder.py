@@ -29,7 +29,15 @@ from framejit.ir.graph import (
 )
 from framejit.ir.ops import TERMINATORS, arrays_written, has_effect, is_fresh
 from framejit.ir.ranges import exact_relation, infer_range, relation_of
-from framejit.ir.types import OBJECT, PY_BOOL, PY_INT, ScalarType, Type, scalar_type_of
+from framejit.ir.types import (
+    OBJECT,
+    PY_BOOL,
+    PY_INT,
+    ScalarType,
+    Type,
+    is_narrow_float,
+    scalar_type_of,
+)
 from framejit.shapes import Facts, Size, SizeExpr
 
 _SMALL_EXTENT = 16
@@ -143,10 +151,21 @@ class ScalarBuilder:
             return self.const(compute(), type_)
         if fn in ("convert", "identity") and args[0].type == type_:
             return args[0]
+        if fn == "convert" and (source := self._before_round_trip(args[0], type_)):
+            return self.scalar("convert", [source], type_)
         if fn == "where" and (taken := self.truth(args[0])) is not None:
             return self.scalar("convert", [args[1] if taken else args[2]], type_)
         key = (fn, type_, *args)
         return self._shared(key, lambda: Node("scalar", args, [Value(type_)], {"fn": fn}), compute)
+
+    def _before_round_trip(self, value: Value, type_: ScalarType) -> Value | None:
+        """The value that a conversion to or from a narrow float would merely bring back."""
+        node = value.node
+        if node is None or node.attrs.get("fn") != "convert" or node.args[0].dtype != type_.dtype:
+            return None
+        exact = is_narrow_float(type_.dtype) and value.dtype == np.float32
+        rounding = is_narrow_float(value.dtype) and type_.dtype == np.float32
+        return node.args[0] if exact or (rounding and self.fastmath) else None
 
     def table(self, values: Sequence[Any], index: Value, type_: ScalarType) -> Value:
         entries = tuple(values)

@@ -3,10 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
-from framejit.ir import Graph
+from framejit.ir import Graph, verify
+from framejit.ir.flow import regions_within
+from framejit.ir.rewrite import apply_equalities, copy_graph
+from framejit.lowering.lifetimes import insert_frees
+from framejit.lowering.mapping import map_loops
+from framejit.options import config
+from framejit.passes.common_values import merge_common_values
+from framejit.passes.control_flow import simplify_control_flow
+from framejit.passes.counters import remove_counter_checks
+from framejit.passes.dead_code import remove_dead_code
+from framejit.passes.hoisting import hoist_invariants
+from framejit.passes.independent_loops import mark_independent_loops
+from framejit.scheduler import schedule
 
 Observer = Callable[[str, Graph], None]
+Pass = Callable[[Graph], None]
+
+
+def _drop_checkpoints(graph: Graph) -> None:
+    for region in regions_within(graph.body):
+        region.nodes = [node for node in region.nodes if node.op != "checkpoint"]
+
+
+def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
+    return {
+        "simplify": [
+            apply_equalities,
+            simplify_control_flow,
+            remove_counter_checks,
+            remove_dead_code,
+            merge_common_values,
+        ],
+        "loops": [hoist_invariants, mark_independent_loops, _drop_checkpoints, remove_dead_code],
+        "schedule": [partial(schedule, target=target, fastmath=fastmath), remove_dead_code],
+        "plan": [map_loops, insert_frees],
+    }
 
 
 def lower(
@@ -14,6 +48,14 @@ def lower(
 ) -> Graph:
     """A new graph of loop nests with the same inputs and exits. The given one is left as it is.
 
-    `target` is "cpu" or "gpu". `observe` is called with each pass's name and the graph after it.
+    `target` is "cpu" or "gpu". `observe` is called with each step's name and the graph after it.
     """
-    raise NotImplementedError
+    graph = copy_graph(graph)
+    for name, passes in _steps(target, fastmath).items():
+        for run in passes:
+            run(graph)
+        if observe:
+            observe(name, graph)
+        if config.strict:
+            verify(graph)
+    return graph

@@ -1,0 +1,1 @@
+"""Rewrites of a graph that keep its meaning. Each changes the graph it is given."""

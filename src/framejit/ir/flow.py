@@ -1,0 +1,67 @@
+"""Where the parameters and results of regions get their values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from framejit.ir.graph import Node, Region, Value
+
+
+def carried_params(loop: Node) -> list[Value]:
+    """A loop's parameters, without a `for`'s index."""
+    return loop.regions[0].params[loop.op == "for" :]
+
+
+def passed_values(node: Node) -> list[Value]:
+    """The values that a jump, or the entry of a loop, passes on."""
+    return node.args[node.op == "for" :]
+
+
+def receivers(node: Node) -> list[list[Value]]:
+    """The lists of parameters and results that receive the node's passed values."""
+    if node.op == "break":
+        assert node.target is not None
+        return [node.target.results]
+    loop = node.target if node.op == "continue" else node
+    if loop is None or loop.op not in ("loop", "for"):
+        return []
+    return [carried_params(loop), loop.results] if loop.op == "for" else [carried_params(loop)]
+
+
+def incoming_values(nodes: Iterable[Node]) -> dict[Value, dict[Node, Value]]:
+    """For each parameter and result: the value that each jump or loop entry gives it."""
+    incoming: dict[Value, dict[Node, Value]] = {}
+    for node in nodes:
+        for group in receivers(node):
+            for value, receiver in zip(passed_values(node), group, strict=True):
+                incoming.setdefault(receiver, {})[node] = value
+    return incoming
+
+
+def regions_within(region: Region) -> Iterator[Region]:
+    """The region and all those inside it, innermost first."""
+    for node in list(region.nodes):
+        for inner in node.regions:
+            yield from regions_within(inner)
+    yield region
+
+
+def ways_out(node: Node) -> list[Node]:
+    """The nodes in this one that may pass control to anywhere but the node after it."""
+    if not node.regions:
+        return [node] if node.snapshot or node.target or node.op == "unreachable" else []
+    inner = list(node.walk())
+    labels = {child for child in inner if child.regions}
+    return [
+        child
+        for child in inner
+        if (child.snapshot and child.op != "checkpoint")
+        or (child.target and child.target not in labels)
+    ]
+
+
+def defined_within(node: Node) -> set[Value]:
+    values: set[Value] = set()
+    for child in node.walk():
+        values.update(child.results, *(region.params for region in child.regions))
+    return values

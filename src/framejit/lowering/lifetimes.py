@@ -1,0 +1,30 @@
+"""Freeing each buffer after its last use, so that the next one can take its place."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from framejit.ir import Graph, Node, Region, Value
+
+
+def insert_frees(graph: Graph) -> None:
+    _free_within(graph.body)
+
+
+def _free_within(region: Region) -> set[Value]:
+    """Add the region's frees, and return the outer roots and objects that it uses."""
+    last_use: dict[Value, Node | None] = dict.fromkeys(region.params)
+    own = set(region.params)
+    for node in region.nodes:
+        used = {value.root for value in (*node.uses(), *node.results) if not value.is_scalar}
+        for inner in node.regions:
+            used |= _free_within(inner)
+        own.update(node.results)
+        last_use.update(dict.fromkeys(used, node))
+    dying = defaultdict(list)
+    for value, node_ in sorted(last_use.items(), key=lambda pair: pair[0].serial):
+        if value in own and not value.is_scalar and value.op != "undef":
+            dying[node_].append(Node("free", [value]))
+    *body, terminator = region.nodes
+    region.nodes = [*dying[None], *(n for node in body for n in (node, *dying[node])), terminator]
+    return set(last_use) - own

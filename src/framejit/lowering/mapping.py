@@ -1,0 +1,98 @@
+"""Choosing, for a CPU, which `forall`s get the threads and which get the vector lanes."""
+
+from __future__ import annotations
+
+from framejit import shapes
+from framejit.ir import Builder, Graph, Node, Region, Value, size_of
+from framejit.ir.scalar_builder import Scope
+from framejit.passes.cost import estimate, iteration_cost
+
+_LOOPS = ("for", "forall", "loop")
+# In 1/16 cycles per unit of cost: about two instructions a cycle, on four lanes or on one.
+_VECTOR_WORK, _SCALAR_WORK = 2, 8
+_NEVER_THREADED = 16 * 4000
+_FEW_ITERATIONS = 4
+_COSTLY_BODY = 24
+
+
+def map_loops(graph: Graph) -> None:
+    mapper = _Mapper(Builder(graph))
+    mapper.visit(graph.body, threaded=False, in_vector=False)
+
+
+class _Mapper:
+    def __init__(self, builder: Builder) -> None:
+        self.b = builder
+        self.prologue = builder.scope.parent
+
+    def visit(self, region: Region, threaded: bool, in_vector: bool) -> None:
+        nodes, region.nodes = region.nodes, []
+        scope = Scope(region, self.prologue)
+        for node in nodes:
+            parallel = vector = False
+            if node.op == "forall":
+                wanted = node.attrs["vector"]
+                vector = not in_vector and (_vectors_pay(node) if wanted is None else wanted)
+                has_lanes = vector or any(child.op == "forall" for child in node.regions[0].walk())
+                work = iteration_cost(node) * (_VECTOR_WORK if has_lanes else _SCALAR_WORK)
+                parallel = not (threaded or in_vector) and _threads_may_pay(node, work)
+                node.attrs.update(parallel=parallel, vector=vector)
+                if parallel:
+                    with self.b.inside(scope):
+                        node.args[1] = self.b.size_value(work)
+            for inner in node.regions:
+                self.visit(inner, threaded or parallel, in_vector or vector)
+            region.nodes.append(node)
+
+
+def _threads_may_pay(loop: Node, work: shapes.Size) -> bool:
+    count = size_of(loop.args[0])
+    if shapes.value_range(count * work)[1] < _NEVER_THREADED:
+        return False
+    # A short outer loop leaves the threads to a loop inside it.
+    has_inner = any(node.op == "forall" for node in loop.regions[0].nodes)
+    return not (has_inner and shapes.value_range(count)[1] < _FEW_ITERATIONS)
+
+
+def _varying_values(loop: Node) -> set[Value]:
+    """The values that differ between the lanes. Parameters and results are assumed to."""
+    varying = {loop.regions[0].params[0]}
+    for node in loop.regions[0].walk():
+        if node.regions:
+            varying.update(node.results, node.regions[0].params[node.op in ("for", "forall") :])
+        elif not varying.isdisjoint(node.args):
+            varying.update(node.results)
+    return varying
+
+
+def _vectors_pay(loop: Node) -> bool:
+    inner = list(loop.regions[0].walk())
+    if any(node.op in ("empty", "matmul", "scan", "scatter", "nonzero") for node in inner):
+        return False
+    if shapes.value_range(size_of(loop.args[0]))[1] < _FEW_ITERATIONS:
+        return False
+    index, varying = loop.regions[0].params[0], _varying_values(loop)
+
+    def is_scattered(node: Node) -> bool:
+        parts = shapes.split_linear(size_of(node.args[1]), index)
+        if parts is None or not varying.isdisjoint(shapes.free_symbols(*parts)):
+            return True
+        return not isinstance(parts[0], int) or abs(parts[0]) > _FEW_ITERATIONS
+
+    def count_accesses(nodes: list[Node]) -> tuple[int, int]:
+        accesses = [n for n in nodes if n.op in ("load_at", "store_at") and n.args[1] in varying]
+        scattered = sum(map(is_scattered, accesses))
+        return len(accesses) - scattered, scattered
+
+    loops = [node for node in inner if node.op in _LOOPS]
+    if not loops:
+        contiguous, scattered = count_accesses(inner)
+        return (
+            scattered <= contiguous
+            or estimate(iteration_cost(loop)) >= _COSTLY_BODY * scattered / 2
+        )
+    # Across an outer loop: only if the inner ones read along it, or are pure arithmetic.
+    contiguous, scattered = count_accesses([n for child in loops for n in child.walk()])
+    if scattered or any(child.op != "loop" and child.args[0] in varying for child in loops):
+        return False
+    return bool(contiguous) or not any(child.op == "forall" for child in loops)

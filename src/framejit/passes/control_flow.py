@@ -1,0 +1,101 @@
+"""Flattening control flow, so that the scheduler sees long straight runs of operations.
+
+The tracer nests the rest of a function inside the arm of each `if` whose other arm leaves, and
+wraps each inlined call in a `block`. Neither would let anything fuse across it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from framejit.ir import Const, Graph, Node, Region, Value
+from framejit.ir.flow import carried_params, incoming_values, regions_within
+from framejit.ir.ops import TERMINATORS
+from framejit.ir.rewrite import replace_uses
+
+
+def simplify_control_flow(graph: Graph) -> None:
+    breaks = Counter(node.target for node in graph.walk() if node.op == "break")
+    replacements: dict[Value, Value] = {}
+    for region in regions_within(graph.body):
+        _flatten(region, breaks, replacements)
+    replace_uses(graph, replacements)
+    _forward_unchanged(graph)
+
+
+def _can_stand_for(value: Value, receiver: Value) -> bool:
+    """Views of a root are written relative to it, so only a like root can replace one."""
+    if receiver.is_array:
+        return value.root is value and value.op != "undef" and value.type == receiver.type
+    return value.type == receiver.type or not receiver.is_scalar
+
+
+def _falls_out_of(arm: Region, node: Node) -> bool:
+    return arm.nodes[-1].op == "break" and arm.nodes[-1].target is node
+
+
+def _flatten(
+    region: Region, breaks: Counter[Node | None], replacements: dict[Value, Value]
+) -> None:
+    done: list[Node] = []
+    pending = region.nodes[::-1]
+    while pending:
+        node = pending.pop()
+        if node.op == "if" and isinstance(node.args[0], Const):
+            dropped = node.regions.pop(1 if node.args[0].value else 0)
+            breaks.subtract(child.target for child in dropped.walk() if child.op == "break")
+            node.op, node.args, node.attrs = "block", [], {}
+        arm = _arm_to_lift(node, breaks[node])
+        if arm is None:
+            done.append(node)
+            if node.op in TERMINATORS:
+                break
+            continue
+        lifted = arm.nodes
+        if _falls_out_of(arm, node):
+            replacements.update(zip(node.results, lifted.pop().args, strict=True))
+        else:
+            for unreachable in pending:
+                breaks.subtract(c.target for c in unreachable.walk() if c.op == "break")
+            pending = []
+        pending += lifted[::-1]
+        if node.op == "if":
+            arm.nodes, node.results, breaks[node] = [Node("break", target=node)], [], 1
+            done.append(node)
+    region.nodes = done
+
+
+def _arm_to_lift(node: Node, break_count: int) -> Region | None:
+    """The region whose nodes can follow the node instead of being inside it."""
+    if node.op not in ("block", "if") or break_count > 1:
+        return None
+    if break_count == 0:
+        if node.op == "if" and node.attrs.get("rare"):
+            return node.regions[1]
+        return max(reversed(node.regions), key=lambda arm: sum(1 for _ in arm.walk()))
+    for arm in node.regions:
+        if _falls_out_of(arm, node) and all(map(_can_stand_for, arm.nodes[-1].args, node.results)):
+            return arm if node.op == "block" or node.results or len(arm.nodes) > 1 else None
+    return None
+
+
+def _forward_unchanged(graph: Graph) -> None:
+    """Replace a carried value that every iteration passes on as it is by its initial value."""
+    while True:
+        incoming = incoming_values(graph.walk())
+        used = {value for node in graph.walk() for value in node.uses()}
+        replacements: dict[Value, Value] = {}
+        for node in graph.walk():
+            if node.op not in ("for", "loop"):
+                continue
+            for position, param in enumerate(carried_params(node)):
+                init = incoming[param][node]
+                same = {param, init}
+                if not _can_stand_for(init, param) or not same.issuperset(incoming[param].values()):
+                    continue
+                replacements[param] = init
+                if node.op == "for" and same.issuperset(incoming[node.results[position]].values()):
+                    replacements[node.results[position]] = init
+        if used.isdisjoint(replacements):
+            return
+        replace_uses(graph, replacements)

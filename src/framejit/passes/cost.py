@@ -1,0 +1,76 @@
+"""Rough costs and sizes. They steer choices between correct alternatives, and nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from framejit import mathlib, shapes
+from framejit.ir import DType, Node, Region, size_of
+from framejit.ir.flow import defined_within
+from framejit.ir.functions import is_primitive
+from framejit.shapes import Size, SizeExpr
+
+_UNKNOWN_SIZE = 256
+_UNKNOWN_TRIPS = 16
+_PER_ELEMENT = frozenset({"fill", "map", "reduce", "scan", "gather", "concat", "store", "scatter"})
+_SLOW_PRIMITIVES = {"divide": 8, "sqrt": 8, "quotient": 20, "residue": 20, "identity": 0}
+
+
+def estimate(size: Size) -> int:
+    """A size's value in the call being compiled, with a guess for what depends on data or loops."""
+
+    def guess(symbol: shapes.Symbol) -> int:
+        hint = getattr(symbol, "hint", None)
+        if hint is not None:
+            return int(hint)
+        if symbol.at_most:
+            return max(estimate(symbol.at_most[0]) // 2, symbol.low)
+        return max(min(_UNKNOWN_SIZE, (symbol.high + 1) // 2), symbol.low)
+
+    return shapes.evaluate(size, guess)
+
+
+def function_cost(fn: str, operands: Sequence[DType], result: DType) -> int:
+    """About the vector instructions that one application takes."""
+    if is_primitive(fn, operands, result):
+        return _SLOW_PRIMITIVES.get(fn, 1)
+    return mathlib.cost(fn, tuple(operands))
+
+
+def node_cost(node: Node) -> int:
+    """The cost of a node's own work on one element."""
+    if node.op in ("scalar", "map"):
+        return function_cost(node.attrs["fn"], [arg.dtype for arg in node.args], node.result.dtype)
+    return 4 if node.op == "gather" else 1
+
+
+def iteration_cost(loop: Node) -> Size:
+    """The cost of one iteration of a loop, in terms of the values outside it."""
+    inner = defined_within(loop)
+
+    def outside(size: Size) -> Size:
+        local = [symbol for symbol in shapes.free_symbols(size) if symbol in inner]
+        if any(not symbol.at_most for symbol in local):
+            return _UNKNOWN_TRIPS
+        return shapes.substitute(size, {s: estimate(SizeExpr.of(s)) for s in local})
+
+    def cost_of(node: Node) -> Size:
+        if node.op == "if":
+            return 1 if node.attrs.get("rare") else sum(map(region_cost, node.regions))
+        if node.regions:
+            counted = node.op in ("for", "forall")
+            trips = (
+                outside(size_of(node.args[0])) if counted else _UNKNOWN_TRIPS * (node.op == "loop")
+            )
+            return region_cost(node.regions[0]) * (trips if trips != 0 else 1)
+        if node.op == "matmul":
+            return outside(node.result.array.size * node.args[0].shape[-1])
+        arrays = [value for value in node.args + node.results if value.is_array]
+        if node.op in _PER_ELEMENT and arrays:
+            return node_cost(node) * outside(arrays[-1 if node.op == "gather" else 0].array.size)
+        return node_cost(node)
+
+    def region_cost(region: Region) -> Size:
+        return sum(map(cost_of, region.nodes))
+
+    return region_cost(loop.regions[0])

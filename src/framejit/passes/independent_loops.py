@@ -1,0 +1,233 @@
+"""Turning the Python loops whose iterations are independent into `forall`s.
+
+A loop that still has checks runs as a transaction. A failing iteration only raises a flag; then
+the arrays are put back, and CPython replays from before the loop. Capture resumes in the loop's
+second iteration, and a resumed loop stays serial, so it fails at the right place, and only once is
+work wasted. This keeps the serial, checked version out of the code until it is needed.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from framejit import logs, shapes
+from framejit.ir import PY_BOOL, Builder, Graph, Node, Region, Snapshot, Value, size_of
+from framejit.ir.aliasing import Aliases
+from framejit.ir.flow import carried_params, defined_within, incoming_values, ways_out
+from framejit.ir.ops import arrays_read, arrays_written, view_source
+from framejit.ir.rewrite import replace_uses
+from framejit.ir.scalar_builder import Scope
+from framejit.passes.cost import estimate, iteration_cost
+from framejit.passes.dependence import Access, Axis, never_meet, share_slice, whole
+from framejit.passes.hoisting import snapshot_before
+
+# A copy to restore from must cost no more than this share of the loop.
+_BACKUP_SHARE = 1 / 16
+
+
+class _Serial(Exception):
+    """Why a loop has to run in order."""
+
+
+def mark_independent_loops(graph: Graph) -> None:
+    _Converter(graph).visit(graph.body)
+
+
+def _accesses(node: Node) -> list[Access]:
+    def access(array: Value, writes: bool) -> Access:
+        base, index_map = view_source(array)
+        if node.op in ("load", "put") and array is node.args[0]:
+            index = tuple(map(size_of, node.args[1 + (node.op == "put") :]))
+        elif node.op in ("gather", "scatter") and array is node.args[0]:
+            given = zip(node.args[1 + (node.op == "scatter") :], whole(array.shape), strict=True)
+            index = tuple(anywhere if at.is_array else size_of(at) for at, anywhere in given)
+        else:
+            index = whole(array.shape)
+        return Access(base, index_map.apply(index), writes)
+
+    reads = [access(array, False) for array in arrays_read(node)]
+    return reads + [access(array, True) for array in arrays_written(node)]
+
+
+class _Converter:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.aliases = Aliases(graph)
+        self.builder = Builder(graph)
+
+    def visit(self, region: Region) -> None:
+        for node in list(region.nodes):
+            if node.op == "for":
+                try:
+                    self.convert(region, node)
+                    verdict = "has independent iterations"
+                except _Serial as reason:
+                    verdict = f"runs in order: {reason}"
+                if node.origin and logs.enabled("loops"):
+                    logs.log("loops", f"The loop at {node.origin} {verdict}.")
+            for inner in node.regions:
+                self.visit(inner)
+
+    def convert(self, region: Region, loop: Node) -> None:
+        checks = ways_out(loop)
+        if any(way.op != "check" for way in checks) or any(
+            node.op == "break" and node.target is loop for node in loop.walk()
+        ):
+            raise _Serial("it may stop early, or calls Python")
+        for position, param in enumerate(carried_params(loop)):
+            if not _only_accumulates(loop, param, position):
+                raise _Serial("a variable carries a value from one iteration to the next")
+        written = self.require_independent_accesses(loop)
+        if not checks:
+            self.rewrite(loop)
+            return
+        snapshot = snapshot_before(region, loop)
+        if snapshot is None or loop.attrs.get("resumed"):
+            raise _Serial("an iteration may raise")
+        self.run_as_transaction(region, loop, checks, written, snapshot)
+
+    def require_independent_accesses(self, loop: Node) -> list[Value]:
+        """Return the outer roots that the loop writes."""
+        inner = defined_within(loop)
+        by_root: dict[Value, set[Access]] = defaultdict(set)
+        for node in loop.walk():
+            for access in _accesses(node):
+                root = access.base.root
+                if root not in inner:
+                    by_root[root].add(access)
+                elif not self.aliases.origins(root) <= inner or access.base.op == "unbox":
+                    raise _Serial("it picks its arrays as it goes")
+        written = [root for root, found in by_root.items() if any(a.writes for a in found)]
+
+        def varies(symbol: Value) -> bool:
+            return symbol in inner or isinstance(symbol, Axis)
+
+        index = loop.regions[0].params[0]
+        for root in written:
+            for other in by_root:
+                if other is not root and self.aliases.may_overlap(root, other):
+                    raise _Serial("it writes an array that may overlap another")
+            for write in (access for access in by_root[root] if access.writes):
+                for access in by_root[root]:
+                    if write.base in inner or not (
+                        share_slice(write, access, index, varies)
+                        or never_meet(write, access, varies)
+                    ):
+                        raise _Serial("an iteration may use an element that another writes")
+        return written
+
+    def rewrite(self, loop: Node) -> None:
+        body, params = loop.regions[0], carried_params(loop)
+        for inner in [body, *(r for node in body.walk() for r in node.regions)]:
+            inner.nodes = [node for node in inner.nodes if node.op != "checkpoint"]
+        loop.op = "forall"
+        loop.args.insert(1, self.builder.const(0))
+        loop.attrs = {"reductions": ("add",) * len(params), "parallel": None, "vector": None}
+        del body.params[1:]
+        replace_uses(self.graph, {param: self.builder.const(0, param.type) for param in params})
+
+    def run_as_transaction(
+        self,
+        region: Region,
+        loop: Node,
+        checks: list[Node],
+        written: list[Value],
+        snapshot: Snapshot,
+    ) -> None:
+        b, position = self.builder, region.nodes.index(loop)
+        contents = {root: self.contents_before(region.nodes[:position], root) for root in written}
+        copied = sum(estimate(root.array.size) for root, was in contents.items() if was is root)
+        work = estimate(size_of(loop.args[0])) * estimate(iteration_cost(loop))
+        if copied > work * _BACKUP_SHARE:
+            raise _Serial("an iteration may raise, and undoing the others would cost too much")
+
+        self.rewrite(loop)
+        for node in loop.walk():
+            if node.op == "continue" and node.target is loop:
+                node.args.append(b.const(False))
+        abandoned = [*(b.const(0, result.type) for result in loop.results), b.const(True)]
+        for check in checks:
+            check.op, check.snapshot, check.attrs = "if", None, {"rare": True}
+            check.regions = [
+                Region([], [Node("continue", abandoned, target=loop)]),
+                Region([], [Node("break", target=check)]),
+            ]
+        _invert_conditions(loop.regions[0], set(checks))
+        loop.args.append(b.const(False))
+        loop.attrs["reductions"] += ("bitwise_or",)
+        failed = loop.add_result(PY_BOOL)
+
+        b.scope, b.origin = Scope(Region()), loop.origin
+        for root in written:
+            if contents[root] is root:
+                contents[root] = b.map("identity", [root], root.dtype)
+        b.add(loop)
+
+        def undo() -> list[Value]:
+            for root, was in contents.items():
+                if was is not None:
+                    b.store(root, was)
+            b.exit(snapshot)
+            return []
+
+        b.branch(failed, undo, list, rare=True)
+        region.nodes[position : position + 1] = b.scope.region.nodes
+
+    def contents_before(self, earlier: list[Node], root: Value) -> Value | None:
+        """What to restore a root from: a scalar, nothing, or (a copy of) the root itself."""
+        if root.node in earlier and root.op in ("fill", "empty"):
+            assert root.node is not None
+            since = earlier[earlier.index(root.node) :]
+            changed = [array for node in since for array in self.aliases.changed_by(node)]
+            if not any(self.aliases.may_overlap(root, array) for array in changed):
+                return root.node.args[0] if root.op == "fill" else None
+        return root
+
+
+def _invert_conditions(region: Region, branches: set[Node]) -> None:
+    nodes = []
+    for node in region.nodes:
+        if node in branches:
+            nodes.append(Node("scalar", node.args, [Value(PY_BOOL)], {"fn": "invert"}))
+            node.args = [nodes[-1].result]
+        nodes.append(node)
+        for inner in node.regions:
+            _invert_conditions(inner, branches)
+    region.nodes = nodes
+
+
+def _only_accumulates(loop: Node, param: Value, position: int) -> bool:
+    """Whether an integer is only ever added to, which is exact in any order."""
+    if not param.is_scalar or param.dtype != np.int64:
+        return False
+    nodes = list(loop.regions[0].walk())
+    incoming = incoming_values(nodes)
+    sums = {param}
+    while True:
+        count = len(sums)
+        sums.update(r for r, edges in incoming.items() if not sums.isdisjoint(edges.values()))
+        for node in nodes:
+            if node.target or node.op in ("for", "loop") or sums.isdisjoint(node.args):
+                continue
+            if not _adds_to(node, [arg for arg in node.args if arg in sums]):
+                return False
+            sums.add(node.result)
+        if len(sums) == count:
+            break
+    others = {*carried_params(loop), *loop.results} - {param, loop.results[position]}
+    return (
+        sums.isdisjoint(others)
+        and all(sums.issuperset(incoming[value].values()) for value in sums if value in incoming)
+        and not any(node.op == "for" and node.args[0] in sums for node in nodes)
+    )
+
+
+def _adds_to(node: Node, totals: list[Value]) -> bool:
+    if len(totals) != 1 or node.op not in ("size", "scalar"):
+        return False
+    if node.op == "size":
+        parts = shapes.split_linear(size_of(node.result), totals[0])
+        return parts is not None and parts[0] == 1
+    return node.attrs["fn"] in ("add", "convert") and node.result.dtype == np.int64

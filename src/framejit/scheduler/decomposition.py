@@ -1,0 +1,88 @@
+"""Rewriting the operations that the scheduler handles better in other terms."""
+
+from __future__ import annotations
+
+from framejit.ir import Builder, Node, Value, ViewMap
+from framejit.ir.aliasing import Aliases
+from framejit.ir.types import is_narrow_float
+from framejit.passes.cost import estimate
+from framejit.scheduler.layout import MEDIUM_AXIS, axis_order, is_thin, is_tiny
+from framejit.shapes import Size
+
+_MAX_LAZY_PARTS = 4
+
+
+def decompose(b: Builder, node: Node, aliases: Aliases) -> None:
+    """Add the node, or what replaces it, to the builder's region."""
+    if node.op == "matmul" and _is_better_as_loops(node):
+        _matmul_as_reduction(b, node)
+    elif node.op == "concat" and not _is_good_index_map(node):
+        _concat_as_stores(b, node)
+    else:
+        if node.op == "nonzero" and not node.args[0].array.is_dense():
+            node.args[0] = _copy(b, node.args[0])
+        elif node.op == "scatter":
+            destination = node.args[0]
+            node.args[1:] = [
+                _copy(b, arg) if arg.is_array and aliases.may_overlap(arg, destination) else arg
+                for arg in node.args[1:]
+            ]
+        b.add(node)
+
+
+def _copy(b: Builder, array: Value) -> Value:
+    return b.map("identity", [array], array.dtype)
+
+
+def _is_better_as_loops(node: Node) -> bool:
+    """BLAS wins only by reusing operands, which needs three axes that are not tiny."""
+    a, b = node.args
+    sides = (*a.shape[-2:], b.shape[-1])
+    if is_narrow_float(a.dtype):
+        return False
+    return 1 in sides or is_tiny(sides) or a.dtype.kind not in "fc"
+
+
+def _matmul_as_reduction(b: Builder, node: Node) -> None:
+    left, right = node.args
+    batch = list(range(left.array.ndim - 2))
+    rows, inner, columns = len(batch), len(batch) + 1, len(batch) + 2
+    shape = (*left.shape, right.shape[-1])
+    factors = [
+        b.permute(left, [*batch, rows, inner, None], shape),
+        b.permute(right, [*batch, None, rows, inner], shape),
+    ]
+    # Follow the memory of the matrix that has two long sides.
+    leader = factors[0] if shape[columns] == 1 else factors[1]
+    order = batch + [axis for axis in axis_order(leader.array) if axis not in batch]
+    times, plus = ("bitwise_and", "bitwise_or") if left.dtype.kind == "b" else ("multiply", "add")
+    products = b.map(times, factors, left.dtype, order)
+    b.add(Node("reduce", [products], node.results, {"fn": plus, "axes": (inner,)}))
+
+
+def _is_good_index_map(node: Node) -> bool:
+    """Whether choosing the part per element costs next to nothing in the users' loops."""
+    axis, type_ = node.attrs["axis"], node.result.array
+    length = type_.shape[axis]
+    if is_tiny(type_.shape):
+        return False
+    if isinstance(length, int) and length <= MEDIUM_AXIS:
+        return True
+    if len(node.args) > _MAX_LAZY_PARTS:
+        return False
+    if axis != axis_order(type_)[-1]:
+        return True
+    widths = [part.shape[axis] for part in node.args]
+    widest = max(range(len(widths)), key=lambda part: estimate(widths[part]))
+    return is_thin(sum(widths[:widest])) and is_thin(sum(widths[widest + 1 :]))
+
+
+def _concat_as_stores(b: Builder, node: Node) -> None:
+    result, axis = node.result, node.attrs["axis"]
+    b.add(Node("empty", [b.size_value(size) for size in result.shape], [result]))
+    steps = tuple((k, k, 1) for k in range(result.array.ndim))
+    start: Size = 0
+    for part in node.args:
+        starts = tuple(start if k == axis else 0 for k in range(result.array.ndim))
+        b.store(b.view(result, part.shape, ViewMap(starts, steps)), part)
+        start = start + part.shape[axis]

@@ -1,0 +1,185 @@
+"""One element of an array, as an expression in the indices of the loops around it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from framejit import shapes
+from framejit.ir import PY_INT, DType, Node, Value, ViewMap, size_of
+from framejit.ir.ops import view_source
+from framejit.shapes import Size, SizeExpr
+
+Indices: TypeAlias = tuple[Size, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Scalar:
+    value: Value
+
+
+@dataclass(eq=False, slots=True)
+class Index:
+    size: Size
+
+
+@dataclass(eq=False, slots=True)
+class Read:
+    base: Value
+    index: Indices
+
+
+@dataclass(eq=False, slots=True)
+class Apply:
+    fn: str
+    args: tuple[Expr, ...]
+    dtype: DType
+
+
+@dataclass(eq=False, slots=True)
+class Piecewise:
+    """`inside` where all the conditions are non-negative. It may be evaluated nowhere else."""
+
+    conditions: tuple[Size, ...]
+    inside: Expr
+    outside: Expr
+    outside_is_total: bool  # whether `outside` may be evaluated anywhere
+
+
+Expr: TypeAlias = Scalar | Index | Read | Apply | Piecewise
+
+
+class Computed(Value):
+    """An index that is read from data, as a symbol, so that it can be part of a polynomial."""
+
+    __slots__ = ("expr",)
+
+    def __init__(self, expr: Expr) -> None:
+        super().__init__(PY_INT)
+        self.expr = expr
+
+
+def sizes_in(expr: Expr) -> Sequence[Size]:
+    match expr:
+        case Index(size):
+            return (size,)
+        case Read(_, sizes) | Piecewise(sizes):
+            return sizes
+    return ()
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    """Every distinct subexpression, those behind computed indices included."""
+    seen, pending = set(), list(roots)
+    while pending:
+        expr = pending.pop()
+        if expr in seen:
+            continue
+        seen.add(expr)
+        yield expr
+        if isinstance(expr, Apply):
+            pending += expr.args
+        elif isinstance(expr, Piecewise):
+            pending += (expr.inside, expr.outside)
+        pending += [s.expr for s in shapes.free_symbols(*sizes_in(expr)) if isinstance(s, Computed)]
+
+
+class Expander:
+    """Expands elements of arrays through the definitions of those that are inlined."""
+
+    def __init__(self, inlined: set[Value]) -> None:
+        self._inlined = inlined
+        self._elements: dict[tuple[Value, Indices], Expr] = {}
+        self._computed: dict[Expr, Size] = {}
+
+    def element(self, value: Value, index: Indices) -> Expr:
+        if value.is_scalar:
+            return Scalar(value)
+        base, index_map = view_source(value)
+        key = base, index_map.apply(index)
+        if key not in self._elements:
+            inlined = base in self._inlined and base.node is not None
+            self._elements[key] = self.definition(base.node, key[1]) if inlined else Read(*key)  # type: ignore[arg-type]
+        return self._elements[key]
+
+    def position(self, value: Value, index: Indices) -> Size:
+        """An element of an array of indices."""
+        expr = self.element(value, index)
+        if (size := _as_size(expr)) is not None:
+            return size
+        if expr not in self._computed:
+            self._computed[expr] = SizeExpr.of(Computed(expr))
+        return self._computed[expr]
+
+    def definition(self, node: Node, index: Indices) -> Expr:
+        """An element of the node's result."""
+        if node.op == "map":
+            args = tuple(self.element(arg, index) for arg in node.args)
+            return _applied(node.attrs["fn"], args, node.result.dtype)
+        if node.op == "fill":
+            return Scalar(node.args[0])
+        if node.op == "iota":
+            return Index(index[node.attrs["axis"]])
+        if node.op in ("gather", "load"):
+            source, *positions = node.args
+            return self.element(source, tuple(self.position(at, index) for at in positions))
+        if node.op == "concat":
+            return self._part(node.args, node.attrs["axis"], index)
+        conditions, inner = _membership(node.attrs["index_map"], node.attrs["shape"], index)
+        return self._choice(
+            conditions, node.args[1], inner, self.element(node.args[0], index), True
+        )
+
+    def _part(self, parts: Sequence[Value], axis: int, index: Indices) -> Expr:
+        first, *rest = parts
+        room = first.shape[axis] - 1 - index[axis]
+        if not rest or shapes.value_range(room)[0] >= 0:
+            return self.element(first, index)
+        later = (*index[:axis], index[axis] - first.shape[axis], *index[axis + 1 :])
+        return self._choice([room], first, index, self._part(rest, axis, later), False)
+
+    def _choice(
+        self, conditions: Sequence[Size], inside: Value, index: Indices, outside: Expr, total: bool
+    ) -> Expr:
+        spans = [shapes.value_range(condition) for condition in conditions]
+        if any(high < 0 for _, high in spans):
+            return outside
+        open_ = tuple(c for c, (low, _) in zip(conditions, spans, strict=True) if low < 0)
+        element = self.element(inside, index)
+        return Piecewise(open_, element, outside, total) if open_ else element
+
+
+def _membership(index_map: ViewMap, shape: Indices, index: Indices) -> tuple[list[Size], Indices]:
+    """When an index lies in a view whose steps are 1, and its index there."""
+    inner: dict[int, Size] = {}
+    links = {axis: j for axis, j, _ in index_map.steps}
+    conditions: list[Size] = []
+    for axis, start in enumerate(index_map.starts):
+        offset, j = index[axis] - start, links.get(axis)
+        if j is not None and j not in inner:
+            inner[j] = offset
+            conditions += [offset, shape[j] - 1 - offset]
+        else:
+            gap = offset - (0 if j is None else inner[j])
+            conditions += [gap, -gap]
+    return conditions, tuple(inner.get(j, 0) for j in range(len(shape)))
+
+
+def _as_size(expr: Expr) -> Size | None:
+    if isinstance(expr, Scalar) and expr.value.dtype == PY_INT.dtype:
+        return size_of(expr.value)
+    return expr.size if isinstance(expr, Index) else None
+
+
+def _applied(fn: str, args: tuple[Expr, ...], dtype: DType) -> Expr:
+    """Keeps arithmetic on `iota` affine, which makes a gather through it a plain read."""
+    if fn == "identity":
+        return args[0]
+    if fn in ("add", "subtract", "multiply") and any(isinstance(arg, Index) for arg in args):
+        a, b = map(_as_size, args)
+        if a is not None and b is not None:
+            size = a + b if fn == "add" else a - b if fn == "subtract" else a * b
+            if max(map(abs, shapes.value_range(size))) < 2**63:
+                return Index(size)
+    return Apply(fn, args, dtype)

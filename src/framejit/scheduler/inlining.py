@@ -1,0 +1,102 @@
+"""Choosing the arrays that are never stored, but computed element by element where they are used.
+
+An array is inlined if that repeats no work, or next to none. One that is not inlined often still
+never reaches memory, because its stage fuses with its users.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from framejit import shapes
+from framejit.ir import Node, Value
+from framejit.ir.aliasing import Aliases
+from framejit.ir.ops import view_source
+from framejit.passes.cost import node_cost
+from framejit.scheduler.layout import is_tiny
+
+INLINABLE = frozenset({"map", "fill", "iota", "gather", "concat", "update"})
+_CHEAP = 4
+_FREE_POINT_READS = 2
+_MAX_DEPTH = 60  # expressions are walked recursively
+
+
+def fusable_operands(node: Node, fusable: frozenset[str]) -> list[Value]:
+    """The arrays that a node reads element by element, in a way that the scheduler controls."""
+    if node.op not in fusable:
+        return []
+    operands = node.args[1:] if node.op in ("store", "put", "scatter") else node.args
+    return [value for value in dict.fromkeys(operands) if value.is_array]
+
+
+def _repeats_elements(node: Node, operand: Value) -> bool:
+    source, index_map = view_source(operand)
+    if node.op == "gather" and operand is node.args[0]:
+        return shapes.value_range(source.array.size - node.result.array.size)[0] < 0
+    linked = {axis for _, axis, _ in index_map.steps}
+    broadcast = any(n != 1 and axis not in linked for axis, n in enumerate(operand.shape))
+    moving = [link for link in index_map.steps if operand.shape[link[1]] != 1]
+    windows = len({axis for axis, _, _ in moving}) < len(moving)
+    return broadcast or windows
+
+
+def choose_inlined(nodes: list[Node], fusable: frozenset[str], aliases: Aliases) -> set[Value]:
+    users: dict[Value, list[tuple[Node, Value]]] = defaultdict(list)
+    in_memory: set[Value] = set()
+    for node in nodes:
+        for operand in fusable_operands(node, fusable):
+            users[view_source(operand)[0]].append((node, operand))
+        if node.op in fusable:
+            in_memory.update(aliases.changed_by(node))
+        elif node.op != "view":
+            in_memory.update(v.root for c in node.walk() for v in c.uses() if v not in c.results)
+
+    cost: dict[Value, int] = {}
+    depth: dict[Value, int] = {}
+    for node in nodes:
+        if node.op not in INLINABLE or node.result in in_memory:
+            continue
+        result = node.result
+        sources = [view_source(operand)[0] for operand in fusable_operands(node, fusable)]
+        parts = [cost.get(source, 1) for source in sources]
+        total = max(parts) if node.op == "concat" else node_cost(node) + sum(parts)
+        levels = 1 + max((depth.get(source, 0) for source in sources), default=0)
+        if levels < _MAX_DEPTH and (total <= _CHEAP or _computed_once(result, users[result])):
+            cost[result], depth[result] = total, levels
+    return _without_stale_reads(nodes, set(cost), users, fusable, aliases)
+
+
+def _computed_once(array: Value, users: list[tuple[Node, Value]]) -> bool:
+    whole = [(node, operand) for node, operand in users if node.op != "load"]
+    points = len(users) - len(whole)
+    if points > (0 if is_tiny(array.shape) else _FREE_POINT_READS):
+        return False
+    return not whole or (len(whole) == 1 and not _repeats_elements(*whole[0]))
+
+
+def _without_stale_reads(
+    nodes: list[Node],
+    inlined: set[Value],
+    users: dict[Value, list[tuple[Node, Value]]],
+    fusable: frozenset[str],
+    aliases: Aliases,
+) -> set[Value]:
+    """Keep in place whatever reads memory that is overwritten before its last use."""
+    if not inlined:
+        return inlined
+    runs_at = {node: position for position, node in enumerate(nodes)}
+    writes = [(runs_at[node], root) for node in nodes for root in aliases.changed_by(node)]
+    for node in reversed(nodes):
+        if node.op not in INLINABLE or node.result not in inlined:
+            continue
+        # A `store` copes with reading what it writes; a `scatter` does not.
+        last = max(
+            (runs_at[user] + (user.op == "scatter") for user, _ in users[node.result]), default=0
+        )
+        overwritten = {root for position, root in writes if runs_at[node] < position < last}
+        operands = fusable_operands(node, fusable)
+        if any(aliases.may_overlap(read, root) for root in overwritten for read in operands):
+            inlined.remove(node.result)
+        else:
+            runs_at[node] = last
+    return inlined

@@ -1,0 +1,165 @@
+"""Scheduling a graph, one region at a time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from framejit import logs
+from framejit.ir import ArrayType, Builder, Graph, Node, Region, Value
+from framejit.ir.aliasing import Aliases
+from framejit.ir.flow import regions_within
+from framejit.ir.scalar_builder import Scope
+from framejit.scheduler.decomposition import decompose
+from framejit.scheduler.fusion import Fuser, Item, Loop, has_own_nest
+from framejit.scheduler.inlining import INLINABLE, choose_inlined
+from framejit.scheduler.memory import Memory
+from framejit.scheduler.nests import NestWriter, is_flat
+from framejit.scheduler.private_stores import absorb_private_stores
+from framejit.scheduler.special_nests import write_nonzero, write_special
+from framejit.scheduler.stages import Stage, stages_of
+from framejit.shapes import SizeExpr
+
+_EVERYWHERE = INLINABLE | {"reduce", "store", "load", "put"}
+# A GPU has its own ways to scan, scatter and compact, so those ops reach its back end as they are.
+_FUSABLE = {"cpu": _EVERYWHERE | {"scan", "scatter"}, "gpu": _EVERYWHERE}
+
+
+def schedule(graph: Graph, target: str, fastmath: bool = False) -> None:
+    b, aliases = Builder(graph), Aliases(graph)
+    b.fastmath = fastmath
+    outermost = b.scope
+    for region in regions_within(graph.body):
+        nodes, region.nodes = region.nodes, []
+        b.scope = Scope(region, outermost.parent)
+        for node in nodes:
+            b.origin = node.origin
+            decompose(b, node, aliases)
+        region.nodes = absorb_private_stores(region.nodes, _FUSABLE[target])
+    b.scope = outermost
+    _Scheduler(b, Aliases(graph), target).region(graph.body)
+
+
+class _Scheduler:
+    def __init__(self, builder: Builder, aliases: Aliases, target: str) -> None:
+        self.b = builder
+        self.aliases = aliases
+        self.target = target
+        self.fusable = _FUSABLE[target]
+        self.memory = Memory(builder, aliases)
+
+    def region(self, region: Region) -> None:
+        *nodes, terminator = region.nodes
+        inlined = choose_inlined(region.nodes, self.fusable, self.aliases)
+        items: list[Item] = []
+        for node in nodes:
+            if node.op not in self.fusable:
+                if node.op != "view" or node.result.root not in inlined:
+                    items.append(node)
+            elif node.op not in INLINABLE or node.result not in inlined:
+                items += stages_of(node, inlined, self.aliases)
+        for item in items:
+            if isinstance(item, Stage) and item.node.op == "reduce":
+                if self.target == "gpu" or not item.folds_columns:
+                    item.put_folded_loops_last()
+
+        fuser = Fuser(self.aliases)
+        arranged = fuser.arrange(items)
+        writer = NestWriter(self.memory, self.contract(fuser, [*items, terminator], arranged))
+        region.nodes = []
+        for entry in [*arranged, terminator]:
+            if isinstance(entry, Node):
+                self.node(entry)
+                continue
+            stages = entry.stages if isinstance(entry, Loop) else [entry]
+            for stage in stages:
+                self.allocate(stage)
+            if isinstance(entry, Stage) and has_own_nest(entry):
+                write_special(self.memory, entry)
+            else:
+                writer.write(entry)
+            if stages[0].loops and logs.enabled("fusion"):
+                parts = ", ".join(f"`{stage.node.op}` at {stage.node.origin}" for stage in stages)
+                logs.log("fusion", f"One kernel computes {parts}.")
+
+    def allocate(self, stage: Stage) -> None:
+        array = stage.defines
+        if array is not None and array.is_array and array not in self.memory.contracted:
+            self.b.origin = stage.node.origin
+            self.b.add(Node("empty", [self.b.size_value(size) for size in array.shape], [array]))
+
+    def node(self, node: Node) -> None:
+        b = self.b
+        if node.op == "nonzero" and self.target == "cpu":
+            write_nonzero(self.memory, node)
+            return
+        if node.op == "view" and node.result.root in self.memory.contracted:
+            return
+        written = self.aliases.changed_by(node)
+        observes = (
+            node.regions
+            or node.snapshot
+            or node.target
+            or node.op not in ("scalar", "size", "view")
+        )
+        if observes:
+            self.memory.observe()
+        for position, region in enumerate(node.regions):
+            with self.memory.nested(written), b.inside(b.new_scope(region)):
+                if node.op == "if":
+                    b.assume(node.args[0], position == 0)
+                self.region(region)
+        self.memory.forget(written)
+        b.add(node)
+
+    def contract(
+        self, fuser: Fuser, items: Sequence[Item], arranged: Sequence[Loop | Item]
+    ) -> dict[Loop, list[Value]]:
+        """Shrink each array that lives within one iteration of outer loops to that slice of it."""
+        needed_whole = {
+            value.root
+            for item in items
+            if isinstance(item, Node) and item.op != "view"
+            for child in item.walk()
+            for value in child.uses()
+        }
+        touching: dict[Value, set[Stage]] = defaultdict(set)
+        for stage in (item for item in items if isinstance(item, Stage)):
+            for access in stage.accesses:
+                touching[access.base.root].add(stage)
+        scratch: dict[Loop, list[Value]] = defaultdict(list)
+        for nest in arranged:
+            if not isinstance(nest, Loop) or is_flat(nest.stages):
+                continue
+            for stage in nest.stages:
+                array = stage.defines
+                if array is not None and array.is_array and array not in needed_whole:
+                    if home := self.contract_array(fuser, nest, stage, array, touching[array]):
+                        scratch[home].append(self.memory.contracted[array][0])
+        return scratch
+
+    def contract_array(
+        self, fuser: Fuser, nest: Loop, maker: Stage, array: Value, users: set[Stage]
+    ) -> Loop | None:
+        """Returns the loop whose iterations each make the smaller buffer, if there is one."""
+        indices = [a.index for user in users for a in fuser.accesses(user) if a.base is array]
+        kept, home = list(range(array.array.ndim)), None
+        loop: Loop | None = nest
+        # The innermost loop's axis stays, since vector lanes could not share one element.
+        while loop and users.issubset(loop.stages) and any(isinstance(x, Loop) for x in loop.body):
+            variable = SizeExpr.of(fuser.variable(loop.depth))
+            sliced = [axis for axis in kept if all(index[axis] == variable for index in indices)]
+            if not sliced:
+                break
+            kept.remove(sliced[0])
+            home = loop
+            loop = next((x for x in loop.body if isinstance(x, Loop) and maker in x.stages), None)
+        if home is None:
+            return None
+        # Components go first, so that each is contiguous along the vector loop.
+        rank = {SizeExpr.of(axis): k for k, axis in enumerate(maker.components + maker.loops)}
+        own = maker.accesses[-1].index
+        kept.sort(key=lambda axis: rank.get(own[axis], -1))  # type: ignore[arg-type]
+        buffer = Value(ArrayType.dense(array.dtype, [array.shape[axis] for axis in kept]))
+        self.memory.contracted[array] = buffer, kept
+        return home

@@ -1,0 +1,217 @@
+"""Stages: the units that the scheduler places. Each computes one array, store or reduction.
+
+A stage's axes are either loops, ordered to follow memory, or components: short axes that are
+written out, so that the vector loop runs along a long axis and the short one lives in registers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from framejit import shapes
+from framejit.ir import ArrayType, DType, Node, Value
+from framejit.ir.aliasing import Aliases
+from framejit.ir.ops import view_source
+from framejit.passes.cost import estimate, function_cost
+from framejit.passes.dependence import Access, Axis, never_meet, selects_slice, share_slice, whole
+from framejit.scheduler import expressions
+from framejit.scheduler.expressions import Apply, Computed, Expander, Expr, Index, Indices, Read
+from framejit.scheduler.layout import MEDIUM_AXIS, SHORT_AXIS, axis_order, is_tiny
+
+_MAX_UNROLLED_NODES = 1500
+_MAX_COMPONENTS = 64
+_COSTLY = 24  # per element: worth a vector loop even over a tiny array
+
+
+def is_local(symbol: Value) -> bool:
+    """Whether a symbol changes from one element of a stage to the next."""
+    return isinstance(symbol, Axis | Computed)
+
+
+def dtype_of(expr: Expr) -> DType:
+    while isinstance(expr, expressions.Piecewise):
+        expr = expr.inside
+    if isinstance(expr, Apply):
+        return expr.dtype
+    if isinstance(expr, Index):
+        return Axis(1).dtype
+    return (expr.base if isinstance(expr, Read) else expr.value).dtype
+
+
+class Stage:
+    """`target = expr` over `axes` (slowest first), combined by `fn` along the `folded` ones.
+
+    The target is an element of an array, or a scalar result of the node.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        axes: Sequence[Axis],
+        expr: Expr,
+        target: Access | Value,
+        folded: Sequence[Axis] = (),
+        defines: Value | None = None,
+    ) -> None:
+        self.node, self.axes, self.expr, self.target = node, list(axes), expr, target
+        self.folded = list(folded)
+        self.defines = target if isinstance(target, Value) else defines
+        self.fn: str | None = node.attrs["fn"] if node.op in ("reduce", "scan", "scatter") else None
+        written = [Index(size) for size in target.index] if isinstance(target, Access) else []
+        everything = list(expressions.walk(expr, *written))
+        self.parts = [part for part in everything if part not in written]
+        self.reads = list(
+            dict.fromkeys(Access(e.base, e.index) for e in self.parts if isinstance(e, Read))
+        )
+        self.accesses = [*self.reads, target] if isinstance(target, Access) else self.reads
+        self.components = self._short_axes() if node.op not in ("scan", "scatter") else []
+        self.loops = [axis for axis in self.axes if axis not in self.components]
+
+    @cached_property
+    def element_cost(self) -> int:
+        return 1 + sum(
+            function_cost(part.fn, [dtype_of(arg) for arg in part.args], part.dtype)
+            if isinstance(part, Apply)
+            else 1
+            for part in self.parts
+        )
+
+    def cost_below(self, depth: int) -> int:
+        """The cost of one iteration of the loop at this depth."""
+        extents = (axis.extent for axis in (*self.loops[depth + 1 :], *self.components))
+        return self.element_cost * math.prod(map(estimate, extents))
+
+    @property
+    def folds_columns(self) -> bool:
+        """Whether it reduces across its fastest loop, instead of along it."""
+        folded = [axis in self.folded for axis in self.loops]
+        return self.node.op == "reduce" and any(folded) and not folded[-1]
+
+    def put_folded_loops_last(self) -> None:
+        self.loops.sort(key=lambda axis: axis in self.folded)
+
+    def uses(self) -> Iterator[Value]:
+        """The values of the graph that it needs."""
+        sizes = [axis.extent for axis in self.axes]
+        for part in self.parts:
+            sizes += expressions.sizes_in(part)
+            if isinstance(part, expressions.Scalar):
+                yield part.value
+        for access in self.accesses:
+            type_ = access.base.array
+            sizes += (*access.index, *type_.shape, *type_.strides, type_.offset)
+            yield access.base
+        yield from (symbol for symbol in shapes.free_symbols(*sizes) if not is_local(symbol))
+
+    def _short_axes(self) -> list[Axis]:
+        if not self.axes:
+            return []
+        extents = tuple(axis.extent for axis in self.axes)
+        room = _MAX_UNROLLED_NODES // len(self.parts)
+        if is_tiny(extents) and (count := estimate(shapes.product(extents))) <= room:
+            if count <= SHORT_AXIS or self.element_cost < _COSTLY:
+                return list(self.axes)
+        room, chosen = min(room, _MAX_COMPONENTS), []
+        longest = max(self.axes, key=lambda axis: estimate(axis.extent))
+        for axis in reversed(self.axes):
+            extent = axis.extent
+            if axis is longest or not isinstance(extent, int) or not 0 < extent <= room:
+                continue
+            fastest = all(later in chosen for later in self.axes[self.axes.index(axis) + 1 :])
+            if (fastest and extent <= SHORT_AXIS) or (extent <= MEDIUM_AXIS and self._mixes(axis)):
+                chosen.append(axis)
+                room //= extent
+        return chosen[::-1]
+
+    def _mixes(self, axis: Axis) -> bool:
+        """Whether writing the axis out lets its elements share work or settles a choice."""
+        for part in self.parts:
+            symbols = shapes.free_symbols(*expressions.sizes_in(part))
+            if isinstance(part, expressions.Piecewise) and axis in symbols:
+                return True
+            if isinstance(part, Read) and axis not in symbols and any(map(is_local, symbols)):
+                return True
+        return axis in self.folded
+
+    def independent_along(self, axis: Axis) -> bool:
+        """Whether a scatter's writes differ between any two positions on this axis."""
+        assert isinstance(self.target, Access)
+        for index in self.target.index:
+            symbol = None if isinstance(index, int) else index.symbol
+            if isinstance(symbol, Computed) and isinstance(symbol.expr, Read):
+                if symbol.expr.base.op == "nonzero":
+                    (index,) = symbol.expr.index
+            if selects_slice(index, axis, is_local):
+                return True
+        return False
+
+    def clobbers_its_reads(self, aliases: Aliases) -> bool:
+        """Whether writing as it goes could change what it has yet to read."""
+        write = self.target
+        if not isinstance(write, Access) or not self.loops:
+            return False
+        for read in self.reads:
+            if not aliases.may_overlap(read.base, write.base) or never_meet(read, write, is_local):
+                continue
+            if read.base is write.base and read.index == write.index:
+                continue
+            if not all(share_slice(read, write, axis, is_local) for axis in self.loops):
+                return True
+        return False
+
+
+def _space(type_: ArrayType, order: Sequence[int] | None = None) -> tuple[Indices, list[Axis]]:
+    """An index over a whole array, and its axes from slowest to fastest."""
+    index = whole(type_.shape)
+    ordered = [index[axis] for axis in (axis_order(type_) if order is None else order)]
+    return index, [size.symbol for size in ordered if not isinstance(size, int)]
+
+
+def _written(array: Value, index: Indices) -> Access:
+    base, index_map = view_source(array)
+    return Access(base, index_map.apply(index), writes=True)
+
+
+def stages_of(node: Node, inlined: set[Value], aliases: Aliases) -> list[Stage]:
+    expander = Expander(inlined)
+    if node.op == "load":
+        return [Stage(node, (), expander.definition(node, ()), node.result)]
+    if node.op in ("put", "scatter"):
+        destination, source, *positions = node.args
+        shape = max((arg.shape for arg in node.args[1:]), key=len)
+        index, axes = _space(ArrayType.dense(source.dtype, shape), range(len(shape)))
+        target = _written(destination, tuple(expander.position(at, index) for at in positions))
+        return [Stage(node, axes, expander.element(source, index), target)]
+    if node.op == "store":
+        return _store_stages(node, expander, aliases)
+    result = node.result
+    if node.op not in ("reduce", "scan"):
+        index, axes = _space(result.array)
+        return [
+            Stage(node, axes, expander.definition(node, index), _written(result, index), (), result)
+        ]
+
+    index, axes = _space(node.args[0].array)
+    along = node.attrs["axes"] if node.op == "reduce" else (node.attrs["axis"],)
+    folded = shapes.free_symbols(*(index[axis] for axis in along))
+    kept = tuple(size for axis, size in enumerate(index) if node.op == "scan" or axis not in along)
+    target_ = result if result.is_scalar else _written(result, kept)
+    stage = Stage(node, axes, expander.element(node.args[0], index), target_, folded, result)
+    return [stage]
+
+
+def _store_stages(node: Node, expander: Expander, aliases: Aliases) -> list[Stage]:
+    destination, source = node.args
+    index, axes = _space(destination.array)
+    expr, target = expander.element(source, index), _written(destination, index)
+    stage = Stage(node, axes, expr, target)
+    if not stage.clobbers_its_reads(aliases):
+        return [stage]
+    order = axis_order(destination.array)
+    temporary = Value(ArrayType.dense(destination.dtype, destination.shape, order))
+    return [
+        Stage(node, axes, expr, _written(temporary, index), (), temporary),
+        Stage(node, axes, Read(temporary, index), target),
+    ]
