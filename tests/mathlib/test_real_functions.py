@@ -27,7 +27,24 @@ ULP_BOUNDS = {
     **dict.fromkeys(["tan", "arctan2"], 4),
 }
 EXPONENTS = [0, 1, 2, 3, 4, 5, 6, 12, 63, -1, -2, -3, -4, -6, -13]
-EXPONENTS += [0.5, 1.5, 2.5, 3.5, -0.5, -1.5, -2.5, -3.5, 2.4, 1 / 2.4, 0.999, 3.99, -3.99, -0.1]
+EXPONENTS += [
+    0.5,
+    1.5,
+    2.5,
+    3.5,
+    -0.5,
+    -1.5,
+    -2.5,
+    -3.5,
+    2.4,
+    1 / 2.4,
+    0.7,
+    -0.7,
+    0.999,
+    3.99,
+    -3.99,
+    -0.1,
+]
 
 both_precisions = pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")], ids=str)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 
-from framejit.mathlib import powers
 from framejit.mathlib.expression import (
     BOOL,
     INF,
@@ -30,6 +29,8 @@ from framejit.mathlib.expression import (
 
 _LN2 = math.log(2)
 _LARGEST_MULTIPLIED_POWER = 99  # NumPy's limit
+# Even, and enough to bring a subnormal or the largest float to where its square is normal.
+_RESCALING_EXPONENT = {32: 94, 64: 574}
 
 
 def _swapped(z: Expr) -> Expr:
@@ -76,8 +77,9 @@ def expm1(z: Expr) -> Expr:
 
 def _rescaling(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """A power of four that makes it safe to square both numbers, and its base-2 logarithm."""
-    small, large = powers.squares_leave_range(abs(a) + abs(b))
-    exponent = powers.rescaling_exponent(a)
+    size, exponent = abs(a) + abs(b), _RESCALING_EXPONENT[a.width]
+    limit = 2.0 ** (a.format.bias // 2 - a.format.fraction_bits // 2)
+    small, large = size < 1 / limit, size > limit
     factor = where(small, 2.0**exponent, where(large, a.like(2.0**-exponent), 1))
     return factor, where(small, exponent, where(large, a.like(-exponent), 0))
 
@@ -117,7 +119,7 @@ def sqrt(z: Expr) -> Expr:
     scale, _ = _rescaling(a, b)
     x, y = abs(a) * scale, b * scale
     major = call("sqrt", 0.5 * (x + call("sqrt", fma(x, x, y * y))))
-    unscale = 2.0 ** (powers.rescaling_exponent(a) // 2)
+    unscale = 2.0 ** (_RESCALING_EXPONENT[a.width] // 2)
     major = major * where(scale > 1, 1 / unscale, where(scale < 1, a.like(unscale), 1))
     major = where(is_infinite(a) | is_infinite(b), INF, major)
     minor = where(is_infinite(b) | (major == 0), major, abs(b) / (major + major))

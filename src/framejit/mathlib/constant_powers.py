@@ -105,9 +105,10 @@ def _by_logarithm(x: Expr, y: float) -> Expr:
         limit = math.floor(1.5 * bias / abs(y))
         k = at_most(at_least(k, -limit), limit)
     fraction = log2_reduced(f)
-    rounder = x.format.rounder + 2 * bias
+    normal = abs(y) <= 0.7
+    rounder = x.format.rounder + (bias if normal else 2 * bias)
     packed = fma(k + fraction, y, rounder)
-    result = exp2_reduced(packed, fma(fraction, y, fma(k, y, rounder - packed)))
+    result = exp2_reduced(packed, fma(fraction, y, fma(k, y, rounder - packed)), normal)
     at_zero, at_infinity = (0, INF) if y > 0 else (INF, 0)
     result = where(x > 0, result, where(x == 0, x.like(at_zero), NAN))
     return where(abs(x) == INF, at_infinity, result)

@@ -56,8 +56,14 @@ def exp(x: Expr) -> Expr:
     return fma(_expm1_reduced(r), first, first) * second
 
 
-def exp2_reduced(packed: Expr, r: Expr) -> Expr:
-    """2^(n + r), for |r| ≤ 1/2 and a float with n + 2 bias in its low bits."""
+def exp2_reduced(packed: Expr, r: Expr, normal: bool = False) -> Expr:
+    """2^(n + r), for |r| ≤ 1/2 and a float with n + 2 bias in its low bits.
+
+    If the result is known to be far inside the `normal` range, those bits are n + bias instead.
+    """
+    if normal:
+        scale = _with_exponent(packed.bits)
+        return fma(polynomial(r, EXP2[r.width]), r * scale, scale)
     first, second = _two_factors(packed)
     return fma(polynomial(r, EXP2[r.width]), r * first, first) * second
 

@@ -7,6 +7,7 @@ under `np.where`, so they are blended in rather than sent down a slow path.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from framejit.mathlib import coefficients
 from framejit.mathlib.coefficients import LN2, LOG2_E, LOG10_2, LOG10_E, TWO_THIRDS
@@ -15,7 +16,6 @@ from framejit.mathlib.expression import (
     INF,
     NAN,
     Expr,
-    Operand,
     copysign,
     fma,
     sqrt,
@@ -24,24 +24,36 @@ from framejit.mathlib.expression import (
 from framejit.mathlib.polynomials import polynomial
 
 
-def _split_normal(x: Expr, doublings: Operand = 0) -> tuple[Expr, Expr, Expr]:
-    """k + doublings, the exponent field of 2^k, and 1 + f, for a positive normal x."""
-    _, fraction_bits, bias = x.format
+class Adjustment(NamedTuple):
+    """Where the condition holds, the argument stands for itself times 2^doublings."""
+
+    condition: Expr
+    doublings: int
+
+
+def _split_normal(x: Expr) -> tuple[Expr, Expr]:
+    """The exponent field of 2^k, and 1 + f, for a positive normal x."""
+    fraction_bits = x.format.fraction_bits
     lowest = x.like(math.sqrt(0.5)).bits
     shifted = x.bits + (x.like(1).bits - lowest)
-    field = shifted >> fraction_bits
-    # The field becomes a float by being the low bits of one, as AVX2 cannot convert an int64.
-    carrier = x.like(2.0**fraction_bits)
-    k = (field | carrier.bits).floating - (carrier + bias - doublings)
-    return k, field, ((shifted & (2**fraction_bits - 1)) + lowest).floating
+    return shifted >> fraction_bits, ((shifted & (2**fraction_bits - 1)) + lowest).floating
+
+
+def _exponent(field: Expr, adjustment: Adjustment | None) -> Expr:
+    """k as a float. The field becomes the low bits of one, as AVX2 cannot convert an int64."""
+    carrier = field.floating.like(2.0**field.format.fraction_bits)
+    excess = carrier + field.format.bias
+    if adjustment:
+        excess = where(adjustment.condition, excess - adjustment.doublings, excess)
+    return (field | carrier.bits).floating - excess
 
 
 def split(x: Expr) -> tuple[Expr, Expr]:
     """k and f, for a positive finite x. Both are finite for any x."""
     lift = x.format.width
     subnormal = x < x.format.smallest_normal
-    k, _, mantissa = _split_normal(where(subnormal, x * 2.0**lift, x))
-    return k - where(subnormal, x.like(lift), 0), mantissa - 1
+    field, mantissa = _split_normal(where(subnormal, x * 2.0**lift, x))
+    return _exponent(field, Adjustment(subnormal, -lift)), mantissa - 1
 
 
 def _shortfall(f: Expr) -> tuple[Expr, Expr]:
@@ -107,28 +119,28 @@ def log_as_sum(x: Expr) -> tuple[Expr, Expr]:
     return _with_edges(high, x), fma(cube, rest, low)
 
 
-def _log1p_inside(x: Expr, doublings: Operand = 0) -> Expr:
-    """log(1 + x) + doublings ln(2), for a finite x above -1."""
+def _log1p_inside(x: Expr, adjustment: Adjustment | None = None) -> Expr:
+    """log(1 + x), for a finite x above -1."""
     _, fraction_bits, bias = x.format
-    k, field, _ = _split_normal(x + 1, doublings)
+    field, _ = _split_normal(x + 1)
     # Taking f from x recovers the bits that x + 1 lost. 2^-k may be subnormal, but not 4 times it.
     scale = ((2 * bias + 2 - field) << fraction_bits).floating
-    return _log_reduced(k, fma(x, scale, scale - 4) * 0.25)
+    return _log_reduced(_exponent(field, adjustment), fma(x, scale, scale - 4) * 0.25)
 
 
-def log1p_doubled(x: Expr, doublings: Operand = 0) -> Expr:
-    """log(1 + x) + doublings ln(2). The sign of a zero is lost."""
-    return _with_edges(_log1p_inside(x, doublings), x, pole=-1)
+def adjusted_log1p(x: Expr, adjustment: Adjustment | None = None) -> Expr:
+    """log(1 + x). The sign of a zero is lost."""
+    return _with_edges(_log1p_inside(x, adjustment), x, pole=-1)
 
 
 def log1p(x: Expr) -> Expr:
-    return where(x == 0, x, log1p_doubled(x))
+    return where(x == 0, x, adjusted_log1p(x))
 
 
 def _log_of_nearly_double(x: Expr, excess: Expr) -> Expr:
     """log(1 + excess), where that is about 2x and may have overflowed if x is large."""
     large = x > 1 / x.format.epsilon**2
-    return log1p_doubled(where(large, x, excess), where(large, x.like(1), 0))
+    return adjusted_log1p(where(large, x, excess), Adjustment(large, 1))
 
 
 def arcsinh(x: Expr) -> Expr:
@@ -142,7 +154,7 @@ def arccosh(x: Expr) -> Expr:
 
 def arctanh(x: Expr) -> Expr:
     a = abs(x)
-    return copysign(0.5 * log1p_doubled((a + a) / (1 - a)), x)
+    return copysign(0.5 * adjusted_log1p((a + a) / (1 - a)), x)
 
 
 def _larger_and_gap(a: Expr, b: Expr) -> tuple[Expr, Expr]:

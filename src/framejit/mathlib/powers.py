@@ -14,7 +14,6 @@ from framejit.mathlib.expression import (
     copysign,
     fma,
     sqrt,
-    unless_rare,
     where,
 )
 from framejit.mathlib.logarithms import log_as_sum, split
@@ -67,29 +66,11 @@ def cbrt(x: Expr) -> Expr:
     return where((magnitude < INF) & (x != 0), result, x)
 
 
-def squares_leave_range(size: Expr) -> tuple[Expr, Expr]:
-    """Whether the square of this size comes near to underflow, and whether to overflow or NaN."""
-    limit = 2.0 ** (size.format.bias // 2 - size.format.fraction_bits // 2)
-    return size < 1 / limit, ~(size < limit)
-
-
-def rescaling_exponent(size: Expr) -> int:
-    """An even power of two that brings any size outside that range well inside it."""
-    return size.format.bias // 4 * 2 + size.format.width // 2 * 2
-
-
 def hypot(a: Expr, b: Expr) -> Expr:
-    size = abs(a) + abs(b)
-    small, large = squares_leave_range(size)
-
-    def rescaled() -> Expr:
-        factor = 2.0 ** rescaling_exponent(size)
-        scale = where(small, a.like(factor), 1 / factor)
-        length = _plain_hypot(a * scale, b * scale) / scale
-        return where((abs(a) == INF) | (abs(b) == INF), INF, length)
-
-    return unless_rare(_plain_hypot(a, b), (small & (size != 0)) | large, rescaled)
-
-
-def _plain_hypot(a: Expr, b: Expr) -> Expr:
-    return sqrt(fma(a, a, b * b))
+    """Always scaled by a power of two, since escape-time iterations are full of huge values."""
+    smallest, one = a.format.smallest_normal, a.like(1).bits
+    binade = ((abs(a) + abs(b)).bits & a.like(INF).bits).floating
+    unit = at_most(at_least(binade, smallest), 1 / smallest)
+    inverse = (one + one - unit.bits).floating
+    x, y = a * inverse, b * inverse
+    return where((abs(a) == INF) | (abs(b) == INF), INF, sqrt(fma(x, x, y * y)) * unit)

@@ -7,7 +7,7 @@ import math
 from framejit.mathlib.coefficients import ERF, ERF_TAIL, ERFC
 from framejit.mathlib.exponentials import exp, exp2_reduced, exp_of_sum
 from framejit.mathlib.expression import NAN, Expr, at_most, call, copysign, fma, where
-from framejit.mathlib.logarithms import log1p_doubled
+from framejit.mathlib.logarithms import Adjustment, adjusted_log1p
 from framejit.mathlib.polynomials import polynomial
 
 _ERF_SATURATES = {32: 4.0, 64: 6.0}
@@ -17,31 +17,34 @@ def erf(x: Expr) -> Expr:
     magnitude = abs(x)
     central = fma(magnitude, polynomial(x * x, ERF[x.width]), magnitude)
     exponent = polynomial(at_most(magnitude, _ERF_SATURATES[x.width]) - 1, ERF_TAIL[x.width])
-    rounder = x.format.rounder + 2 * x.format.bias
+    rounder = x.format.rounder + x.format.bias
     packed = exponent + rounder
-    tail = exp2_reduced(packed, exponent - (packed - rounder))
+    tail = exp2_reduced(packed, exponent - (packed - rounder), normal=True)
     return copysign(where(magnitude < 1, central, 1 - tail), x)
 
 
-def _upper_tail(x: Expr, square_scale: float, result_scale: float) -> Expr:
-    """result_scale erfc(|x| √square_scale). Both scales are powers of two, so x² stays exact."""
+def _upper_tail(x: Expr, square_scale: float) -> Expr:
+    """erfc(|x| √square_scale). The scale is a power of two, so x² stays exact."""
     scale = math.sqrt(square_scale)
     magnitude = at_most(abs(x), 64)  # far into underflow
     factor = magnitude * -square_scale
     exponent = factor * magnitude
     gaussian = exp_of_sum(exponent, fma(factor, magnitude, -exponent))
     excess = polynomial(fma(magnitude / (magnitude + 4 / scale), 2, -1), ERFC[x.width])
-    divisor = fma(magnitude, 2 * scale / result_scale, 1 / result_scale)
-    return where(x == 0, result_scale, fma(gaussian, excess, gaussian) / divisor)
+    # (1 + excess) / (1 + 2|x|), with a correction for the rounding of both sums.
+    inverse = 1 / fma(magnitude, 2 * scale, 1)
+    ratio = fma(excess, inverse, inverse)
+    residual = fma(magnitude * ratio, -2 * scale, 1 - ratio) + excess
+    return where(x == 0, 1, fma(residual, inverse, ratio) * gaussian)
 
 
 def erfc(x: Expr) -> Expr:
-    tail = _upper_tail(x, 1, 1)
+    tail = _upper_tail(x, 1)
     return where(x < 0, 2 - tail, tail)
 
 
 def ndtr(x: Expr) -> Expr:
-    tail = _upper_tail(x, 0.5, 0.5)
+    tail = 0.5 * _upper_tail(x, 0.5)
     return where(x > 0, 1 - tail, tail)
 
 
@@ -55,7 +58,7 @@ def logit(p: Expr) -> Expr:
     lesser = where(p > 0.5, 1 - p, p + 0.0)
     subnormal = lesser < p.format.smallest_normal  # the odds would overflow
     excess = where(subnormal, 2.0**-p.width, fma(lesser, -2, 1)) / lesser
-    magnitude = log1p_doubled(excess, where(subnormal, p.like(p.width), 0))
+    magnitude = adjusted_log1p(excess, Adjustment(subnormal, p.width))
     return where(lesser < 0, NAN, copysign(magnitude, p - 0.5))
 
 
