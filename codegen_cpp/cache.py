@@ -1,0 +1,100 @@
+"""Object code on disk, so that a new process need not run LLVM again.
+
+The key is the LLVM IR itself with the machine and the versions, so no change to a program, a callee
+or an option can go unnoticed. The cache is only ever a shortcut: whatever is wrong with it, the
+code is compiled afresh.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from framejit import logs
+from framejit.options import config
+
+MAX_BYTES = 256 << 20
+_SUFFIX = ".fjo"
+_DIGEST_BYTES = 32
+_TRIM_EVERY = 64  # writes, on average; each write cannot afford to list the folder
+_ABANDONED_SECONDS = 3600
+
+
+def folder() -> Path:
+    if config.cache_dir:
+        return Path(config.cache_dir).expanduser()
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return Path(os.environ.get("XDG_CACHE_HOME") or usual).expanduser() / "framejit"
+
+
+def key_of(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def read(key: str) -> bytes | None:
+    try:
+        path = folder() / (key + _SUFFIX)
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            # We are about to run this, so nobody else may have been able to write it.
+            status = os.fstat(file.fileno())
+            if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+                logs.log("cache", f"ignoring {path}, which others could have written")
+                return None
+            data = file.read(status.st_size) or b""
+    except (OSError, RuntimeError, ValueError):
+        return None
+    code = data[_DIGEST_BYTES:]
+    if data[:_DIGEST_BYTES] != _checksum(key, code):
+        logs.log("cache", f"ignoring {path}, which is damaged")
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    logs.log("cache", f"loaded {path}")
+    return code
+
+
+def write(key: str, code: bytes) -> None:
+    partial = None
+    try:
+        place = folder()
+        place.mkdir(mode=0o700, parents=True, exist_ok=True)
+        partial = place / f"{key}.{os.urandom(6).hex()}.partial"
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(_checksum(key, code) + code)
+        partial.replace(place / (key + _SUFFIX))
+        logs.log("cache", f"stored {len(code)} bytes in {place}")
+        if int(key[:8], 16) % _TRIM_EVERY == 0 or len(code) > MAX_BYTES // _TRIM_EVERY // 8:
+            trim(MAX_BYTES)
+    except (OSError, RuntimeError, ValueError) as error:
+        logs.log("cache", f"could not store the code: {error}")
+        if partial is not None:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+
+
+def entries(suffix: str = _SUFFIX) -> Iterator[tuple[Path, os.stat_result]]:
+    for path in folder().glob("*" + suffix):
+        with contextlib.suppress(OSError):  # Another process may have removed it.
+            yield path, path.stat()
+
+
+def trim(max_bytes: int) -> None:
+    """Remove the entries that were used longest ago until the rest fit. 0 clears the cache."""
+    long_ago = time.time() - _ABANDONED_SECONDS
+    doomed = [path for path, status in entries(".partial") if status.st_mtime < long_ago]
+    for path, status in sorted(entries(), key=lambda entry: -entry[1].st_mtime):
+        max_bytes -= status.st_size + 1
+        if max_bytes < 0:
+            doomed.append(path)
+    for path in doomed:
+        with contextlib.suppress(OSError):
+            path.unlink()

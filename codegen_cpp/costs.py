@@ -1,0 +1,109 @@
+"""Rough sizes and running times of regions, which steer inlining, unrolling and polling."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Iterator
+
+from framejit import mathlib
+from framejit.ir import Graph, Node, size_of
+from framejit.ir.functions import is_primitive
+from framejit.ir.ranges import range_of
+from framejit.shapes import split_linear
+
+LOOP_OPS = ("loop", "for", "forall")
+_FREE_OPS = frozenset({"break", "continue", "size", "view", "strided", "undef", "exit"})
+_CALL_COSTS = {"extern": 200, "unbox": 30, "matmul": 200, "empty": 30, "free": 20}
+# A loop that takes fewer cycles than this in all need not look for signals.
+_SHORT = 1 << 17
+
+
+def library_graph(node: Node) -> Graph | None:
+    """What a node runs, if it is a function of the library."""
+    if node.op != "scalar":
+        return None
+    signature = node.attrs["fn"], [arg.dtype for arg in node.args], node.result.dtype
+    return None if is_primitive(*signature) else mathlib.implementation(*signature)
+
+
+def common_regions(node: Node) -> Iterator[list[Node]]:
+    return (region.nodes for region in node.regions[bool(node.attrs.get("rare")) :])
+
+
+def instructions(nodes: Iterable[Node]) -> int:
+    """About how many there are on the common paths, with each loop's body counted once."""
+    total = 0
+    for node in nodes:
+        if node.regions:
+            total += 1 + sum(map(instructions, common_regions(node)))
+        elif graph := library_graph(node):
+            total += library_instructions(graph)
+        elif node.op not in _FREE_OPS:
+            total += _CALL_COSTS.get(node.op, 1)
+    return total
+
+
+@functools.lru_cache(maxsize=1024)
+def library_instructions(graph: Graph) -> int:
+    return instructions(graph.body.nodes)
+
+
+def code_size(nodes: Iterable[Node]) -> int:
+    """The nodes that inlining everything would emit, rare paths included."""
+    inner = (child for node in nodes for child in node.walk() if child.op not in _FREE_OPS)
+    return sum(library_size(graph) if (graph := library_graph(node)) else 1 for node in inner)
+
+
+@functools.lru_cache(maxsize=1024)
+def library_size(graph: Graph) -> int:
+    return code_size(graph.body.nodes)
+
+
+class LoopCosts:
+    def __init__(self) -> None:
+        self._iterations: dict[Node, tuple[int, bool]] = {}
+
+    def _measure(self, nodes: Iterable[Node]) -> tuple[int, bool]:
+        cycles, bounded = 0, True
+        for node in nodes:
+            if node.op in LOOP_OPS:
+                total = self.total(node)
+                cycles, bounded = (
+                    cycles + int(total if total < _SHORT else 4),
+                    bounded and total < _SHORT,
+                )
+            elif node.regions:
+                arms = [self._measure(region.nodes) for region in node.regions]
+                cycles += 1 + max(cost for cost, _ in arms)
+                bounded = bounded and all(known for _, known in arms)
+            else:
+                cycles += instructions([node])
+        return cycles, bounded
+
+    def iteration(self, loop: Node) -> tuple[int, bool]:
+        """The cycles of one iteration without its long inner loops, and whether it has none."""
+        if loop not in self._iterations:
+            cycles, bounded = self._measure(loop.regions[0].nodes)
+            self._iterations[loop] = cycles + 1, bounded
+        return self._iterations[loop]
+
+    def total(self, loop: Node) -> float:
+        """An upper bound, which is infinite if there is none."""
+        cycles, bounded = self.iteration(loop)
+        if loop.op == "loop" or not bounded:
+            return math.inf
+        return max(0, range_of(loop.args[0])[1]) * cycles
+
+    def is_short(self, loop: Node) -> bool:
+        return self.total(loop) < _SHORT
+
+    def is_one_pass(self, loop: Node) -> bool:
+        """Whether this is a light pass over an array, whose length then bounds its time."""
+        cycles, bounded = self.iteration(loop)
+        if loop.op == "loop" or not bounded or cycles > 150:
+            return False
+        (body,) = loop.regions
+        offsets = (size_of(n.args[1]) for n in body.nodes if n.op in ("load_at", "store_at"))
+        slopes = (split_linear(offset, body.params[0]) for offset in offsets)
+        return any(parts and isinstance(parts[0], int) and parts[0] for parts in slopes)

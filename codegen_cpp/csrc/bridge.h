@@ -1,0 +1,111 @@
+/* The half of the run time that touches Python: boxing, externs and the callable. */
+#ifndef FRAMEJIT_BRIDGE_H
+#define FRAMEJIT_BRIDGE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL framejit_runtime_array_api
+#define PY_UFUNC_UNIQUE_SYMBOL framejit_runtime_ufunc_api
+#ifndef FJ_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#define NO_IMPORT_UFUNC
+#endif
+#include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
+#include <numpy/ufuncobject.h>
+
+#include "runtime.h"
+
+/* These mirror `sites.py`, which also describes the words of each kind. */
+enum { CONSTANT, PYTHON_BOOL, PYTHON_INT, PYTHON_FLOAT, PYTHON_COMPLEX, NUMPY_SCALAR, OBJECT, ROOT,
+       STACK_ROOT, VIEW };
+enum { EXTERN_DONE, EXTERN_LEAVES, EXTERN_STOPS };
+#define ANY_SIZE INT64_MIN
+#define CELL_WORDS 4
+
+typedef struct {
+    int kind, at, ndim, writeable;
+    int link;         /* a view's root among the items; a result's slot */
+    PyObject *detail; /* the constant, the dtype, or an object's class or None; borrowed */
+} Item;
+
+typedef struct Run Run;
+typedef struct Site Site;
+
+/* Does an extern's work without its Python function, and returns an EXTERN_ code. It may instead
+ * return DECLINED before it has had any effect. */
+typedef int (*Native)(Run *, const Site *, const int64_t *words);
+#define DECLINED (-1)
+
+/* A place where values cross between native code and Python. */
+struct Site {
+    Py_ssize_t word_count, dynamic_count, item_count, output_count, result_count;
+    int64_t *words;     /* with what is known at compile time filled in */
+    int64_t *dynamic;   /* where the words that generated code writes go among those */
+    int64_t *outputs;   /* the items that make up the snapshot or the operands */
+    Item *items, *results;
+    PyObject *target;   /* the exit's number, or the function to call; borrowed */
+    int pure;
+    Native native;
+    PyObject *payload;  /* for `native`; borrowed */
+};
+
+struct Run {
+    Context context;
+    PyThreadState *released; /* not NULL while we do not hold the GIL */
+    int64_t held_since, next_signal_check;
+    int retaken;
+    const Site *sites;
+    Buffer **slots;
+    int64_t *words;
+    PyObject *exception; /* what an impure extern raised, to follow the snapshot's values */
+};
+
+static inline void hold_gil(Run *run) {
+    if (FJ_UNLIKELY(run->released)) {
+        PyEval_RestoreThread(run->released);
+        run->released = NULL;
+        run->retaken = 1;
+    }
+}
+
+static inline void expand(const Site *site, const int64_t *written, int64_t *words) {
+    memcpy(words, site->words, (size_t)site->word_count * sizeof *words);
+    for (Py_ssize_t k = 0; k < site->dynamic_count; k++) words[site->dynamic[k]] = written[k];
+}
+
+static inline Buffer *handle_of(const Item *item, const int64_t *words) {
+    return (Buffer *)(intptr_t)words[item->at];
+}
+static inline char *data_of(const Item *item, const int64_t *words) {
+    return (char *)(intptr_t)words[item->at + 1];
+}
+static inline const int64_t *shape_of(const Item *item, const int64_t *words) {
+    return words + item->at + 2;
+}
+static inline const int64_t *strides_of(const Item *item, const int64_t *words) {
+    return words + item->at + 2 + item->ndim;
+}
+static inline npy_intp item_size(const Item *item) {
+    return PyDataType_ELSIZE((PyArray_Descr *)item->detail);
+}
+
+/* boxing.c */
+int fj_boxing_initialise(void);
+int fj_box_outputs(const Site *, const int64_t *words, PyObject **outputs);
+int fj_has_type(PyObject *, const Item *, const int64_t *words);
+int fj_fill_cell(PyObject *, const Item *, int64_t *cell);
+int fj_view(Run *, int64_t site, Buffer **slot);
+
+/* externs.c */
+int fj_extern(Run *, int64_t site);
+int fj_finish_extern(Run *, const Site *, const int64_t *words, PyObject *returned);
+int fj_stop_with_error(Run *);
+
+/* natives.c */
+Native fj_find_native(const char *name);
+
+#endif

@@ -1,0 +1,85 @@
+/* `extern` and `unbox` nodes: natively if that is possible, and otherwise by calling Python. */
+#include "bridge.h"
+
+int fj_stop_with_error(Run *run) {
+    atomic_store(&run->context.stop, FJ_RAISED);
+    return EXTERN_STOPS;
+}
+
+static int raised(Run *run, const Site *site) {
+    if (site->pure) {
+        if (!PyErr_ExceptionMatches(PyExc_Exception)) return fj_stop_with_error(run);
+        PyErr_Clear();
+        return EXTERN_LEAVES;
+    }
+#if PY_VERSION_HEX >= 0x030C0000
+    run->exception = PyErr_GetRaisedException();
+#else
+    PyObject *type, *traceback;
+    PyErr_Fetch(&type, &run->exception, &traceback);
+    PyErr_NormalizeException(&type, &run->exception, &traceback);
+    if (traceback) PyException_SetTraceback(run->exception, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+#endif
+    return EXTERN_LEAVES;
+}
+
+static int wrong_type(Run *run, const Site *site) {
+    if (site->pure) return EXTERN_LEAVES;
+    PyErr_Format(PyExc_SystemError, "%R did not return its declared type", site->target);
+    return fj_stop_with_error(run);
+}
+
+/* Result k goes to cell k at the start of the run's words, and its reference to its slot. */
+static int bind_results(Run *run, const Site *site, const int64_t *words, PyObject **results) {
+    for (Py_ssize_t k = 0; k < site->result_count; k++)
+        if (!fj_has_type(results[k], &site->results[k], words)) return wrong_type(run, site);
+    for (Py_ssize_t k = 0; k < site->result_count; k++) {
+        const Item *item = &site->results[k];
+        if (fj_fill_cell(results[k], item, run->words + CELL_WORDS * k) < 0)
+            return fj_stop_with_error(run);
+        if (item->kind < OBJECT) continue;
+        Buffer *buffer = fj_allocate(0);
+        if (!buffer) {
+            fj_out_of_memory(&run->context, FJ_HEADER);
+            return EXTERN_STOPS;
+        }
+        buffer->object = Py_NewRef(results[k]);
+        fj_replace(&run->context, &run->slots[item->link], buffer);
+    }
+    return EXTERN_DONE;
+}
+
+/* Takes the reference to what a routine returned, or NULL if it raised. */
+int fj_finish_extern(Run *run, const Site *site, const int64_t *words, PyObject *returned) {
+    if (!returned) return raised(run, site);
+    int status;
+    if (site->result_count < 2)
+        status = bind_results(run, site, words, &returned);
+    else if ((PyTuple_Check(returned) || PyList_Check(returned)) &&
+             PySequence_Fast_GET_SIZE(returned) == site->result_count)
+        status = bind_results(run, site, words, PySequence_Fast_ITEMS(returned));
+    else
+        status = wrong_type(run, site);
+    Py_DECREF(returned);
+    return status;
+}
+
+int fj_extern(Run *run, int64_t index) {
+    const Site *site = &run->sites[index];
+    int64_t words[site->word_count + 1];
+    expand(site, run->words, words);
+    int status = site->native ? site->native(run, site, words) : DECLINED;
+    if (status != DECLINED) return status;
+
+    hold_gil(run);
+    /* A routine written in C may take long and never look for signals. */
+    if (PyErr_CheckSignals() < 0) return fj_stop_with_error(run);
+    PyObject *operands[site->output_count + 1];
+    if (fj_box_outputs(site, words, operands) < 0) return fj_stop_with_error(run);
+    PyObject *returned = PyObject_Vectorcall(site->target, operands, (size_t)site->output_count, NULL);
+    status = fj_finish_extern(run, site, words, returned);
+    for (Py_ssize_t k = 0; k < site->output_count; k++) Py_DECREF(operands[k]);
+    return status;
+}

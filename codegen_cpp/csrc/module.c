@@ -1,0 +1,320 @@
+/* The callable that wraps a graph's machine code, and the policy for the GIL.
+ *
+ * The GIL is held on entry, since most calls are too short to repay releasing it. It is let go once
+ * the run has done some work, and taken again when a Python object is touched.
+ */
+#define FJ_IMPORTS_NUMPY
+#include "bridge.h"
+
+#include <pthread.h>
+
+#define SIGNAL_NANOSECONDS 25000000
+/* Taking the GIL from a busy thread costs a whole switch interval, so we then keep it a while. */
+#define HOLD_NANOSECONDS 2000000
+
+typedef int32_t (*Entry)(Run *, const int64_t *cells, int64_t *words, Buffer **slots,
+                         Buffer **constants);
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    Entry entry;
+    PyObject *description; /* owns everything that the sites borrow, and the machine code */
+    PyObject *dict;
+    Site inputs, *sites;
+    Py_ssize_t site_count, word_count, slot_count;
+    Buffer *constant_buffers, **constants;
+    int threaded;
+} CompiledGraph;
+
+static PyObject *config, *num_threads_name;
+static int default_threads = 1, default_blas_threads;
+static unsigned long main_thread;
+
+static void poll_interpreter(Context *context, int long_work) {
+    Run *run = (Run *)context;
+    int64_t now = fj_nanoseconds();
+    if (!run->next_signal_check) run->next_signal_check = now + SIGNAL_NANOSECONDS;
+    if (run->retaken) {
+        run->held_since = now;
+        run->retaken = 0;
+    }
+    if (now >= run->next_signal_check && PyThread_get_thread_ident() == main_thread) {
+        hold_gil(run);
+        run->retaken = 0;
+        if (PyErr_CheckSignals() < 0) fj_stop_with_error(run);
+        run->next_signal_check = fj_nanoseconds() + SIGNAL_NANOSECONDS;
+    }
+    if (!run->released && (long_work || now - run->held_since > HOLD_NANOSECONDS))
+        run->released = PyEval_SaveThread();
+}
+
+static void fj_release_gil(Run *run) {
+    if (!run->released) run->released = PyEval_SaveThread();
+}
+
+static void drop_object(Context *context, void *object) {
+    hold_gil((Run *)context);
+    Py_DECREF((PyObject *)object);
+}
+
+static int thread_count(void) {
+    PyObject *setting = PyObject_GetAttr(config, num_threads_name);
+    long threads = setting ? PyLong_AsLong(setting) : -1;
+    Py_XDECREF(setting);
+    if (threads == -1) PyErr_Clear();
+    if (threads > 0) return threads < FJ_MAX_THREADS ? (int)threads : FJ_MAX_THREADS;
+    /* threadpoolctl limits the libraries that it knows, so we follow what it does to BLAS. */
+    int blas = fj_blas_threads();
+    return blas && blas < default_blas_threads && blas < default_threads ? blas : default_threads;
+}
+
+static PyObject *outcome(Run *run, int32_t status) {
+    if (status == FJ_GUARD_FAILED) Py_RETURN_NONE;
+    if (status == FJ_INVALID)
+        return PyErr_Format(PyExc_SystemError, "a compiled graph reached an impossible state");
+    if (status == FJ_STOPPED) {
+        if (PyErr_Occurred()) return NULL;
+        return PyErr_Format(PyExc_MemoryError, "Unable to allocate %llu bytes for an array",
+                            (unsigned long long)run->context.failed_bytes);
+    }
+    const Site *site = &run->sites[status];
+    int64_t words[site->word_count + 1];
+    expand(site, run->words, words);
+    PyObject *result = PyTuple_New(1 + site->output_count + (run->exception != NULL));
+    if (!result) return NULL;
+    PyTuple_SET_ITEM(result, 0, Py_NewRef(site->target));
+    if (run->exception) PyTuple_SET_ITEM(result, 1 + site->output_count, Py_NewRef(run->exception));
+    if (fj_box_outputs(site, words, PySequence_Fast_ITEMS(result) + 1) < 0) Py_CLEAR(result);
+    return result;
+}
+
+static PyObject *call(PyObject *object, PyObject *const *args, size_t flagged, PyObject *keywords) {
+    CompiledGraph *self = (CompiledGraph *)object;
+    Py_ssize_t count = PyVectorcall_NARGS(flagged);
+    if (count != self->inputs.result_count || (keywords && PyTuple_GET_SIZE(keywords)))
+        return PyErr_Format(PyExc_TypeError, "this compiled graph takes %zd positional arguments",
+                            self->inputs.result_count);
+    int64_t cells[CELL_WORDS * count + 1], words[self->word_count + 1];
+    Buffer buffers[count + 1], *slots[self->slot_count + 1];
+    for (Py_ssize_t k = 0; k < count; k++) {
+        const Item *item = &self->inputs.results[k];
+        if (fj_fill_cell(args[k], item, cells + CELL_WORDS * k) < 0) return NULL;
+        if (item->kind < OBJECT) continue;
+        buffers[k].references = -1;
+        buffers[k].object = args[k];
+        buffers[k].parent = NULL;
+        cells[CELL_WORDS * k] = (intptr_t)&buffers[k];
+    }
+    for (Py_ssize_t k = 0; k < self->slot_count; k++) slots[k] = NULL;
+    Run run = {
+        .context = {.threads = self->threaded ? thread_count() : 1, .fuel = FJ_FUEL, .poll = poll_interpreter,
+                    .drop_object = drop_object},
+        .sites = self->sites, .slots = slots, .words = words,
+    };
+    /* An extern or a signal handler may drop the last other reference to this code. */
+    Py_INCREF(self);
+    int32_t status = self->entry(&run, cells, words, slots, self->constants);
+    hold_gil(&run);
+    PyObject *result = outcome(&run, status);
+    fj_release_all(&run.context, slots, self->slot_count);
+    Py_XDECREF(run.exception);
+    Py_DECREF(self);
+    return result;
+}
+
+static void *allocate_for(PyObject *tuple, size_t size, Py_ssize_t *count) {
+    *count = PyTuple_GET_SIZE(tuple);
+    void *memory = PyMem_Calloc((size_t)*count + 1, size);
+    return memory ? memory : PyErr_NoMemory();
+}
+
+static int read_integers(PyObject *tuple, int64_t **integers, Py_ssize_t *count) {
+    if (!(*integers = allocate_for(tuple, sizeof **integers, count))) return -1;
+    for (Py_ssize_t k = 0; k < *count; k++) {
+        (*integers)[k] = PyLong_AsLongLong(PyTuple_GET_ITEM(tuple, k));
+        if (PyErr_Occurred()) return -1;
+    }
+    return 0;
+}
+
+static int read_items(PyObject *tuple, Item **items, Py_ssize_t *count) {
+    if (!(*items = allocate_for(tuple, sizeof **items, count))) return -1;
+    for (Py_ssize_t k = 0; k < *count; k++) {
+        Item *item = &(*items)[k];
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(tuple, k), "iiipiO", &item->kind, &item->at,
+                              &item->ndim, &item->writeable, &item->link, &item->detail))
+            return -1;
+    }
+    return 0;
+}
+
+static int read_site(PyObject *description, Site *site) {
+    PyObject *words, *dynamic, *outputs, *items, *results;
+    const char *native;
+    if (!PyArg_ParseTuple(description, "O!O!O!O!O!OpzO", &PyTuple_Type, &words, &PyTuple_Type,
+                          &dynamic, &PyTuple_Type, &outputs, &PyTuple_Type, &items, &PyTuple_Type,
+                          &results, &site->target, &site->pure, &native, &site->payload))
+        return -1;
+    if (native && !(site->native = fj_find_native(native))) {
+        PyErr_Format(PyExc_ValueError, "there is no native routine named %s", native);
+        return -1;
+    }
+    if (read_integers(words, &site->words, &site->word_count) < 0 ||
+        read_integers(dynamic, &site->dynamic, &site->dynamic_count) < 0 ||
+        read_integers(outputs, &site->outputs, &site->output_count) < 0 ||
+        read_items(items, &site->items, &site->item_count) < 0)
+        return -1;
+    return read_items(results, &site->results, &site->result_count);
+}
+
+static void free_site(Site *site) {
+    PyMem_Free(site->words);
+    PyMem_Free(site->dynamic);
+    PyMem_Free(site->outputs);
+    PyMem_Free(site->items);
+    PyMem_Free(site->results);
+}
+
+static int read_description(CompiledGraph *self, PyObject *description) {
+    PyObject *code, *inputs, *sites, *constants;
+    unsigned long long address;
+    if (!PyArg_ParseTuple(description, "KOO!O!O!nnp", &address, &code, &PyTuple_Type, &inputs,
+                          &PyTuple_Type, &sites, &PyTuple_Type, &constants, &self->word_count,
+                          &self->slot_count, &self->threaded))
+        return -1;
+    self->entry = (Entry)(uintptr_t)address;
+    if (read_site(inputs, &self->inputs) < 0) return -1;
+    if (!(self->sites = allocate_for(sites, sizeof(Site), &self->site_count))) return -1;
+    for (Py_ssize_t k = 0; k < self->site_count; k++)
+        if (read_site(PyTuple_GET_ITEM(sites, k), &self->sites[k]) < 0) return -1;
+    Py_ssize_t count;
+    if (!(self->constant_buffers = allocate_for(constants, sizeof(Buffer), &count)) ||
+        !(self->constants = allocate_for(constants, sizeof(Buffer *), &count)))
+        return -1;
+    for (Py_ssize_t k = 0; k < count; k++) {
+        self->constants[k] = &self->constant_buffers[k];
+        *self->constants[k] = (Buffer){.references = -1, .object = PyTuple_GET_ITEM(constants, k)};
+    }
+    return 0;
+}
+
+static PyObject *graph_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    (void)keywords;
+    CompiledGraph *self = (CompiledGraph *)type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    self->vectorcall = call;
+    self->description = Py_NewRef(args);
+    if (read_description(self, args) < 0) Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static int graph_traverse(CompiledGraph *self, visitproc visit, void *arg) {
+    Py_VISIT(self->description);
+    Py_VISIT(self->dict);
+    return 0;
+}
+
+static void graph_dealloc(CompiledGraph *self) {
+    PyObject_GC_UnTrack(self);
+    free_site(&self->inputs);
+    for (Py_ssize_t k = 0; self->sites && k < self->site_count; k++) free_site(&self->sites[k]);
+    PyMem_Free(self->sites);
+    PyMem_Free(self->constants);
+    PyMem_Free(self->constant_buffers);
+    Py_XDECREF(self->description);
+    Py_XDECREF(self->dict);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyTypeObject CompiledGraphType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "framejit.codegen_cpp._runtime.CompiledGraph",
+    .tp_doc = "A graph as machine code: takes its inputs, and returns (exit, *values) or None.",
+    .tp_basicsize = sizeof(CompiledGraph),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_vectorcall_offset = offsetof(CompiledGraph, vectorcall),
+    .tp_dictoffset = offsetof(CompiledGraph, dict),
+    .tp_call = PyVectorcall_Call,
+    .tp_new = graph_new,
+    .tp_traverse = (traverseproc)graph_traverse,
+    .tp_dealloc = (destructor)graph_dealloc,
+};
+
+static void find_matmul_loops(PyUFuncObject *matmul) {
+    static const int types[FJ_DTYPES] = {NPY_FLOAT32, NPY_FLOAT64, NPY_COMPLEX64, NPY_COMPLEX128,
+                                         NPY_HALF, NPY_BOOL, NPY_UINT8, NPY_UINT16, NPY_UINT32,
+                                         NPY_UINT64};
+    for (int loop = 0; loop < matmul->ntypes; loop++) {
+        for (int dtype = 0; dtype < FJ_DTYPES; dtype++) {
+            if (matmul->types[3 * loop] != types[dtype]) continue;
+            fj_blas.loops[dtype] = (InnerLoop)matmul->functions[loop];
+            fj_blas.data[dtype] = matmul->data ? matmul->data[loop] : NULL;
+        }
+    }
+}
+
+static PyObject *configure(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *options, *matmul;
+    unsigned long long get_threads, set_threads;
+    if (!PyArg_ParseTuple(args, "OikO!KKi", &options, &default_threads, &main_thread, &PyUFunc_Type,
+                          &matmul, &get_threads, &set_threads, &default_blas_threads))
+        return NULL;
+    Py_XSETREF(config, Py_NewRef(options));
+    if (default_threads > FJ_MAX_THREADS) default_threads = FJ_MAX_THREADS;
+    find_matmul_loops((PyUFuncObject *)matmul);
+    fj_blas.get_threads = (int (*)(void))(uintptr_t)get_threads;
+    fj_blas.set_threads = (void (*)(int))(uintptr_t)set_threads;
+    Py_RETURN_NONE;
+}
+
+static PyObject *symbols(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+#define SYMBOL(name) #name, (unsigned long long)(uintptr_t)name
+    return Py_BuildValue("{sKsKsKsKsKsKsKsKsKsK}", SYMBOL(fj_release_gil), SYMBOL(fj_empty), SYMBOL(fj_retain),
+                         SYMBOL(fj_replace), SYMBOL(fj_release_all), SYMBOL(fj_launch),
+                         SYMBOL(fj_poll), SYMBOL(fj_matmul), SYMBOL(fj_view), SYMBOL(fj_extern));
+}
+
+static PyObject *trim(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    fj_trim();
+    Py_RETURN_NONE;
+}
+
+static PyObject *cached_bytes(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyLong_FromSize_t(fj_cached_bytes());
+}
+
+static PyObject *threads(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyLong_FromLong(config ? thread_count() : 1);
+}
+
+static PyMethodDef methods[] = {
+    {"configure", configure, METH_VARARGS, "Tell the run time about its process; see `process.py`."},
+    {"symbols", symbols, METH_NOARGS, "The addresses of the functions that generated code calls."},
+    {"trim", trim, METH_NOARGS, "Give cached memory back to the system."},
+    {"cached_bytes", cached_bytes, METH_NOARGS, "The memory that is kept for reuse."},
+    {"threads", threads, METH_NOARGS, "How many threads a call made now could use."},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "framejit.codegen_cpp._runtime", .m_size = -1,
+    .m_methods = methods,
+};
+
+static void become_main_thread(void) { main_thread = (unsigned long)pthread_self(); }
+
+PyMODINIT_FUNC PyInit__runtime(void) {
+    import_array();
+    import_umath();
+    if (fj_boxing_initialise() < 0 || !(num_threads_name = PyUnicode_InternFromString("num_threads")))
+        return NULL;
+    pthread_atfork(NULL, NULL, become_main_thread);
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddType(module, &CompiledGraphType) < 0) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,286 @@
+/* The thread pool.
+ *
+ * A loop is cut into chunks by its count and work alone, so reductions do not depend on the number
+ * of threads. Each thread is dealt the same run of chunks on every launch, which keeps a time
+ * loop's data in its cache, and takes chunks from the back of the others' runs when it is done.
+ * The caller waits for chunks, never for threads: a worker that is asleep or descheduled simply
+ * loses its share. A second caller finds the pool busy and runs its chunks itself.
+ */
+#define _GNU_SOURCE
+#include "runtime.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+
+#define THREADING_CYCLES 10000.0 /* the least work that a spinning pool speeds up */
+#define WAKING_CYCLES 150000.0   /* the same for a parked one */
+#define SERIAL_CHUNK_CYCLES 4e6  /* between polls, in a loop that is not threaded */
+#define BUSY_NANOSECONDS 20000   /* after this, a spinning thread offers its core to others */
+#define PARK_NANOSECONDS 1000000
+#define LINE 128
+
+/* The unclaimed chunks of one thread: next in the low half, end in the high half. */
+typedef struct {
+    _Alignas(LINE) _Atomic uint32_t range;
+} Share;
+
+typedef struct {
+    Context *context;
+    Kernel kernel;
+    void *arguments;
+    char *partials;
+    int64_t count, quotient;
+    uint32_t grain, remainder, record;
+    uint16_t chunks, threads;
+} Job;
+
+static struct {
+    _Alignas(LINE) Job job; /* valid for whoever holds a claimed chunk */
+    _Alignas(LINE) _Atomic int finished;
+    _Alignas(LINE) _Atomic int busy;
+    int workers, cannot_grow, fork_handled;
+    int64_t last_unserved;
+    _Alignas(LINE) _Atomic int parked;
+    _Atomic int wanted; /* the threads of the newest job; the others may sleep on */
+    unsigned wake_count;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    _Atomic char asleep[FJ_MAX_THREADS];
+    Share shares[FJ_MAX_THREADS];
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+
+static _Thread_local int is_worker;
+
+static inline void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+int64_t fj_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static inline int stopped(Context *context) {
+    return atomic_load_explicit(&context->stop, memory_order_relaxed);
+}
+
+static int poll_host(Context *context, int long_work) {
+    if (!is_worker && context->poll && !stopped(context)) context->poll(context, long_work);
+    return stopped(context);
+}
+
+int fj_poll(Context *context) { return poll_host(context, 0); }
+
+int fj_charge(Context *context, double cycles) {
+    if (is_worker) return stopped(context);
+    if (FJ_LIKELY(cycles < (double)context->fuel)) {
+        context->fuel -= (int64_t)cycles;
+        return 0;
+    }
+    context->fuel = FJ_FUEL;
+    return poll_host(context, cycles > 8.0 * FJ_FUEL);
+}
+
+static inline int64_t chunk_start(const Job *job, uint32_t chunk) {
+    if (chunk == job->chunks) return job->count;
+    return (chunk * job->quotient + chunk * job->remainder / job->chunks) * job->grain;
+}
+
+static void run_chunk(const Job *job, uint32_t chunk) {
+    if (stopped(job->context)) return;
+    char *partial = job->record ? job->partials + chunk * job->record : NULL;
+    job->kernel(job->context, job->arguments, chunk_start(job, chunk), chunk_start(job, chunk + 1),
+                partial);
+}
+
+static inline int has_chunks(uint32_t range) { return (range & 0xFFFF) < range >> 16; }
+
+static int claim(Share *share, int from_back) {
+    uint32_t range = atomic_load_explicit(&share->range, memory_order_relaxed);
+    while (has_chunks(range)) {
+        if (atomic_compare_exchange_weak(&share->range, &range, range + (from_back ? -0x10000u : 1)))
+            return from_back ? (int)(range >> 16) - 1 : (int)(range & 0xFFFF);
+    }
+    return -1;
+}
+
+/* Run chunks until none is left unclaimed. The caller also passes the context, to poll it. */
+static void work(int self, Context *polled) {
+    int done = 0, threads = 1;
+    for (int step = 0; step < threads; step++) {
+        Share *share = &pool.shares[step ? (self + step) % threads : self];
+        for (int chunk; (chunk = claim(share, step)) >= 0; done++) {
+            threads = pool.job.threads;
+            run_chunk(&pool.job, (uint32_t)chunk);
+            if (polled) fj_poll(polled);
+        }
+        /* Only now may the job end. Until then a claim could not belong to the next one. */
+        if (done) atomic_fetch_add(&pool.finished, done);
+        done = 0;
+        if (!self && !step) threads = pool.job.threads;
+    }
+}
+
+static void park(int self) {
+    pthread_mutex_lock(&pool.lock);
+    atomic_store(&pool.asleep[self], 1);
+    atomic_fetch_add(&pool.parked, 1);
+    if (!has_chunks(atomic_load(&pool.shares[self].range))) {
+        unsigned seen = pool.wake_count;
+        while (pool.wake_count == seen || self >= atomic_load(&pool.wanted))
+            pthread_cond_wait(&pool.wake, &pool.lock);
+    }
+    atomic_store(&pool.asleep[self], 0);
+    atomic_fetch_sub(&pool.parked, 1);
+    pthread_mutex_unlock(&pool.lock);
+}
+
+static void *worker(void *argument) {
+    int self = (int)(intptr_t)argument;
+    is_worker = 1;
+    for (;;) {
+        int64_t idle_since = 0;
+        for (unsigned spins = 1;
+             !has_chunks(atomic_load_explicit(&pool.shares[self].range, memory_order_relaxed));
+             spins++) {
+            relax();
+            if (spins % 32) continue;
+            int64_t now = fj_nanoseconds();
+            if (!idle_since) idle_since = now;
+            if (now - idle_since > PARK_NANOSECONDS) {
+                park(self);
+                idle_since = 0;
+            } else if (now - idle_since > BUSY_NANOSECONDS) {
+                sched_yield();
+            }
+        }
+        work(self, NULL);
+    }
+    return NULL;
+}
+
+/* A forked child has none of the workers, and perhaps a lock that one of them held. */
+static void forget_workers(void) {
+    pool.workers = pool.cannot_grow = 0;
+    pool.busy = pool.parked = 0;
+    pool.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    pool.wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    for (int thread = 0; thread < FJ_MAX_THREADS; thread++) {
+        pool.shares[thread].range = 0;
+        pool.asleep[thread] = 0;
+    }
+}
+
+static void grow(int workers) {
+    if (!pool.fork_handled) pool.fork_handled = !pthread_atfork(NULL, NULL, forget_workers);
+    /* Signals must go to the interpreter's threads, so the workers inherit a full mask. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, (size_t)8 << 20);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    while (pool.workers < workers && !pool.cannot_grow) {
+        pthread_t thread;
+        if (pthread_create(&thread, &attributes, worker, (void *)(intptr_t)(pool.workers + 1)))
+            pool.cannot_grow = 1;
+        else
+            pool.workers++;
+    }
+    pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+/* Waking costs the caller more than a lone short loop gains, but a run of them repays it. */
+static int worth_waking(double cycles) {
+    if (cycles >= WAKING_CYCLES) return 1;
+    int64_t now = fj_nanoseconds(), previous = pool.last_unserved;
+    pool.last_unserved = now;
+    return now - previous < PARK_NANOSECONDS / 2;
+}
+
+static void wake(int threads, double cycles) {
+    int sleepers = 0;
+    for (int thread = 1; thread < threads; thread++) sleepers |= atomic_load(&pool.asleep[thread]);
+    if (!sleepers || !worth_waking(cycles)) return;
+    pthread_mutex_lock(&pool.lock);
+    atomic_store(&pool.wanted, threads);
+    pool.wake_count++;
+    pthread_mutex_unlock(&pool.lock);
+    pthread_cond_broadcast(&pool.wake);
+}
+
+static int run_threaded(Job *job, int threads, double cycles) {
+    if (is_worker || atomic_exchange(&pool.busy, 1)) return 0;
+    if (pool.workers < threads - 1 && !pool.cannot_grow && worth_waking(cycles)) grow(threads - 1);
+    if (threads > pool.workers + 1) threads = pool.workers + 1;
+    job->threads = (uint16_t)threads;
+    pool.job = *job;
+    atomic_store_explicit(&pool.finished, 0, memory_order_relaxed);
+    for (int thread = threads - 1; thread >= 0; thread--) {
+        uint32_t next = job->chunks * thread / threads, end = job->chunks * (thread + 1) / threads;
+        atomic_store_explicit(&pool.shares[thread].range, end << 16 | next, memory_order_release);
+    }
+    atomic_thread_fence(memory_order_seq_cst);
+    if (atomic_load(&pool.parked)) wake(threads, cycles);
+    work(0, cycles > 1e7 ? job->context : NULL);
+    int64_t since = 0;
+    for (unsigned spins = 1; atomic_load(&pool.finished) < job->chunks; spins++) {
+        relax();
+        if (spins % 64) continue;
+        int64_t now = fj_nanoseconds();
+        if (!since) since = now;
+        if (now - since > 20 * PARK_NANOSECONDS) {
+            nanosleep(&(struct timespec){0, 200000}, NULL);
+            fj_poll(job->context);
+        } else if (now - since > BUSY_NANOSECONDS) {
+            sched_yield();
+        }
+    }
+    atomic_store_explicit(&pool.busy, 0, memory_order_release);
+    return 1;
+}
+
+/* Powers of two share out evenly. Beyond 16, more chunks only serve balance, so they are longer. */
+static int64_t chunks_for(double cycles, int parallel) {
+    int64_t chunks = 1;
+    while (chunks < FJ_MAX_CHUNKS &&
+           cycles >= 2.0 * chunks * (!parallel ? SERIAL_CHUNK_CYCLES : chunks < 16 ? 2500 : 12000))
+        chunks *= 2;
+    return chunks;
+}
+
+int64_t fj_launch(Context *context, Kernel kernel, void *arguments, int64_t count, int64_t work,
+                  int64_t grain, int64_t parallel, char *partials, int64_t record) {
+    if (count < 0) count = 0;
+    double cycles = (double)count * (double)(work > 0 ? work : 1) / 16;
+    if (fj_charge(context, cycles)) return -1;
+    int64_t chunks = cycles < THREADING_CYCLES ? 1 : chunks_for(cycles, (int)parallel);
+    if (chunks > 1 && chunks > count / grain) chunks = count / grain;
+    if (chunks * record > FJ_PARTIALS_BYTES / 2) chunks = FJ_PARTIALS_BYTES / 2 / record;
+    if (chunks <= 1) {
+        kernel(context, arguments, 0, count, partials);
+        return stopped(context) ? -1 : 1;
+    }
+    int64_t units = count / grain;
+    Job job = {context, kernel, arguments, partials, count, units / chunks,
+               (uint32_t)grain, (uint32_t)(units % chunks), (uint32_t)record, (uint16_t)chunks, 1};
+    int threads = !parallel ? 1 : context->threads < chunks ? context->threads : (int)chunks;
+    if (threads < 2 || !run_threaded(&job, threads, cycles)) {
+        for (uint32_t chunk = 0; chunk < chunks; chunk++) {
+            run_chunk(&job, chunk);
+            if (cycles > 1e7) fj_poll(context);
+        }
+    }
+    return stopped(context) ? -1 : chunks;
+}

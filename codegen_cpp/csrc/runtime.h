@@ -1,0 +1,114 @@
+/* The part of the run time that knows nothing of Python: buffers, threads and matrix products.
+ *
+ * Generated code calls the functions marked "generated" by name, so an object file holds no
+ * address. Whoever runs a graph supplies a Context, whose hooks stand for the interpreter.
+ */
+#ifndef FRAMEJIT_RUNTIME_H
+#define FRAMEJIT_RUNTIME_H
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define FJ_LIKELY(x) __builtin_expect(!!(x), 1)
+#define FJ_UNLIKELY(x) __builtin_expect(!!(x), 0)
+
+/* What a graph's function returns, unless it is the index of the site that it left by. */
+enum { FJ_GUARD_FAILED = -1, FJ_STOPPED = -2, FJ_INVALID = -3 };
+/* Why a run is being stopped. */
+enum { FJ_RUNNING = 0, FJ_RAISED, FJ_OUT_OF_MEMORY };
+
+typedef struct Context Context;
+struct Context {
+    _Atomic int stop;
+    int threads;            /* how many may work on this run, the caller included */
+    int64_t fuel;           /* estimated cycles until the next call of `poll` */
+    int64_t failed_bytes;   /* the request behind FJ_OUT_OF_MEMORY */
+    /* Both hooks are optional, and run only on the calling thread. `poll` may set `stop`; its
+     * second argument says that long work comes next. */
+    void (*poll)(Context *, int);
+    void (*drop_object)(Context *, void *);
+};
+
+#define FJ_FUEL (1 << 17)
+
+/* Buffers (memory.c) */
+
+/* The header of a block of memory, which follows it, or a reference to memory owned elsewhere.
+ * Counts are not atomic, because a buffer that threads share is never passed along a jump. */
+typedef struct Buffer Buffer;
+struct Buffer {
+    int64_t references;  /* negative for inputs and constants, which outlive the run */
+    void *object;        /* the Python object that this is, if there is one yet */
+    Buffer *parent;      /* what a view looks into; in a cache, the next block */
+    void *start;         /* what the system gave us */
+    size_t capacity;
+    size_t mapped;       /* the length of the mapping, or 0 for a block from malloc */
+    int32_t size_class;
+    uint8_t lent;        /* `object` owns this block now, and will recycle it */
+    uint8_t read_only;   /* of a view */
+};
+
+#define FJ_HEADER 64
+static inline char *fj_data(Buffer *buffer) { return (char *)buffer + FJ_HEADER; }
+static inline Buffer *fj_buffer_of(void *data) { return (Buffer *)((char *)data - FJ_HEADER); }
+
+Buffer *fj_allocate(size_t bytes);
+void fj_recycle(Buffer *);
+void fj_trim(void);
+size_t fj_cached_bytes(void);
+void fj_out_of_memory(Context *, int64_t bytes);
+
+/* Generated. A slot holds one reference, or NULL. */
+char *fj_empty(Context *, Buffer **slot, int64_t bytes);
+void fj_retain(Buffer *);
+void fj_replace(Context *, Buffer **slot, Buffer *retained);
+void fj_release_all(Context *, Buffer **slots, int64_t count);
+
+/* Threads (pool.c) */
+
+#define FJ_MAX_CHUNKS 256
+#define FJ_MAX_THREADS 256
+#define FJ_PARTIALS_BYTES 16384
+
+typedef void (*Kernel)(Context *, void *arguments, int64_t begin, int64_t end, void *partial);
+
+/* Generated. Runs [0, count) in chunks that start at multiples of `grain`, and returns their
+ * number, or -1 if the run was stopped. Chunk c leaves its reductions at `partials + c * record`;
+ * at most half of FJ_PARTIALS_BYTES is used. `work` is one iteration's, in 1/16 cycles. */
+int64_t fj_launch(Context *, Kernel, void *arguments, int64_t count, int64_t work, int64_t grain,
+                  int64_t parallel, char *partials, int64_t record);
+/* Generated. Returns whether to stop. */
+int fj_poll(Context *);
+/* Accounts for work that is about to be done, and returns whether to stop instead. */
+int fj_charge(Context *, double cycles);
+int64_t fj_nanoseconds(void);
+
+/* Matrix products (matmul.c) */
+
+enum { FJ_FLOAT32, FJ_FLOAT64, FJ_COMPLEX64, FJ_COMPLEX128, FJ_FLOAT16, FJ_BOOL, FJ_INT8, FJ_INT16,
+       FJ_INT32, FJ_INT64, FJ_DTYPES };
+
+/* The signature of a NumPy generalised ufunc's inner loop. */
+typedef void (*InnerLoop)(char **, const intptr_t *, const intptr_t *, void *);
+
+typedef struct {
+    InnerLoop loops[FJ_DTYPES];  /* NumPy's, which call its BLAS; without them we use our own */
+    void *data[FJ_DTYPES];
+    int (*get_threads)(void);
+    void (*set_threads)(int);
+} Blas;
+extern Blas fj_blas;
+
+/* While any thread is between these two, BLAS uses no threads of its own. */
+void fj_blas_serial_begin(void);
+void fj_blas_serial_end(void);
+/* The number of threads that the user lets BLAS have, or 0 if that cannot be known. */
+int fj_blas_threads(void);
+
+/* Generated. `layout` holds the shape (batch..., m, n, k) and then the strides of a, b and out, in
+ * elements. Returns whether to stop. */
+int fj_matmul(Context *, int64_t dtype, int64_t ndim, const int64_t *layout, char *a, char *b,
+              char *out);
+
+#endif

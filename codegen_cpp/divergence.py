@@ -1,0 +1,80 @@
+"""Which values of a vector loop differ between lanes, and which control flow needs masks.
+
+The nodes that a jump passes, from the innermost to its target, are either all masked or all real
+control flow. So a real jump takes every live lane along, and never strands one that waits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from framejit.ir import Node, Value
+from framejit.ir.flow import passed_values, receivers
+
+
+class Divergence:
+    def __init__(
+        self, nodes: Sequence[Node] = (), varying: Iterable[Value] = (), loop: Node | None = None
+    ) -> None:
+        """`nodes` is the body of `loop`, a vector `forall`, or else of a library function."""
+        self.varying = set(varying)
+        self.masked: set[Node] = set()
+        self.escaped: set[Node] = set()  # nodes that some lanes may leave without reaching the next
+        self.jumps: dict[Node, list[Node]] = {}  # to each target, in program order
+        self.repeated: set[Node] = set()  # jumps in a loop inside their target
+        self._paths: list[list[Node]] = []
+        self._nodes: list[Node] = []
+        self._survey(nodes, [loop] if loop else [])
+        self.varying.update(loop.results if loop else ())
+        size = -1
+        while size < (size := len(self.varying) + len(self.masked)):
+            for node in self._nodes:
+                self._visit(node)
+            for path in self._paths:
+                if not self.masked.isdisjoint(path):
+                    self.masked.update(path)
+
+    def _survey(self, nodes: Sequence[Node], enclosing: list[Node]) -> None:
+        for node in nodes:
+            self._nodes.append(node)
+            if node.target is not None:
+                path = enclosing[enclosing.index(node.target) :]
+                self._paths.append(path)
+                self.jumps.setdefault(node.target, []).append(node)
+                self.escaped.update(path[1:])
+                if any(passed.op in ("loop", "for") for passed in path[1:]):
+                    self.repeated.add(node)
+            for region in node.regions:
+                self._survey(region.nodes, [*enclosing, node])
+
+    def _visit(self, node: Node) -> None:
+        varying = self.varying
+        if node.op in ("if", "for") and node.args[0] in varying:
+            self.masked.add(node)
+        if node in self.masked:
+            varying.update(node.results)
+            again = [jump for jump in self.jumps.get(node, ()) if jump.op == "continue"]
+            if node.op in ("loop", "for"):
+                self._merge(node, again)
+        for group in receivers(node):
+            varying.update(
+                r for r, v in zip(group, passed_values(node), strict=True) if v in varying
+            )
+        if node.op == "for":
+            # Its parameters and results are one set of variables.
+            for pair in zip(node.regions[0].params[1:], node.results, strict=True):
+                if node not in self.masked and not varying.isdisjoint(pair):
+                    varying.update(pair)
+        elif node.op == "continue" and node.target is not None and node.target.op == "forall":
+            pairs = zip(node.target.results, node.args, strict=True)
+            varying.update(result for result, term in pairs if term in varying)
+        elif node.op not in ("loop", "if", "block") and not varying.isdisjoint(node.args):
+            varying.update(node.results)
+
+    def _merge(self, loop: Node, again: list[Node]) -> None:
+        """Lanes that start an iteration by different jumps may bring different values."""
+        for position, parameter in enumerate(loop.regions[0].params[loop.op == "for" :]):
+            if len({jump.args[position] for jump in again}) > 1 or self.repeated.intersection(
+                again
+            ):
+                self.varying.add(parameter)

@@ -1,0 +1,352 @@
+"""The graph's own function: its inputs, guards, exits and calls to Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from framejit.codegen_cpp import natives
+from framejit.codegen_cpp.kernels import KernelEmitter, Unit
+from framejit.codegen_cpp.registers import (
+    INT32,
+    INT64,
+    Register,
+    constant,
+    from_memory,
+    integer_in,
+    load_scalar,
+    memory_type,
+    to_memory,
+)
+from framejit.codegen_cpp.roots import Roots
+from framejit.codegen_cpp.sites import ANY_SIZE, CELL_WORDS, Item, Kind, Site, item_for
+from framejit.codegen_cpp.targets import Target
+from framejit.codegen_cpp.writer import Module
+
+from framejit.ir import Const, Graph, Node, Operand, Routine, Snapshot, Value
+from framejit.ir.native import NativeFunction
+from framejit.ir.types import free_symbols as symbols_of_type
+from framejit.shapes import Size, free_symbols
+
+ENTRY = "framejit_graph"
+_GUARD_FAILED, _STOPPED, _INVALID = -1, -2, -3
+_EXTERN_LEAVES = 1
+
+
+@dataclass
+class Program:
+    """A graph as LLVM IR, with the tables that the run time needs beside it."""
+
+    source: str
+    inputs: Site
+    sites: list[Site]
+    constants: list[Any]
+    imports: dict[str, NativeFunction]
+    word_count: int
+    slot_count: int
+    is_threaded: bool
+
+
+def emit_program(graph: Graph, target: Target, fastmath: bool = False) -> Program:
+    return _HostEmitter(Unit(Module(), target, Roots(graph), fastmath), graph).program()
+
+
+class _Crossing:
+    """Fills in one site, and the code that writes its words."""
+
+    def __init__(self, host: _HostEmitter, site: Site, values: Sequence[Value]) -> None:
+        self.host, self.site, self.code = host, site, host.code
+        self.index = len(host.sites)
+        host.sites.append(site)
+        self._items: dict[Value, int] = {}
+        self._copies: dict[Value, str] = {}
+        self._written: list[str] = []
+        self._spare = 0
+        site.outputs = [self.item(value) for value in values]
+
+    def word(self, typed: str) -> None:
+        type_, _, text = typed.partition(" ")
+        number = 0 if text == "null" else integer_in(text) if type_ == "i64" else None
+        if number is None:
+            self.site.dynamic.append(len(self.site.words))
+            self._written.append(typed)
+        self.site.words.append(number or 0)
+
+    def sizes(self, sizes: Sequence[Size]) -> None:
+        for size in sizes:
+            self.word(f"i64 {self.host.size(size)}")
+
+    def item(self, value: Value) -> int:
+        if value not in self._items:
+            item = self._describe(value)
+            self._items[value] = len(self.site.items)
+            self.site.items.append(item)
+        return self._items[value]
+
+    def _describe(self, value: Value) -> Item:
+        host = self.host
+        if isinstance(value, Const):
+            return Item(Kind.CONSTANT, detail=value.value)
+        is_plain_view = value.is_array and value.root is not value and value not in host.slots
+        link = self.item(value.root) if is_plain_view else 0
+        item = item_for(value.type, len(self.site.words), link)
+        if value.is_scalar:
+            for part in host.packed(host.get(value)):
+                self.word(part)
+            return item
+        self.word("ptr " + ("null" if is_plain_view else host.handle(value)))
+        if not value.is_array:
+            return item
+        if value in host.unit.roots.on_stack:
+            self._copies[value] = self._copy(value)
+            item = item._replace(kind=Kind.STACK_ROOT)
+        self.word(f"ptr {host.data(value, self._copies.get(value.root))}")
+        self.sizes([*value.shape, *value.array.strides])
+        return item._replace(kind=Kind.VIEW) if is_plain_view else item
+
+    def _copy(self, root: Value) -> str:
+        """Passing its own address would keep a stack array out of registers everywhere."""
+        size = self.host.unit.roots.on_stack[root]
+        copy = self.code.offset("%spare", self._spare)
+        self._spare += (size + 15) // 16 * 2
+        arguments = [f"ptr {copy}", f"ptr {self.host.pointers[root]}", f"i64 {size}", "i1 false"]
+        self.code.call("void", "llvm.memcpy.p0.p0.i64", arguments)
+        return copy
+
+    def write(self) -> None:
+        host = self.host
+        for position, typed in enumerate(self._written):
+            self.code.do(f"store {typed}, ptr {self.code.offset('%words', position)}")
+        host.word_count = max(
+            host.word_count, len(self._written), CELL_WORDS * len(self.site.results)
+        )
+        host.spare_words = max(host.spare_words, self._spare)
+
+
+class _HostEmitter(KernelEmitter):
+    def __init__(self, unit: Unit, graph: Graph) -> None:
+        super().__init__(unit)
+        self.graph = graph
+        self.sites: list[Site] = []
+        self.constants: list[Any] = []
+        self.imports: dict[NativeFunction, str] = {}
+        self.word_count = self.spare_words = 0
+        self._exits: dict[Snapshot | int, str] = {}
+        self._cells: dict[Value, str] = {}
+        self._measures: dict[Value, list[Node]] = {}
+        for node in graph.body.walk():
+            if node.op in ("extent", "stride"):
+                self._measures.setdefault(node.args[0], []).append(node)
+
+    def program(self) -> Program:
+        code, graph = self.code, self.graph
+        self.alias_classes = self.unit.roots.alias_classes(self._own_nodes(graph.body.nodes))
+        for position, value in enumerate(graph.inputs):
+            cell = code.offset("%cells", CELL_WORDS * position)
+            self._read_cell(value, cell)
+            if not value.is_scalar:
+                self.slots[value] = cell
+        self.run(graph.prologue.nodes)
+        self.run(graph.body.nodes)
+        code.at_top(f"%spare = getelementptr i64, ptr %words, i64 {self.word_count}")
+        parameters = "(ptr %context, ptr %cells, ptr %words, ptr %slots, ptr %constants) "
+        body = self.finish(f"ret i32 {_STOPPED}")
+        self.module.define(
+            ENTRY, "define i32 ", parameters + self.target.attributes + body, exact_name=True
+        )
+        return Program(
+            str(self.module),
+            Site(results=[item_for(value.type) for value in graph.inputs]),
+            self.sites,
+            self.constants,
+            {name: function for function, name in self.imports.items()},
+            self.word_count + self.spare_words,
+            self.slot_count,
+            self.unit.is_threaded,
+        )
+
+    def _own_nodes(self, nodes: Sequence[Node]) -> list[Node]:
+        found = []
+        for node in nodes:
+            found.append(node)
+            if node.op != "forall" or not self.is_outlined(node):
+                found += [
+                    inner for region in node.regions for inner in self._own_nodes(region.nodes)
+                ]
+        return found
+
+    def packed(self, scalar: Register) -> list[str]:
+        """The words that hold a scalar's bytes."""
+        if scalar.dtype.kind == "c" and scalar.dtype.itemsize == 8:
+            scalar = self.ops.apply("bitcast", [scalar], INT64)
+        return [to_memory(self.code, part) for part in scalar.parts]
+
+    def _read_cell(self, value: Value, cell: str) -> None:
+        if value.is_scalar:
+            self.values[value] = load_scalar(self.code, cell, value.dtype)
+        elif value.is_array:
+            self.pointers[value] = self.code.value(f"load ptr, ptr {self.code.offset(cell, 1)}")
+            self._cells[value] = cell
+            # At once, because the next crossing reuses the cell and Python may reshape the array.
+            for node in self._measures.get(value, ()):
+                self.emit_extent(node)
+
+    def emit_extent(self, node: Node) -> None:
+        (array,), code = node.args, self.code
+        if node.result in self.values:
+            return
+        axis, is_stride = node.attrs["axis"], node.op == "stride"
+        if array not in self._cells:
+            text = self.size((array.array.strides if is_stride else array.shape)[axis])
+        else:
+            sizes = code.value(f"load ptr, ptr {code.offset(self._cells[array], 2 + is_stride)}")
+            text = code.value(f"load i64, ptr {code.offset(sizes, axis)}")
+            if is_stride:
+                text = code.value(f"ashr i64 {text}, {array.dtype.itemsize.bit_length() - 1}")
+        self.values[node.result] = Register(INT64, text)
+
+    emit_stride = emit_extent
+
+    def handle(self, value: Value) -> str:
+        if not isinstance(value, Const):
+            return super().handle(value)
+        self.constants.append(value.value)
+        return self.code.value(
+            f"load ptr, ptr {self.code.offset('%constants', len(self.constants) - 1)}"
+        )
+
+    def emit_view(self, node: Node) -> None:
+        view = node.result
+        if view in self.unit.roots.kept and not self.foralls:
+            crossing = _Crossing(self, Site(), [view])
+            crossing.write()
+            slot = self.slots[view] = self.new_slot()
+            self.dependants.setdefault(view.root, []).append(view)
+            status = self.code.call(
+                "i32", "fj_view", ["ptr %context", f"i64 {crossing.index}", f"ptr {slot}"]
+            )
+            self.stop_unless(f"icmp eq i32 {status}, 0")
+
+    emit_strided = emit_view
+
+    # Ways out
+
+    def _exit(self, way: Snapshot | int) -> str:
+        """The block that leaves by a snapshot, or with a status."""
+        if way not in self._exits:
+            self._exits[way] = self.code.label("exit")
+            with self.code.aside(self._exits[way]):
+                status = way
+                if isinstance(way, Snapshot):
+                    crossing = _Crossing(self, Site(way.exit), way.values)
+                    crossing.write()
+                    status = crossing.index
+                self.code.end(f"ret i32 {status}")
+        return self._exits[way]
+
+    def emit_exit(self, node: Node) -> None:
+        assert node.snapshot is not None
+        self.code.jump(self._exit(node.snapshot))
+
+    def emit_unreachable(self, node: Node) -> None:
+        if self.lanes == 1:
+            self.code.jump(self._exit(_INVALID))
+        else:
+            super().emit_unreachable(node)
+
+    def emit_check(self, node: Node) -> None:
+        self.code.go_on_if(self.get(node.args[0]).text, self._exit(node.snapshot or _GUARD_FAILED))
+
+    emit_guard = emit_check
+
+    def emit_checkpoint(self, node: Node) -> None:
+        pass
+
+    # Python
+
+    def emit_unbox(self, node: Node) -> None:
+        self._call(node, Site(native="unbox"))
+
+    def emit_extern(self, node: Node) -> None:
+        routine = node.attrs["routine"]
+        if isinstance(routine.function, NativeFunction):
+            self._call_directly(node, routine)
+            return
+        site = Site(natives.callable_for(routine, len(node.args)), routine.pure)
+        if found := natives.native_for(node):
+            site.native, site.payload, threaded = found
+            self.unit.is_threaded |= threaded
+        self._call(node, site)
+
+    def _call_directly(self, node: Node, routine: Routine) -> None:
+        """The address comes through the table of imports, which differs between processes."""
+        function, code = routine.function, self.code
+        name = self.imports.setdefault(function, f"framejit_native_{len(self.imports)}")
+        arguments = []
+        for argument, dtype in zip(routine.args, function.parameters, strict=True):
+            value = node.args[argument.position] if isinstance(argument, Operand) else None
+            if dtype is None:
+                assert value is not None
+                arguments.append(f"ptr {self.data(value)}")
+                continue
+            given = constant(argument, dtype) if value is None else self.get(value)
+            given = self.apply("convert", [given], dtype)
+            # C expects the caller to have extended what is narrower than an int.
+            arguments.append(
+                (self.ops.convert(given, INT32) if dtype.itemsize < 4 else given).typed
+            )
+        # It may block, as a receive or a wait for a device does, and needs no GIL meanwhile.
+        code.call("void", "fj_release_gil", ["ptr %context"])
+        returned = "void" if function.result is None else memory_type(function.result)
+        text = code.call(returned, name, arguments)
+        for result in node.results:
+            value_ = from_memory(code, text, function.result)
+            self.values[result] = self.apply("convert", [value_], result.dtype)
+
+    def _call(self, node: Node, site: Site) -> None:
+        assert node.snapshot is not None
+        code, crossing = self.code, _Crossing(self, site, node.args)
+        measured = {n.result for value in node.results for n in self._measures.get(value, ())}
+        for result in node.results:
+            site.results.append(item_for(result.type, len(site.words), self.slot_count))
+            if not result.is_scalar:
+                self.slots[result] = self.new_slot()
+            if result.is_array:
+                sizes = [0, 0, *result.shape, *result.array.strides]
+                crossing.sizes(
+                    [s if measured.isdisjoint(free_symbols(s)) else ANY_SIZE for s in sizes]
+                )
+        crossing.write()
+        status = code.call("i32", "fj_extern", ["ptr %context", f"i64 {crossing.index}"])
+        failed, leave = code.label(), self._exit(node.snapshot)
+        with code.aside(failed):
+            code.branch(code.value(f"icmp eq i32 {status}, {_EXTERN_LEAVES}"), leave, self.stopped)
+        code.go_on_if(code.value(f"icmp eq i32 {status}, 0"), failed)
+        for position, result in enumerate(node.results):
+            self._read_cell(result, code.offset("%words", CELL_WORDS * position))
+        for result in node.results:
+            if not measured.isdisjoint(symbols_of_type(result.type)):
+                code.go_on_if(
+                    self._has_layout(result), leave if site.pure else self._exit(_INVALID)
+                )
+
+    def _has_layout(self, array: Value) -> str:
+        """Whether an array from Python has the sizes that depend on what was measured of it."""
+        code, type_ = self.code, array.array
+        shape, strides = (
+            code.value(f"load ptr, ptr {code.offset(self._cells[array], k)}") for k in (2, 3)
+        )
+        sized, strided, empty = "true", "true", "false"
+        for axis in range(type_.ndim):
+            extent, step = (
+                code.value(f"load i64, ptr {code.offset(p, axis)}") for p in (shape, strides)
+            )
+            wanted = self.size(type_.strides[axis] * type_.dtype.itemsize)
+            fits = code.pure(f"icmp eq i64 {step}, {wanted}")
+            fits = code.pure(f"or i1 {fits}, {code.pure(f'icmp eq i64 {extent}, 1')}")
+            strided = code.pure(f"and i1 {strided}, {fits}")
+            equal = code.pure(f"icmp eq i64 {extent}, {self.size(type_.shape[axis])}")
+            sized = code.pure(f"and i1 {sized}, {equal}")
+            empty = code.pure(f"or i1 {empty}, {code.pure(f'icmp eq i64 {extent}, 0')}")
+        return code.pure(f"and i1 {sized}, {code.pure(f'or i1 {strided}, {empty}')}")

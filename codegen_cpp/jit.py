@@ -1,0 +1,91 @@
+"""From LLVM IR to an object file, and from that to code in this process."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+from framejit.codegen_cpp import _runtime
+from framejit.codegen_cpp.targets import Target
+
+# LLVM's context is shared, and a child must not be forked from the middle of a compilation.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+_library_numbers = itertools.count()
+
+
+@functools.cache
+def host_target() -> Target:
+    features = llvm.get_host_cpu_features().flatten()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    if target == host_target():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimised(source: str, target: Target) -> Any:
+    machine = _machine(target)
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    # LLVM ends the process on IR that is not valid.
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(2)
+    options.loop_vectorization = options.slp_vectorization = False
+    for function in module.functions:
+        if not function.is_declaration:
+            with llvm.create_pass_builder(machine, options) as builder:
+                passes = builder.getFunctionPassManager()
+                passes.run(function, builder)
+                passes.close()
+    return module
+
+
+def object_code(source: str, target: Target) -> bytes:
+    with _lock, _optimised(source, target) as module:
+        return _machine(target).emit_object(module)
+
+
+def assembly(source: str, target: Target) -> str:
+    with _lock, _optimised(source, target) as module:
+        return _machine(target).emit_assembly(module)
+
+
+@functools.cache
+def version() -> str:
+    """Everything but the IR and the target that decides the object code, our own passes included."""
+    own = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+    return f"{llvmlite.__version__} {llvm.llvm_version_info} {own}"
+
+
+@functools.cache
+def _engine() -> Any:
+    return llvm.create_lljit_compiler(_machine(host_target()), use_jit_link=True)
+
+
+def load(code: bytes, symbol: str, imports: dict[str, int]) -> tuple[int, object]:
+    """A function's address, and an object that unloads the code when it goes."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in (_runtime.symbols() | imports).items():
+        builder.import_symbol(name, address)
+    with _lock:
+        library = builder.export_symbol(symbol).link(_engine(), f"graph{next(_library_numbers)}")
+    return library[symbol], library

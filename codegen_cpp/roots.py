@@ -1,0 +1,69 @@
+"""What a whole graph does with its roots: which can live on the stack, and which may overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from framejit.ir import Graph, Node, Value
+from framejit.ir.aliasing import Aliases
+from framejit.ir.flow import passed_values, receivers
+
+_STACK_ARRAY_BYTES = 2048
+_STACK_BYTES = 48 << 10
+
+
+class Roots:
+    def __init__(self, graph: Graph) -> None:
+        self.aliases = Aliases(graph)
+        # Arrays whose identity or memory must outlast the node that uses them.
+        self.kept: set[Value] = set()
+        for node in graph.body.walk():
+            if receivers(node):
+                self.kept.update(value for value in passed_values(node) if value.is_array)
+            elif node.op == "extern" and (
+                node.attrs["routine"].keeps or node.attrs["routine"].writes
+            ):
+                self.kept.update(value for value in node.args if value.is_array)
+        on_heap, room = {value.root for value in self.kept}, _STACK_BYTES
+        self.on_stack: dict[Value, int] = {}  # with their bytes
+        for node in graph.body.walk():
+            if node.op == "empty" and node.result not in on_heap:
+                size = node.result.array.size * node.result.dtype.itemsize
+                if isinstance(size, int) and size <= min(_STACK_ARRAY_BYTES, room):
+                    self.on_stack[node.result] = size
+                    room -= size
+
+    def alias_classes(
+        self, nodes: Iterable[Node], captured: Iterable[Value] = ()
+    ) -> dict[Value, int]:
+        """Number the roots that one function touches, so that unequal numbers never overlap.
+
+        The claim is for the function's whole run. A kernel's captured roots stay put meanwhile, but
+        loop parameters trade buffers, so those are together if they can ever hold the same one.
+        """
+        accesses = [node for node in nodes if node.op in ("load_at", "store_at")]
+        roots = list(dict.fromkeys(node.args[0].root for node in accesses))
+        written = {node.args[0].root for node in accesses if node.op == "store_at"}
+        classes, fixed = {root: k for k, root in enumerate(roots)}, set(captured)
+        aliases = self.aliases
+        for position, a in enumerate(roots):
+            for b in roots[:position]:
+                if classes[a] == classes[b] or (a not in written and b not in written):
+                    continue
+                if a in fixed and b in fixed:
+                    overlap = aliases.may_overlap(a, b)
+                else:
+                    overlap = any(
+                        self._origins_overlap(x, y)
+                        for x in aliases.origins(a)
+                        for y in aliases.origins(b)
+                    )
+                if overlap:
+                    old, new = classes[a], classes[b]
+                    classes = {root: new if k == old else k for root, k in classes.items()}
+        return classes
+
+    def _origins_overlap(self, a: Value, b: Value) -> bool:
+        if "unbox" in (a.op, b.op):
+            return {a, b} <= self.aliases.shared
+        return a is b or frozenset((a, b)) in self.aliases.graph.may_overlap

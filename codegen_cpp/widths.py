@@ -1,0 +1,137 @@
+"""How many lanes a vector loop gets, and how its last, partial step is done."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from framejit.codegen_cpp import costs
+from framejit.codegen_cpp.divergence import Divergence
+from framejit.codegen_cpp.reductions import narrow_term
+from framejit.codegen_cpp.registers import INT64, part_dtype
+from framejit.codegen_cpp.targets import Target
+
+from framejit.ir import Const, Node, Value, size_of
+from framejit.shapes import split_linear
+
+MAX_LANES = 64
+_LIGHT = 28  # instructions; a second copy of such a body costs little to compile
+
+
+@dataclass
+class VectorPlan:
+    divergence: Divergence
+    native: int  # the lanes of one machine vector of the widest values
+    lanes: int
+    count: int | None  # if it is static
+    is_light: bool
+    can_repeat: bool  # whether running an iteration again changes nothing
+    can_mask: bool  # whether every load and store takes a mask cheaply
+    narrow_terms: list[Value | None]
+
+
+def power_of_two_above(number: int) -> int:
+    return 1 << max(0, number - 1).bit_length()
+
+
+def can_vectorise(loop: Node) -> bool:
+    inner = list(loop.walk())
+    results = (value for node in inner if node.regions for value in node.results)
+    parameters = (value for node in inner for region in node.regions for value in region.params)
+    return all(node.op not in ("empty", "matmul") for node in inner) and all(
+        value.is_scalar for group in (results, parameters) for value in group
+    )
+
+
+def sole_terms(loop: Node, jumps: list[Node]) -> list[Value] | None:
+    """A `forall`'s terms, if every iteration ends at its last node."""
+    last = loop.regions[0].nodes[-1]
+    return last.args if jumps == [last] else None
+
+
+def _common_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for region in costs.common_regions(node):
+            yield from _common_nodes(region)
+
+
+def _is_contiguous(access: Node, index: Value, divergence: Divergence) -> bool:
+    offset = access.args[1]
+    parts = split_linear(size_of(offset), index)
+    others = offset.node.args if offset.node and offset.op == "size" else [offset]
+    return (
+        parts is not None
+        and parts[0] in (-1, 0, 1)
+        and all(value is index or value not in divergence.varying for value in others)
+    )
+
+
+def plan_vector_loop(
+    loop: Node, target: Target, alias_class: Callable[[Value], object]
+) -> VectorPlan:
+    (body,), index = loop.regions, loop.regions[0].params[0]
+    divergence = Divergence(body.nodes, [index], loop)
+    terms = sole_terms(loop, divergence.jumps.get(loop, []))
+    narrow: list[Value | None] = [None] * len(loop.results)
+    if terms is not None:
+        narrow = [narrow_term(*pair) for pair in zip(loop.attrs["reductions"], terms, strict=True)]
+    widened = {term for term, source in zip(terms or (), narrow, strict=False) if source}
+
+    nodes = list(_common_nodes(body.nodes))
+    accesses = [node for node in body.walk() if node.op in ("load_at", "store_at")]
+    moving = [node for node in accesses if node.args[1] in divergence.varying]
+    sizes = [part_dtype(node.args[0].dtype).itemsize for node in moving]
+    computed = [
+        part_dtype(value.dtype).itemsize
+        for node in nodes
+        for value in node.results
+        if value.is_scalar and value in divergence.varying and value not in widened
+        if node.op != "size" and not (value.dtype == INT64 and node.args[:1] == [index])
+    ]
+    computed += [
+        r.dtype.itemsize for r, source in zip(loop.results, narrow, strict=True) if not source
+    ]
+    native = target.vector_bytes // min(8, max([*sizes, *computed, 1]))
+
+    instructions = costs.instructions(body.nodes)
+    scattered = [node for node in moving if not _is_contiguous(node, index, divergence)]
+    can_mask = all(map(target.masks_memory, sizes))
+    carried = sum(len(node.results) for node in nodes if node.op in costs.LOOP_OPS) + len(
+        loop.results
+    )
+    calls = any(
+        (graph := costs.library_graph(node)) and costs.library_instructions(graph) > 12
+        for node in nodes
+    )
+    # More vectors hide latency, until their values no longer fit in the registers.
+    if calls or (carried and carried <= 2 and instructions <= 2 * _LIGHT):
+        vectors = 4
+    elif instructions > 6 * _LIGHT or carried > 6:
+        vectors = 1
+    else:
+        vectors = 4 if instructions <= 8 and not scattered else 2
+    lanes = min(native * vectors, MAX_LANES)
+    if scattered or (not can_mask and divergence.masked):
+        # Code that goes lane by lane grows with their number.
+        lanes = min(lanes, 16 if len(scattered) <= 6 else 8)
+    count = int(loop.args[0].value) if isinstance(loop.args[0], Const) else None
+    if count is not None:
+        while lanes > native and (lanes > count or -count % lanes > count // 4 > 0):
+            lanes //= 2
+        lanes = min(lanes, power_of_two_above(count))
+
+    read, written = (
+        {alias_class(node.args[0]) for node in accesses if node.op == op}
+        for op in ("load_at", "store_at")
+    )
+    return VectorPlan(
+        divergence,
+        min(native, lanes),
+        lanes,
+        count,
+        is_light=instructions <= _LIGHT and not scattered and not calls,
+        can_repeat=read.isdisjoint(written),
+        can_mask=can_mask,
+        narrow_terms=narrow,
+    )
