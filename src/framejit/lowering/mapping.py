@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from framejit import shapes
-from framejit.ir import Builder, Graph, Node, Region, Value, size_of
+from framejit.ir import Builder, Graph, Node, Region, size_of
 from framejit.ir.scalar_builder import Scope
+from framejit.lowering.strides import count_accesses, varying_values
 from framejit.passes.cost import estimate, iteration_cost
 
 _LOOPS = ("for", "forall", "loop")
@@ -54,45 +55,22 @@ def _threads_may_pay(loop: Node, work: shapes.Size) -> bool:
     return not (has_inner and shapes.value_range(count)[1] < _FEW_ITERATIONS)
 
 
-def _varying_values(loop: Node) -> set[Value]:
-    """The values that differ between the lanes. Parameters and results are assumed to."""
-    varying = {loop.regions[0].params[0]}
-    for node in loop.regions[0].walk():
-        if node.regions:
-            varying.update(node.results, node.regions[0].params[node.op in ("for", "forall") :])
-        elif not varying.isdisjoint(node.args):
-            varying.update(node.results)
-    return varying
-
-
 def _vectors_pay(loop: Node) -> bool:
     inner = list(loop.regions[0].walk())
     if any(node.op in ("empty", "matmul", "scan", "scatter", "nonzero") for node in inner):
         return False
     if shapes.value_range(size_of(loop.args[0]))[1] < _FEW_ITERATIONS:
         return False
-    index, varying = loop.regions[0].params[0], _varying_values(loop)
-
-    def is_scattered(node: Node) -> bool:
-        parts = shapes.split_linear(size_of(node.args[1]), index)
-        if parts is None or not varying.isdisjoint(shapes.free_symbols(*parts)):
-            return True
-        return not isinstance(parts[0], int) or abs(parts[0]) > _FEW_ITERATIONS
-
-    def count_accesses(nodes: list[Node]) -> tuple[int, int]:
-        accesses = [n for n in nodes if n.op in ("load_at", "store_at") and n.args[1] in varying]
-        scattered = sum(map(is_scattered, accesses))
-        return len(accesses) - scattered, scattered
-
     loops = [node for node in inner if node.op in _LOOPS]
     if not loops:
-        contiguous, scattered = count_accesses(inner)
+        contiguous, scattered = count_accesses(loop, inner)
         return (
             scattered <= contiguous
             or estimate(iteration_cost(loop)) >= _COSTLY_BODY * scattered / 2
         )
     # Across an outer loop: only if the inner ones read along it, or are pure arithmetic.
-    contiguous, scattered = count_accesses([n for child in loops for n in child.walk()])
+    contiguous, scattered = count_accesses(loop, [n for child in loops for n in child.walk()])
+    varying = varying_values(loop)
     if scattered or any(child.op != "loop" and child.args[0] in varying for child in loops):
         return False
     return bool(contiguous) or not any(child.op == "forall" for child in loops)

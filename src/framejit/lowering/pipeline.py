@@ -10,6 +10,7 @@ from framejit.ir.flow import regions_within
 from framejit.ir.rewrite import apply_equalities, copy_graph
 from framejit.lowering.lifetimes import insert_frees
 from framejit.lowering.mapping import map_loops
+from framejit.lowering.nest_order import reorder_nests
 from framejit.options import config
 from framejit.passes.common_values import merge_common_values
 from framejit.passes.control_flow import simplify_control_flow
@@ -39,7 +40,7 @@ def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
         ],
         "loops": [hoist_invariants, mark_independent_loops, _drop_checkpoints, remove_dead_code],
         "schedule": [partial(schedule, target=target, fastmath=fastmath), remove_dead_code],
-        "plan": [map_loops, insert_frees],
+        "plan": [*([reorder_nests] if target == "cpu" else []), map_loops, insert_frees],
     }
 
 

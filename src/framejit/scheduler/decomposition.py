@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from framejit.ir import Builder, Node, Value, ViewMap
 from framejit.ir.aliasing import Aliases
+from framejit.ir.ops import view_source
 from framejit.ir.types import is_narrow_float
 from framejit.passes.cost import estimate
 from framejit.scheduler.layout import MEDIUM_AXIS, axis_order, is_thin, is_tiny
@@ -14,6 +17,9 @@ _MAX_LAZY_PARTS = 4
 
 def decompose(b: Builder, node: Node, aliases: Aliases) -> None:
     """Add the node, or what replaces it, to the builder's region."""
+    if node.op in ("map", "reduce", "store"):
+        first = node.op == "store"
+        node.args[first:] = [_complex_part(b, arg) or arg for arg in node.args[first:]]
     if node.op == "matmul" and _is_better_as_loops(node):
         _matmul_as_reduction(b, node)
     elif node.op == "concat" and not _is_good_index_map(node):
@@ -32,6 +38,22 @@ def decompose(b: Builder, node: Node, aliases: Aliases) -> None:
 
 def _copy(b: Builder, array: Value) -> Value:
     return b.map("identity", [array], array.dtype)
+
+
+def _complex_part(b: Builder, operand: Value) -> Value | None:
+    """`z.real` or `z.imag` as a function of z, which unlike a view of its memory can be fused."""
+    if not operand.is_array or operand.root.dtype.kind != "c":
+        return None
+    (part, index_map), whole = view_source(operand), operand.root.array
+    type_ = part.array
+    if type_.dtype != np.finfo(whole.dtype).dtype or type_.shape != whole.shape:
+        return None
+    if type_.offset not in (0, 1) or type_.strides != tuple(2 * step for step in whole.strides):
+        return None
+    numbers = b.view(operand.root, operand.shape, index_map)
+    return b.map(
+        "imag" if type_.offset else "real", [numbers], type_.dtype, axis_order(operand.array)
+    )
 
 
 def _is_better_as_loops(node: Node) -> bool:

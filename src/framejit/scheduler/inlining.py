@@ -12,11 +12,14 @@ from framejit import shapes
 from framejit.ir import Node, Value
 from framejit.ir.aliasing import Aliases
 from framejit.ir.ops import view_source
-from framejit.passes.cost import node_cost
+from framejit.passes.cost import estimate, node_cost
 from framejit.scheduler.layout import is_tiny
 
 INLINABLE = frozenset({"map", "fill", "iota", "gather", "concat", "update"})
 _CHEAP = 4
+# What storing an element and reading it back costs, to weigh against computing it again.
+_ROUND_TRIP_TO_CACHE, _ROUND_TRIP_TO_MEMORY = 10, 36
+_CACHED_BYTES = 1 << 22
 _FREE_POINT_READS = 2
 _MAX_DEPTH = 60  # expressions are walked recursively
 
@@ -61,17 +64,24 @@ def choose_inlined(nodes: list[Node], fusable: frozenset[str], aliases: Aliases)
         parts = [cost.get(source, 1) for source in sources]
         total = max(parts) if node.op == "concat" else node_cost(node) + sum(parts)
         levels = 1 + max((depth.get(source, 0) for source in sources), default=0)
-        if levels < _MAX_DEPTH and (total <= _CHEAP or _computed_once(result, users[result])):
+        if levels < _MAX_DEPTH and (
+            total <= _CHEAP or _repeats_little(result, users[result], total)
+        ):
             cost[result], depth[result] = total, levels
     return _without_stale_reads(nodes, set(cost), users, fusable, aliases)
 
 
-def _computed_once(array: Value, users: list[tuple[Node, Value]]) -> bool:
+def _repeats_little(array: Value, users: list[tuple[Node, Value]], cost: int) -> bool:
     whole = [(node, operand) for node, operand in users if node.op != "load"]
     points = len(users) - len(whole)
     if points > (0 if is_tiny(array.shape) else _FREE_POINT_READS):
         return False
-    return not whole or (len(whole) == 1 and not _repeats_elements(*whole[0]))
+    if any(_repeats_elements(*use) for use in whole):
+        return False
+    if len({operand.type for _, operand in whole}) < 2:
+        return len(whole) < 2  # users of the same elements will rather share a loop
+    large = estimate(array.array.size) * array.dtype.itemsize > _CACHED_BYTES
+    return (len(whole) - 1) * cost <= (_ROUND_TRIP_TO_MEMORY if large else _ROUND_TRIP_TO_CACHE)
 
 
 def _without_stale_reads(

@@ -8,7 +8,7 @@ from framejit.passes.cost import estimate
 # Axes up to this length are unrolled, so that the loops run over the long ones.
 SHORT_AXIS = 4
 # So are these, when something is summed or shared along them.
-MEDIUM_AXIS = 9
+MEDIUM_AXIS = 12
 # A piece this thin at the end of a row is handled apart, and leaves the rest a plain vector loop.
 THIN_BORDER = 8
 _TINY_AXIS = 6

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from framejit.ir import Builder, Node, Region, ScalarType, Value
+from framejit import shapes
+from framejit.ir import Builder, Node, Region, ScalarType, Value, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.scheduler.expressions import Indices
 from framejit.shapes import Size
@@ -17,6 +18,18 @@ def _surely_differ(a: _Place, b: _Place) -> bool:
     return a[0] is b[0] and any(
         isinstance(gap := i - j, int) and gap != 0 for i, j in zip(a[1], b[1], strict=True)
     )
+
+
+def _rejoined(offset: Size) -> Size:
+    """Undo the split of a flat position into row and column, which costs a division per element."""
+    symbols = [symbol for symbol in shapes.free_symbols(offset) if symbol.op == "scalar"]
+    for column in symbols:
+        for row in symbols if column.node.attrs["fn"] == "residue" else ():
+            if row.node.attrs["fn"] == "quotient" and row.node.args == column.node.args:
+                flat, width = map(size_of, row.node.args)
+                joined = shapes.substitute(offset, {column: flat - size_of(row) * width})
+                offset = offset if row in shapes.free_symbols(joined) else joined
+    return offset
 
 
 class Memory:
@@ -37,7 +50,7 @@ class Memory:
         offset = base.array.offset
         for position, stride in zip(index, base.array.strides, strict=True):
             offset = offset + position * stride
-        return base, offset
+        return base, _rejoined(offset)
 
     def recall(self, base: Value, index: Indices) -> Value | None:
         return self._known.get(base.root, {}).get((base, index))

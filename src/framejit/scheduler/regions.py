@@ -10,6 +10,7 @@ from framejit.ir import ArrayType, Builder, Graph, Node, Region, Value
 from framejit.ir.aliasing import Aliases
 from framejit.ir.flow import regions_within
 from framejit.ir.scalar_builder import Scope
+from framejit.passes.dead_code import remove_dead_code
 from framejit.scheduler.decomposition import decompose
 from framejit.scheduler.fusion import Fuser, Item, Loop, has_own_nest
 from framejit.scheduler.inlining import INLINABLE, choose_inlined
@@ -27,16 +28,19 @@ _FUSABLE = {"cpu": _EVERYWHERE | {"scan", "scatter"}, "gpu": _EVERYWHERE}
 
 def schedule(graph: Graph, target: str, fastmath: bool = False) -> None:
     b, aliases = Builder(graph), Aliases(graph)
-    b.fastmath = fastmath
-    outermost = b.scope
+    prologue = b.scope.parent
     for region in regions_within(graph.body):
         nodes, region.nodes = region.nodes, []
-        b.scope = Scope(region, outermost.parent)
+        b.scope = Scope(region, prologue)
         for node in nodes:
             b.origin = node.origin
             decompose(b, node, aliases)
+    remove_dead_code(graph)
+    for region in regions_within(graph.body):
         region.nodes = absorb_private_stores(region.nodes, _FUSABLE[target])
-    b.scope = outermost
+    # A new builder, since dead-code removal may have dropped values that the first remembers.
+    b = Builder(graph)
+    b.fastmath = fastmath
     _Scheduler(b, Aliases(graph), target).region(graph.body)
 
 

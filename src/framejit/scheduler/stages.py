@@ -21,7 +21,7 @@ from framejit.scheduler.expressions import Apply, Computed, Expander, Expr, Inde
 from framejit.scheduler.layout import MEDIUM_AXIS, SHORT_AXIS, axis_order, is_tiny
 
 _MAX_UNROLLED_NODES = 1500
-_MAX_COMPONENTS = 64
+_MAX_COMPONENTS = 128
 _COSTLY = 24  # per element: worth a vector loop even over a tiny array
 
 
@@ -147,19 +147,22 @@ class Stage:
                 return True
         return False
 
-    def clobbers_its_reads(self, aliases: Aliases) -> bool:
-        """Whether writing as it goes could change what it has yet to read."""
+    def clobbered_reads(self, aliases: Aliases) -> list[Read]:
+        """The reads whose elements it might overwrite before it has read them."""
         write = self.target
         if not isinstance(write, Access) or not self.loops:
-            return False
-        for read in self.reads:
-            if not aliases.may_overlap(read.base, write.base) or never_meet(read, write, is_local):
-                continue
-            if read.base is write.base and read.index == write.index:
-                continue
-            if not all(share_slice(read, write, axis, is_local) for axis in self.loops):
-                return True
-        return False
+            return []
+
+        def is_safe(read: Access) -> bool:
+            return (
+                not aliases.may_overlap(read.base, write.base)
+                or (read.base is write.base and read.index == write.index)
+                or all(share_slice(read, write, axis, is_local) for axis in self.loops)
+                or never_meet(read, write, is_local)
+            )
+
+        reads = (part for part in self.parts if isinstance(part, Read))
+        return [read for read in reads if not is_safe(Access(read.base, read.index))]
 
 
 def _space(type_: ArrayType, order: Sequence[int] | None = None) -> tuple[Indices, list[Axis]]:
@@ -207,11 +210,29 @@ def _store_stages(node: Node, expander: Expander, aliases: Aliases) -> list[Stag
     index, axes = _space(destination.array)
     expr, target = expander.element(source, index), _written(destination, index)
     stage = Stage(node, axes, expr, target)
-    if not stage.clobbers_its_reads(aliases):
+    if not (clobbered := stage.clobbered_reads(aliases)):
         return [stage]
+    spans = [[axis for axis in axes if axis in shapes.free_symbols(*r.index)] for r in clobbered]
+    plain = not any(
+        isinstance(part, expressions.Piecewise)
+        or any(isinstance(s, Computed) for s in shapes.free_symbols(*expressions.sizes_in(part)))
+        for part in stage.parts
+    )
+    if plain and all(len(span) < len(axes) for span in spans):
+        # Only rows or columns that are broadcast are in the way: copy those, not the whole result.
+        copies = [_set_aside(node, read, span) for read, span in zip(clobbered, spans, strict=True)]
+        return [*copies, Stage(node, axes, expr, target)]
     order = axis_order(destination.array)
     temporary = Value(ArrayType.dense(destination.dtype, destination.shape, order))
     return [
         Stage(node, axes, expr, _written(temporary, index), (), temporary),
         Stage(node, axes, Read(temporary, index), target),
     ]
+
+
+def _set_aside(node: Node, read: Read, axes: list[Axis]) -> Stage:
+    """A stage that copies what a read covers. The read is redirected to the copy."""
+    copy = Value(ArrayType.dense(read.base.dtype, [axis.extent for axis in axes]))
+    original = Read(read.base, read.index)
+    read.base, read.index = copy, tuple(map(shapes.SizeExpr.of, axes))
+    return Stage(node, axes, original, Access(copy, read.index, writes=True), (), copy)

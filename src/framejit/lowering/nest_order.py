@@ -1,0 +1,132 @@
+"""Rearranging two directly nested `forall`s for a CPU. Their iterations commute, so any order does.
+
+- Interchange, when the outer one is the one that follows memory, as in a column-major Python loop.
+- Tiling, when each follows some of the arrays, as in a transpose.
+- Collapse, when the outer one is too short to keep many threads busy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from framejit import shapes
+from framejit.ir import Builder, Const, Graph, Node, Region, Value, size_of
+from framejit.ir.flow import defined_within
+from framejit.ir.functions import identity_of
+from framejit.ir.scalar_builder import Scope
+from framejit.lowering.strides import count_accesses
+from framejit.passes.cost import estimate
+from framejit.shapes import Size, SizeExpr
+
+_ENOUGH_FOR_THREADS = 64
+_TILE = 32
+_WORTH_TILING = 1 << 15  # elements
+_SHORT_LOOP = 8
+
+
+def reorder_nests(graph: Graph) -> None:
+    b = Builder(graph)
+    prologue = b.scope.parent
+
+    def visit(region: Region, outermost: bool) -> None:
+        nodes, region.nodes = region.nodes, []
+        scope = Scope(region, prologue)
+        for node in nodes:
+            with b.inside(scope):
+                while (inner := _only_inner_loop(node)) and _rearrange(b, node, inner, outermost):
+                    pass
+            region.nodes.append(node)
+            for child in node.regions if not node.attrs.pop("tiled", False) else ():
+                visit(child, outermost and node.op != "forall")
+
+    visit(graph.body, outermost=True)
+
+
+def _only_inner_loop(outer: Node) -> Node | None:
+    """The inner loop, if the two make a rectangle with nothing but scalars between them."""
+    if outer.op != "forall" or outer.attrs["vector"] is not None or "tiled" in outer.attrs:
+        return None
+    *before, last = outer.regions[0].nodes
+    if not before or (inner := before.pop()).op != "forall" or last.args != inner.results:
+        return None
+    if any(node.op not in ("scalar", "size", "load_at") for node in before):
+        return None
+    if inner.attrs["vector"] is not None or inner.attrs["reductions"] != outer.attrs["reductions"]:
+        return None
+    inside = defined_within(outer)
+    rectangular = inside.isdisjoint(shapes.free_symbols(size_of(inner.args[0])))
+    from_identity = all(
+        isinstance(init, Const) and init.value == identity_of(fn, init.dtype)
+        for fn, init in zip(inner.attrs["reductions"], inner.args[2:], strict=True)
+    )
+    return inner if rectangular and from_identity else None
+
+
+def _rearrange(b: Builder, outer: Node, inner: Node, outermost: bool) -> bool:
+    rows, columns = (size_of(loop.args[0]) for loop in (outer, inner))
+    body = list(inner.regions[0].walk())
+    if any(node.op == "forall" for node in body):
+        if not outermost or estimate(rows) >= _ENOUGH_FOR_THREADS:
+            return False
+        _collapse(b, outer, inner, rows, columns)
+        return True
+    along_outer, along_inner = (count_accesses(loop, body) for loop in (outer, inner))
+    if not along_inner[1] or not along_outer[0] or estimate(rows) < _SHORT_LOOP:
+        return False
+    if not along_outer[1]:
+        _nest(b, outer, inner, [columns, rows], lambda j, i: (i, j))
+    elif estimate(rows * columns) >= _WORTH_TILING and estimate(columns) > 2 * _TILE:
+        _tile(b, outer, inner, rows, columns)
+    return False
+
+
+def _collapse(b: Builder, outer: Node, inner: Node, rows: Size, columns: Size) -> None:
+    height, width = (b.size_function("maximum", count, 0) for count in (rows, columns))
+
+    def split(flat: Size) -> tuple[Size, Size]:
+        row = b.size_function("floor_divide", flat, b.size_function("maximum", width, 1))
+        return row, flat - row * width
+
+    _nest(b, outer, inner, [height * width], split)
+
+
+def _tile(b: Builder, outer: Node, inner: Node, rows: Size, columns: Size) -> None:
+    def width(tile: Size, _: Size) -> Size:
+        if isinstance(columns, int) and columns % _TILE == 0:
+            return _TILE
+        return b.size_function("minimum", _TILE, columns - tile * _TILE)
+
+    tiles = b.size_function("floor_divide", columns + _TILE - 1, _TILE)
+    _nest(b, outer, inner, [tiles, rows, width], lambda tile, i, j: (i, tile * _TILE + j))
+    outer.attrs["tiled"] = True
+
+
+def _nest(
+    b: Builder,
+    outer: Node,
+    inner: Node,
+    counts: list[Size | Callable[..., Size]],
+    old_indices: Callable[..., tuple[Size, Size]],
+) -> None:
+    """Make `outer` the first of new loops around the old body, and compute the old indices there."""
+    between, body = outer.regions[0], inner.regions[0]
+
+    def level(loop: Node, indices: list[Size]) -> None:
+        count = counts[len(indices)]
+        count = count(*indices) if callable(count) else count
+        loop.args[0], loop.regions = b.size_value(count), [Region([b.loop_index(count)])]
+        indices = [*indices, SizeExpr.of(loop.regions[0].params[0])]
+        with b.inside(b.new_scope(loop.regions[0], repeats=True)):
+            if len(indices) < len(counts):
+                results = [Value(result.type) for result in inner.results]
+                deeper = Node("forall", inner.args, results, dict(inner.attrs), origin=inner.origin)
+                level(deeper, indices)
+                b.jump("continue", loop, b.add(deeper).results)
+                return
+            for region, index in zip((between, body), old_indices(*indices), strict=True):
+                b.add(Node("scalar", [b.size_value(index)], region.params, {"fn": "convert"}))
+            b.scope.region.nodes += between.nodes[:-2] + body.nodes
+            for node in body.walk():
+                node.target = loop if node.target is inner else node.target
+
+    level(outer, [])

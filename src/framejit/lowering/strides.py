@@ -1,0 +1,42 @@
+"""How the accesses of a loop nest move through memory as one of its indices advances."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from framejit import shapes
+from framejit.ir import Node, Value, size_of
+
+# Up to this stride, a vector is a few wide loads and shuffles.
+_NEARLY_CONTIGUOUS = 4
+
+
+def varying_values(loop: Node) -> set[Value]:
+    """The values that differ between iterations. Inner parameters and results are assumed to."""
+    varying = {loop.regions[0].params[0]}
+    for node in loop.regions[0].walk():
+        if node.regions:
+            varying.update(node.results, node.regions[0].params[node.op in ("for", "forall") :])
+        elif not varying.isdisjoint(node.args):
+            varying.update(node.results)
+    return varying
+
+
+def count_accesses(loop: Node, nodes: Iterable[Node]) -> tuple[int, int]:
+    """How many of these nodes access memory contiguously along the loop, and how many jump."""
+    index, varying = loop.regions[0].params[0], varying_values(loop)
+    contiguous = scattered = 0
+    for node in nodes:
+        if node.op in ("load_at", "store_at") and node.args[1] in varying:
+            parts = shapes.split_linear(size_of(node.args[1]), index)
+            affine = parts is not None and varying.isdisjoint(shapes.free_symbols(*parts))
+            if (
+                parts
+                and affine
+                and isinstance(parts[0], int)
+                and abs(parts[0]) <= _NEARLY_CONTIGUOUS
+            ):
+                contiguous += 1
+            else:
+                scattered += 1
+    return contiguous, scattered
