@@ -1,0 +1,38 @@
+# Each target sets up what it needs, in a virtual environment of its own.
+PYTHON ?= python3
+VENV ?= .venv
+PYTEST_ARGS ?=
+
+BIN := $(VENV)/bin
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard */csrc/*.c */csrc/*.h)
+
+.PHONY: demo test lint docs benchmark check-install clean
+
+demo: $(VENV)/installed
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/installed-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(PYTEST_ARGS)
+
+lint: $(VENV)/installed-lint
+	$(BIN)/python tools/lint.py
+
+docs: $(VENV)/installed
+	$(BIN)/python tools/reference_pages.py
+
+benchmark: $(VENV)/installed-rivals
+	$(BIN)/python tools/benchmark/run.py --engines framejit,numba-rewrite,jax-rewrite
+
+check-install: $(VENV)/installed-lint
+	$(BIN)/python tools/check_install.py
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info */_*.so
+
+$(VENV)/installed: $(BUILD_INPUTS)
+	$(PYTHON) tools/install.py $(VENV)
+	@touch $@
+
+$(VENV)/installed-%: $(BUILD_INPUTS)
+	$(PYTHON) tools/install.py $(VENV) $*
+	@touch $@ $(VENV)/installed
