@@ -31,18 +31,22 @@ def normwise_errors(actual, truth):
     return abs(actual - truth) / np.maximum(abs(truth), info.smallest_normal) / info.eps
 
 
-@needs_long_double
-@pytest.mark.parametrize("fn", ACCURATE)
-def test_normwise_error(fn, dtype):
+def arguments_and_truth(fn, dtype, count):
     info = np.finfo(dtype)
-    z = real_arguments(np.random.default_rng(0), info.dtype, 12_000).view(dtype)
+    z = real_arguments(np.random.default_rng(0), info.dtype, 2 * count).view(dtype)
     edges = np.stack(all_combinations([info.dtype] * 2), axis=1).view(dtype).ravel()
     z = np.concatenate([z, edges, np.exp(1j * np.linspace(0, 7, 300)).astype(dtype)])
     truth = getattr(np, fn)(z.astype(np.clongdouble))
     usable = np.isfinite(z) & (abs(truth) < info.max / 2)
     if fn == "sign":  # NumPy divides by the modulus too, which may be out of range
         usable &= (abs(z) > info.smallest_normal) & (abs(z) < info.max)
-    z, truth = z[usable], truth[usable]
+    return z[usable], truth[usable]
+
+
+@needs_long_double
+@pytest.mark.parametrize("fn", ACCURATE)
+def test_normwise_error(fn, dtype):
+    z, truth = arguments_and_truth(fn, dtype, 6000)
     actual = lanes.apply(fn, [z], getattr(np, fn)(z).dtype)
     assert_none(~(normwise_errors(actual, truth) <= 5), [z], actual, truth)
 

@@ -37,14 +37,23 @@ def scipy_ufunc(name):
     return getattr(pytest.importorskip("scipy.special._ufuncs"), name)
 
 
-@pytest.mark.parametrize("name", ACCURACY)
-def test_error_against_mpmath(name, dtype):
-    truth, single, double, bound = ACCURACY[name]
-    rng, count = np.random.default_rng(0), 150 if "zeta" in name else 1500
+def arguments(name, dtype, count):
+    _, single, double, _ = ACCURACY[name]
+    rng, count = (
+        np.random.default_rng(0),
+        count // 10 if "zeta" in name else count,
+    )  # mpmath is slow
     ranges = single if dtype == np.float32 else double
     operands = [rng.uniform(low, high, count).astype(dtype) for low, high in ranges]
     if "zeta" not in name:
         operands[0][::3] *= 2.0 ** -rng.integers(1, 40, count // 3)
+    return operands
+
+
+@pytest.mark.parametrize("name", ACCURACY)
+def test_error_against_mpmath(name, dtype):
+    truth, *_, bound = ACCURACY[name]
+    operands = arguments(name, dtype, 1500)
     actual = compute(name, *operands)
     errors = mpmath_errors(actual, truth, operands)
     assert_none(errors > bound, operands, actual, errors)

@@ -126,7 +126,11 @@ def arccos(x: Expr) -> Expr:
 
 
 def _first_quadrant_angle(steep: Expr, ratio: Expr) -> Expr:
-    angle = odd_series(ratio, ratio * ratio, ARCTAN[ratio.width])
+    # Near 1 the even and odd terms cancel, so the two largest stay out of that split.
+    first, second, *rest = ARCTAN[ratio.width]
+    square = ratio * ratio
+    series = fma(fma(polynomial(square, rest), square, second), square, first)
+    angle = fma(ratio * square, series, ratio)
     return where(steep, math.pi / 2 - angle, angle)
 
 

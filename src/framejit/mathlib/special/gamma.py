@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from framejit.mathlib.coefficients import EULER_MACLAURIN, LOG_GAMMA, LOG_TWO_PI, STIRLING
+from framejit.mathlib.coefficients import EULER_MACLAURIN, LN2, LOG_GAMMA, LOG_TWO_PI, STIRLING
 from framejit.mathlib.exponentials import exp_of_sum
 from framejit.mathlib.expression import (
     INF,
@@ -115,13 +115,12 @@ def gamma(x: Expr) -> Expr:
 
     def reflected() -> Expr:
         divisor = _sine_of_quarter_turns(x + x) * (-x * factor)
-        root = exp_of_sum(-0.5 * high, -0.5 * low)  # 1 / Γ(-x) may underflow before Γ(x) does
-        rest = where(high > 1, root * root, exp_of_sum(-high, -low))
-        value = where(
-            rest < x.format.smallest_normal,
-            math.pi / divisor * root * root,
-            math.pi / divisor * rest,
-        )
+        # 1 / Γ(-x) may underflow before Γ(x) does, so it is lifted by a power of two.
+        lifted = high > 2 * x.width
+        lift = where(lifted, x.like(x.width), 0)
+        ln2, ln2_low = LN2[x.width]
+        inverse = exp_of_sum(*_add((-high, -low), (lift * ln2, lift * ln2_low)))
+        value = inverse * math.pi / divisor * where(lifted, x.like(2.0**-x.width), 1)
         return where(call("floor", x) == x, NAN, value)
 
     positive = copysign(factor * exp_of_sum(high, low), x)
