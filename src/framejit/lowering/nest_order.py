@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from framejit import shapes
 from framejit.ir import Builder, Const, Graph, Node, Region, Value, size_of
+from framejit.ir.aliasing import Aliases
 from framejit.ir.flow import defined_within
 from framejit.ir.functions import identity_of
 from framejit.ir.scalar_builder import Scope
@@ -25,7 +26,7 @@ _SHORT_LOOP = 8
 
 
 def reorder_nests(graph: Graph) -> None:
-    b = Builder(graph)
+    b, aliases = Builder(graph), Aliases(graph)
     prologue = b.scope.parent
 
     def visit(region: Region, outermost: bool) -> None:
@@ -33,7 +34,9 @@ def reorder_nests(graph: Graph) -> None:
         scope = Scope(region, prologue)
         for node in nodes:
             with b.inside(scope):
-                while (inner := _only_inner_loop(node)) and _rearrange(b, node, inner, outermost):
+                while (inner := _only_inner_loop(node, aliases)) and _rearrange(
+                    b, node, inner, outermost
+                ):
                     pass
             region.nodes.append(node)
             for child in node.regions if not node.attrs.pop("tiled", False) else ():
@@ -42,7 +45,7 @@ def reorder_nests(graph: Graph) -> None:
     visit(graph.body, outermost=True)
 
 
-def _only_inner_loop(outer: Node) -> Node | None:
+def _only_inner_loop(outer: Node, aliases: Aliases) -> Node | None:
     """The inner loop, if the two make a rectangle with nothing but scalars between them."""
     if outer.op != "forall" or outer.attrs["vector"] is not None or "tiled" in outer.attrs:
         return None
@@ -50,6 +53,10 @@ def _only_inner_loop(outer: Node) -> Node | None:
     if not before or (inner := before.pop()).op != "forall" or last.args != inner.results:
         return None
     if any(node.op not in ("scalar", "size", "load_at") for node in before):
+        return None
+    # They will move into the inner loop, so it must not change what they load.
+    loaded, written = [n.args[0] for n in before if n.op == "load_at"], aliases.changed_by(inner)
+    if any(aliases.may_overlap(a, b) for a in loaded for b in written):
         return None
     if inner.attrs["vector"] is not None or inner.attrs["reductions"] != outer.attrs["reductions"]:
         return None

@@ -51,7 +51,7 @@ def iteration_cost(loop: Node) -> Size:
     def outside(size: Size) -> Size:
         local = [symbol for symbol in shapes.free_symbols(size) if symbol in inner]
         if any(not symbol.at_most for symbol in local):
-            return _UNKNOWN_TRIPS
+            return min(_UNKNOWN_TRIPS, shapes.value_range(size)[1])
         return shapes.substitute(size, {s: estimate(SizeExpr.of(s)) for s in local})
 
     def cost_of(node: Node) -> Size:
