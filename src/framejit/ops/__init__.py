@@ -17,3 +17,8 @@ does so, and makes all its checks, before it adds any effect.
 Each `find_*` gives None if there is no row. Indexing, truth and all operators are rows of `operator`
 functions: `getitem`, `setitem`, `truth`, `add`, `iadd`, `neg`, `lt`, `matmul` and so on.
 """
+
+from framejit.ops.lookup import all_rows, find_attribute, find_function, find_method
+from framejit.ops.table import EXTERN, FUSED, Row
+
+__all__ = ["EXTERN", "FUSED", "Row", "all_rows", "find_attribute", "find_function", "find_method"]

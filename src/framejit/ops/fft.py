@@ -1,0 +1,97 @@
+"""`numpy.fft`. Transforms over several axes are one extern per axis, in NumPy's order.
+
+The externs are `numpy.fft.fft`, `ifft`, `rfft` and `irfft`, called as `(array, n, axis, norm)`: n is
+at least 1 (an int or an operand), the axis is not negative, and norm is "backward", "ortho" or
+"forward". The array is real for `rfft` and complex for `irfft`, and otherwise either.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from framejit.ir import ArrayType, Builder
+from framejit.ops.externs import call_routine
+from framejit.ops.layout import named_order
+from framejit.ops.operands import FLOAT64, apply, as_array, cast, delivered, iota, weak_operand
+from framejit.ops.sizes import as_axis, as_sequence, as_size, replaced, require
+from framejit.ops.table import EXTERN, Traced, attempt, call, raises, row, unsupported, wrap
+
+
+def _transform(
+    name: str, b: Builder, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
+) -> Traced:
+    x, function = as_array(b, a), getattr(np.fft, name)
+    axis, norm = as_axis(b, axis, x.ndim), "backward" if norm is None else norm
+    if not isinstance(norm, str) or x.dtype.kind not in "biufc":
+        raise unsupported("this transform is not compiled")
+    dtype = attempt(function, np.ones(2, x.dtype), norm=norm).dtype
+    order = named_order("K", x.ndim, x)
+    if x.dtype.kind in "biu":
+        x = cast(b, x, FLOAT64)
+    if name == "irfft" and x.dtype != np.float16:
+        x = cast(b, x, np.promote_types(x.dtype, np.complex64))
+    default = 2 * (x.shape[axis] - 1) if name == "irfft" else x.shape[axis]
+    points = default if n is None else as_size(b, n)
+    require(b, points - 1, "a transform has at least one point")
+    length = b.size_function("floor_divide", points, 2) + 1 if name == "rfft" else points
+    type_ = ArrayType.dense(dtype, replaced(x.shape, axis, length), order)
+    (result,) = call_routine(b, f"numpy.fft.{name}", function, [x, points, axis, norm], {}, [type_])
+    return delivered(result, out)
+
+
+def _over_axes(
+    name: str, default: Any, b: Builder, a: Any, s: Any = None, axes: Any = (), norm: Any = None
+) -> Traced:
+    x = as_array(b, a)
+    axes = default if isinstance(axes, tuple) and not axes else axes
+    if axes is None and s is not None:
+        raise raises("`s` without `axes` is deprecated")
+    axes = (
+        list(range(x.ndim)) if axes is None else [as_axis(b, k, x.ndim) for k in as_sequence(axes)]
+    )
+    lengths = [None] * len(axes) if s is None else [as_size(b, n) for n in as_sequence(s)]
+    if len(lengths) != len(axes) or len(set(axes)) < len(axes) or not axes:
+        raise unsupported("these lengths and axes are not compiled")
+    names = [{"rfft": "fft", "irfft": "ifft"}.get(name, name)] * (len(axes) - 1) + [name]
+    steps = list(zip(names, lengths, axes, strict=True))
+    for step, length, axis in steps if name == "irfft" else reversed(steps):
+        x = _transform(step, b, x, length, axis, norm)
+    return x
+
+
+for _name in ("fft", "ifft", "rfft", "irfft"):
+    _samples = "v; m, axis=0; t, 8; m, k + 1, 1, 'ortho'; v, 0"
+    row(getattr(np.fft, _name), samples=_samples, kind=EXTERN)(functools.partial(_transform, _name))
+    for _suffix, _axes in (("2", (-2, -1)), ("n", None)):
+        _add = row(getattr(np.fft, _name + _suffix), samples="m; t; t, (4, 6), (0, 2)", kind=EXTERN)
+        _add(functools.partial(_over_axes, _name, _axes))
+
+
+def _frequencies(half: bool, b: Builder, n: Any, d: Any = 1.0) -> Any:
+    size = as_size(b, n)
+    require(b, size - 1, "there is a frequency")
+    spacing = 1.0 / (wrap(b, size) * weak_operand(b, d))
+    if half:
+        return iota(b, [b.size_function("floor_divide", size, 2) + 1]) * spacing
+    index = iota(b, [size])
+    return apply("where", 2 * index < size, index, index - size) * spacing
+
+
+row(np.fft.fftfreq, samples="5; len(v), x; k, d=s")(functools.partial(_frequencies, False))
+row(np.fft.rfftfreq, samples="5; len(v), x; k, d=s")(functools.partial(_frequencies, True))
+
+
+def _shift(sign: int, b: Builder, x: Any, axes: Any = None) -> Any:
+    x = as_array(b, x)
+    axes = (
+        list(range(x.ndim)) if axes is None else [as_axis(b, k, x.ndim) for k in as_sequence(axes)]
+    )
+    shifts = [sign * b.size_function("floor_divide", x.shape[k], 2) for k in axes]
+    return call(b, np.roll, x, shifts, axes)
+
+
+row(np.fft.fftshift, samples="v; m; t, 1")(functools.partial(_shift, 1))
+row(np.fft.ifftshift, samples="v; m; t, (0, 2)")(functools.partial(_shift, -1))

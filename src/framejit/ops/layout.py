@@ -1,0 +1,120 @@
+"""The memory order of new arrays. An order lists the axes from slowest to fastest.
+
+NumPy derives it from the operands' strides. Where those are products of sizes, their order is the
+same for all sizes, so an estimate settles it. Only strides that are symbols themselves need guards.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from framejit import shapes
+from framejit.ir import Builder
+from framejit.ops.table import Traced, unsupported
+from framejit.shapes import Size
+
+_LARGE_SIZE = 1000
+
+
+def _typical(symbol: Any) -> int:
+    if symbol.op == "stride":
+        return symbol.hint
+    return max(symbol.low, min(_LARGE_SIZE + abs(int(symbol.hint or 0)), symbol.high))
+
+
+def _paces(x: Traced) -> list[int | None]:
+    """Numbers that compare as the magnitudes of the strides do; None for an axis of length 1."""
+    b, type_, shape = x.b, x.value.array, x.shape
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    paces: list[int | None] = [None] * x.ndim
+    if len(axes) < 2 or type_.is_dense():
+        for axis in axes:
+            paces[axis] = 0 if type_.strides[axis] == 0 else x.ndim - axis
+        return paces
+    magnitudes: list[tuple[int, Size]] = [(0, 0)]
+    for axis in axes:
+        stride = b.size(type_.strides[axis])
+        estimate = shapes.evaluate(stride, _typical)
+        paces[axis] = abs(estimate)
+        magnitudes.append((abs(estimate), stride if estimate >= 0 else -stride))
+    if any(symbol.op == "stride" for symbol in shapes.free_symbols(*type_.strides)):
+        magnitudes.sort(key=lambda pair: pair[0])
+        for (low, lesser), (high, greater) in itertools.pairwise(magnitudes):
+            condition = b.compare("less" if low < high else "equal", lesser, greater)
+            if condition.hint is not None:
+                b.guard(condition, "the order of an array's axes in memory")
+    return paces
+
+
+def iteration_order(
+    operands: Sequence[Traced], ndim: int, skip_broadcast: bool = True
+) -> list[int]:
+    """The order of a ufunc's result: the operands' own where they agree, and otherwise C."""
+    if ndim < 2:
+        return list(range(ndim))
+    paces = [[None] * (ndim - x.ndim) + _paces(x) for x in operands if x.ndim > 1]
+    if skip_broadcast:
+        paces = [[pace or None for pace in each] for each in paces]
+    fastest_first: list[int] = []
+    for axis in reversed(range(ndim)):
+        position = len(fastest_first)
+        for earlier in reversed(range(position)):
+            pairs = [(each[axis], each[fastest_first[earlier]]) for each in paces]
+            votes = [
+                mine < other for mine, other in pairs if mine is not None and other is not None
+            ]
+            if votes and not all(votes):
+                break
+            if votes:
+                position = earlier
+        fastest_first.insert(position, axis)
+    return fastest_first[::-1]
+
+
+def is_contiguous(x: Traced, fortran: bool = False) -> bool:
+    """Decide what `x.flags.c_contiguous`, or `f_contiguous`, is."""
+    if not x.is_array or 0 in x.shape:
+        return True
+    axes = range(x.ndim)
+    return are_mergeable(x.b, x, axes[::-1] if fortran else axes, innermost=1)
+
+
+def are_mergeable(
+    b: Builder, x: Traced, axes: Sequence[int], innermost: Size | None = None
+) -> bool:
+    """Whether these axes, slowest first, step through memory as one axis would."""
+    shape, wanted = x.shape, innermost
+    for axis in reversed(axes):
+        size, stride = shape[axis], b.size(x.value.array.strides[axis])
+        if size == 1:
+            continue
+        if wanted is not None and stride != wanted:
+            if b.hint(size) is not None and b.guard(b.compare("equal", size, 1), "a size is 1"):
+                continue
+            if not b.decide(b.compare("equal", stride, wanted), False, "an array has gaps"):
+                return False
+        wanted = stride * size
+    return True
+
+
+def named_order(order: Any, ndim: int, like: Traced | None = None) -> list[int]:
+    """The order of a copy of `like`, or of a new array, for an `order=` argument."""
+    axes = list(range(ndim))
+    if not isinstance(order, str) or order not in (
+        ("C", "F", "A", "K") if like is not None else ("C", "F")
+    ):
+        raise unsupported("this `order` is not compiled")
+    if like is None or order in "CF" or ndim < 2:
+        return axes[::-1] if order == "F" else axes
+    if order == "A":
+        return axes[::-1] if is_contiguous(like, fortran=True) and not is_contiguous(like) else axes
+    paces = _paces(like)
+    moved = iter(sorted((a for a in axes if paces[a] is not None), key=lambda a: -(paces[a] or 0)))
+    return [axis if paces[axis] is None else next(moved) for axis in axes]
+
+
+def without_axes(order: Sequence[int], dropped: Sequence[int]) -> list[int]:
+    kept = sorted(set(order) - set(dropped))
+    return [kept.index(axis) for axis in order if axis in kept]

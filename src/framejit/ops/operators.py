@@ -1,0 +1,292 @@
+"""Python's operators and the builtins on numbers. Each picks Python's meaning or NumPy's."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from framejit.ir import PY_COMPLEX, PY_FLOAT, PY_INT, Builder, Value
+from framejit.ops import python_numbers
+from framejit.ops.externs import call_routine
+from framejit.ops.operands import (
+    INT64,
+    SEQUENCES,
+    apply,
+    cast,
+    class_of,
+    is_python,
+    kind_of,
+    operand,
+    python_bool,
+    python_scalar,
+    require_fit,
+    result_type,
+    weak_operand,
+)
+from framejit.ops.sizes import common_size
+from framejit.ops.table import (
+    Row,
+    Traced,
+    attempt,
+    call,
+    is_constant,
+    raises,
+    row,
+    unsupported,
+    wrap,
+)
+from framejit.ops.ufuncs import call_ufunc, real_power
+
+_BINARY = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+_COMPARISONS = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+_UNARY = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
+_MAX_FOLDED_EXPONENT = 4096
+_SAMPLES = "m, v; v, 2; v, 0.5; v, -1; v, x; v, k; 3, v; s, s; s, k; z, 2; c, s; "
+_SAMPLES += (
+    "k, 3; 7, k; k, k; k, -2; x, k; x, 2; x, 0.5; x, x; c, c; c, 2; x, c; flag, flag; flag, 2"
+)
+
+
+def _is_numpy(x: Any) -> bool:
+    return issubclass(class_of(x), np.ndarray | np.generic)
+
+
+def _binary(function: Any, ufunc: np.ufunc, in_place: bool, b: Builder, x: Any, y: Any) -> Any:
+    # np.float64 is a Python float, so `complex` handles it without asking NumPy.
+    if class_of(x) is complex and class_of(y) is np.float64 and ufunc.__name__ in _COMPLEX_HAS:
+        y = wrap(b, python_scalar(operand(b, y)).value)
+    if is_python(x) and is_python(y):
+        if not is_constant((x, y)):
+            return Traced(b, python_numbers.binary(b, ufunc.__name__, x, y))
+        if ufunc in (np.power, np.left_shift) and type(y) is int and y > _MAX_FOLDED_EXPONENT:
+            raise unsupported("an integer does not fit in 64 bits")
+        return attempt(function, x, y)
+    classes = class_of(x), class_of(y)
+    if not (_is_numpy(x) or _is_numpy(y)):
+        raise unsupported(f"`{function.__name__}` is not compiled for a `{classes[0].__name__}`")
+    if np.ndarray not in classes and any(cls in SEQUENCES for cls in classes):
+        raise unsupported("an operator on a sequence and a scalar is not compiled")
+    if in_place and classes[0] is list:
+        raise unsupported("a list is changed in place")
+    options = {"out": x} if in_place and classes[0] is np.ndarray else {}
+    if ufunc is np.power:
+        return _power(b, x, y, options)
+    return call_ufunc(ufunc, b, x, y, **options)
+
+
+_COMPLEX_HAS = frozenset({"add", "subtract", "multiply", "divide", "power", "equal", "not_equal"})
+
+
+def _power(b: Builder, x: Any, y: Any, options: dict[str, Any]) -> Any:
+    if np.ndarray not in (class_of(x), class_of(y)):
+        x, y = weak_operand(b, x), weak_operand(b, y)
+        dtype = result_type(x, y)
+        if dtype in (np.float32, np.float64):  # Scalars call C's `pow`, with no shortcut for 0.5.
+            return real_power(cast(b, x, dtype), cast(b, y, dtype))
+    elif class_of(x) is np.ndarray and class_of(y) in (int, float) and x.dtype.kind in "bc":
+        # For other dtypes these shortcuts give what `np.power` does.
+        hint = y.value.hint if isinstance(y, Traced) else y
+        shortcuts: dict[Any, Any] = {(int, 2): np.square}
+        if x.dtype.kind == "c":
+            shortcuts |= {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+        if hint is not None or x.dtype.kind == "b":
+            for (cls, exponent), ufunc in shortcuts.items():
+                if class_of(y) is cls and y == exponent:
+                    return call_ufunc(ufunc, b, x, **options)
+    return call_ufunc(np.power, b, x, y, **options)
+
+
+def _unary(function: Any, ufunc: np.ufunc, b: Builder, x: Any) -> Any:
+    if _is_numpy(x):
+        return call_ufunc(ufunc, b, x)
+    if not is_python(x):
+        raise unsupported(f"`{function.__name__}` is not compiled for a `{class_of(x).__name__}`")
+    if isinstance(x, Traced) or type(x) is bool:
+        traced = x if isinstance(x, Traced) else Traced(b, b.const(x))
+        return Traced(b, python_numbers.unary(b, ufunc.__name__, traced))
+    return attempt(function, x)
+
+
+def _add_rows() -> None:
+    for name, ufunc in (_BINARY | _COMPARISONS).items():
+        function = getattr(operator, f"__{name}__")
+        row(function, samples=_SAMPLES)(functools.partial(_binary, function, ufunc, False))
+        if name in _BINARY:
+            in_place = row(getattr(operator, f"i{name}"), samples="m, v; v, 2; z, 2; s, 2; k, 2")
+            in_place(functools.partial(_binary, function, ufunc, True))
+    for name, ufunc in _UNARY.items():
+        function = getattr(operator, name)
+        aliases: list[Any] = {"abs": [abs], "invert": [operator.inv]}.get(name, [])  # type: ignore[assignment]
+        row(function, *aliases, samples="m; s; k; x; c")(functools.partial(_unary, function, ufunc))
+
+
+_add_rows()
+
+
+@row(divmod, samples="m, v; k, 3; x, 0.25; s, 2")
+def divmod_(b: Builder, x: Any, y: Any) -> Any:
+    if _is_numpy(x) or _is_numpy(y):
+        return call_ufunc(np.divmod, b, x, y)
+    return call(b, operator.floordiv, x, y), call(b, operator.mod, x, y)
+
+
+@row(pow, samples="v, 2; k, 3; x, k; k, 5, 7")
+def pow_(b: Builder, base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return call(b, operator.pow, base, exp)
+    if any(class_of(x) is not int for x in (base, exp, mod)):
+        raise unsupported("`pow` with a modulus is compiled only for Python ints")
+    return call_routine(b, "pow", pow, [base, exp, mod], {}, [PY_INT])[0]
+
+
+def only_element(b: Builder, x: Any) -> Traced:
+    """The one element of an array of size 1."""
+    if not (isinstance(x, Traced) and x.is_array):
+        return operand(b, x)
+    for size in x.shape:
+        common_size(b, size, 1)
+    return Traced(b, b.load(x.value, [0] * x.ndim))
+
+
+def number(b: Builder, x: Any) -> Traced:
+    """The Python number that a scalar or a 0-d array converts to."""
+    if not (is_python(x) or _is_numpy(x)) or (isinstance(x, Traced) and x.ndim):
+        raise unsupported(f"a `{class_of(x).__name__}` is not compiled as one number")
+    return x if isinstance(x, Traced) and x.is_python else python_scalar(operand(b, x))
+
+
+def folded(function: Callable[..., Any], samples: str, *aliases: Any) -> Callable[[Any], Any]:
+    """Add the row of a function that is simply called when its arguments are constants."""
+
+    def register(trace: Callable[..., Any]) -> Callable[..., Any]:
+        def fold(b: Builder, *args: Any, **kwargs: Any) -> Any:
+            plain = all(is_python(x) or isinstance(x, str) for x in (*args, *kwargs.values()))
+            if plain and is_constant((args, kwargs)):
+                return attempt(function, *args, **kwargs)
+            return inner.apply(b, args, kwargs)
+
+        inner = Row(function.__name__, trace)
+        row(function, *aliases, samples=samples)(fold)
+        return trace
+
+    return register
+
+
+@folded(bool, "s; z; k; x; c; v[:1]", operator.truth)
+def truth(b: Builder, x: Any, /) -> Any:
+    if class_of(x) is list and isinstance(x, Traced):
+        return length(b, x) > 0
+    if class_of(x) is int:
+        return x != 0
+    if not (is_python(x) or _is_numpy(x)):
+        raise unsupported(f"the truth of a `{class_of(x).__name__}` is not compiled")
+    return python_bool(x if is_python(x) else only_element(b, x))
+
+
+@folded(operator.not_, "s; k; flag")
+def not_(b: Builder, x: Any, /) -> Any:
+    return Traced(b, b.logical_not(truth(b, x).value))
+
+
+def real_number(b: Builder, x: Any) -> Value:
+    if not isinstance(x, Traced) and is_python(x):
+        return python_numbers.value_of(b, x, PY_FLOAT)
+    if _is_numpy(x) and not x.ndim:
+        x = operand(b, x)
+    else:
+        x = number(b, x)
+    if x.dtype.kind == "c":
+        raise raises("a complex number is not real")
+    return b.scalar("convert", [x.value], PY_FLOAT)
+
+
+@folded(float, "s; z; k; x")
+def float_(b: Builder, x: Any, /) -> Any:
+    return Traced(b, real_number(b, x))
+
+
+def truncated(x: Traced) -> Traced:
+    require_fit(x, INT64)
+    return Traced(x.b, x.b.scalar("convert", [x.value], PY_INT))
+
+
+@folded(int, "s; z; k; x; flag")
+def int_(b: Builder, x: Any, /) -> Any:
+    x = number(b, x)
+    if x.dtype.kind == "c":
+        raise raises("a complex number is not real")
+    return truncated(x)
+
+
+@folded(operator.index, "s; k")
+def index(b: Builder, x: Any, /) -> Any:
+    if number(b, x).dtype != INT64 and class_of(x) is not bool:
+        raise raises("only integers are indices")
+    return int_(b, x)
+
+
+@folded(complex, "s; k; c; x, k; s, x")
+def complex_(b: Builder, real: Any = 0.0, imag: Any = None) -> Any:
+    if imag is None and (x := number(b, real)).dtype.kind == "c":
+        return x
+    parts = [real_number(b, real), real_number(b, 0.0 if imag is None else imag)]
+    return Traced(b, b.scalar("complex", parts, PY_COMPLEX))
+
+
+@folded(round, "s; k; x; s, 1; x, 2; k, 1")
+def round_(b: Builder, number: Any, ndigits: Any = None) -> Any:
+    cls = class_of(number)
+    if cls not in (int, float) and not issubclass(cls, np.integer | np.floating):
+        raise unsupported(f"`round` is not compiled for a `{cls.__name__}`")
+    if ndigits is None:
+        x = python_scalar(operand(b, number))
+        return truncated(apply("rint", x) if kind_of(x.dtype) == "f" else x)
+    if _is_numpy(number):
+        return call(b, np.round, number, ndigits)
+    # Python rounds the exact decimal expansion, which scaling by a power of ten does not.
+    result = PY_INT if cls is int else PY_FLOAT
+    return call_routine(b, "round", round, [number, ndigits], {}, [result])[0]
+
+
+@row(len, samples="m; v")
+def length(b: Builder, x: Any, /) -> Any:
+    if isinstance(x, (*SEQUENCES, dict, str)):
+        return len(x)
+    if class_of(x) is list:
+        (count,) = call_routine(b, "list.len", len, [x], {}, [PY_INT])
+        count.value.low, count.value.high = 0, 2**48
+        return count
+    if class_of(x) is not np.ndarray or not x.ndim:
+        raise unsupported(f"`len` is not compiled for this `{class_of(x).__name__}`")
+    return wrap(b, x.shape[0])
+
+
+@row(operator.contains, samples="m, 2; v, s")
+def contains(b: Builder, container: Any, item: Any, /) -> Any:
+    if class_of(container) is not np.ndarray:
+        raise unsupported(f"`in` is not compiled for a `{class_of(container).__name__}`")
+    return python_bool(np.any(container == item))

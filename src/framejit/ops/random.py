@@ -1,0 +1,244 @@
+"""Random numbers: impure externs, so that each draw is made once and in order by NumPy's own code.
+
+A distribution's extern is named as in "numpy.random.Generator.normal" or "numpy.random.normal". Its
+arguments are the generator (for a method) and then every parameter by position, with the defaults
+filled in. Its keywords are `size` (None, or a tuple of sizes that are not negative) and, where the
+method has them, `dtype` and `endpoint`. The result is C-order. `out=` is a store after the extern.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator, RandomState
+
+from framejit.ir import ArrayType, Builder
+from framejit.ir.types import scalar_type_of
+from framejit.ops.externs import call_routine
+from framejit.ops.operands import (
+    INT64,
+    as_dtype,
+    class_of,
+    delivered,
+    is_python,
+    operand,
+    require_writeable,
+)
+from framejit.ops.selection import gathered
+from framejit.ops.sizes import as_shape, as_size, broadcast_shapes, common_shape, greatest, require
+from framejit.ops.table import EXTERN, Row, Traced, attempt, constant, raises, row, unsupported
+
+_REQUIRED = object()
+_LOCATED = {"loc": 0.0, "scale": 1.0}
+# Each distribution's parameters, with their defaults.
+_DISTRIBUTIONS: dict[str, dict[str, Any]] = {
+    **{
+        name: {}
+        for name in ("random", "standard_normal", "standard_exponential", "standard_cauchy")
+    },
+    **dict.fromkeys(["normal", "laplace", "logistic", "gumbel"], _LOCATED),
+    **dict.fromkeys(["exponential", "rayleigh"], {"scale": 1.0}),
+    "uniform": {"low": 0.0, "high": 1.0},
+    "lognormal": {"mean": 0.0, "sigma": 1.0},
+    "poisson": {"lam": 1.0},
+    "gamma": {"shape": _REQUIRED, "scale": 1.0},
+    "integers": {"low": _REQUIRED, "high": None},
+    "randint": {"low": _REQUIRED, "high": None},
+    "random_sample": {},
+} | {
+    name: dict.fromkeys(parameters.split(), _REQUIRED)
+    for name, parameters in {
+        "standard_gamma": "shape",
+        "standard_t": "df",
+        "chisquare": "df",
+        "beta": "a b",
+        "binomial": "n p",
+        "negative_binomial": "n p",
+        "geometric": "p",
+        "weibull": "a",
+        "pareto": "a",
+        "power": "a",
+        "vonmises": "mu kappa",
+        "wald": "mean scale",
+        "triangular": "left mode right",
+    }.items()
+}
+_WITH_DTYPE = ("random", "standard_normal", "standard_exponential", "standard_gamma")
+
+
+def _call(
+    b: Builder, name: str, generator: Any, args: Any, options: Any, results: Any, **effects: Any
+) -> Any:
+    if generator is None:
+        found = call_routine(
+            b,
+            f"numpy.random.{name}",
+            getattr(np.random, name),
+            args,
+            options,
+            results,
+            pure=False,
+            **effects,
+        )
+    else:
+        cls = class_of(generator)
+        if cls not in (Generator, RandomState) or not isinstance(generator, Traced):
+            raise unsupported("the generator is not NumPy's own")
+        found = call_routine(
+            b,
+            f"numpy.random.{cls.__name__}.{name}",
+            getattr(cls, name),
+            [generator, *args],
+            options,
+            results,
+            pure=False,
+            **effects,
+        )
+    return found[0] if found else None
+
+
+def _trial_generator(generator: Any) -> Any:
+    return np.random.default_rng(0) if class_of(generator) is Generator else RandomState(0)
+
+
+def _bound(names: list[str], args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    if len(args) > len(names) or not set(kwargs) <= set(names[len(args) :]):
+        raise unsupported("a random function is not compiled with these arguments")
+    return dict(zip(names, args, strict=False)) | kwargs
+
+
+def _draw(name: str, b: Builder, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    defaults = _DISTRIBUTIONS[name]
+    extra = {"integers": ["dtype", "endpoint"], "randint": ["dtype"]}.get(name, [])
+    if name in _WITH_DTYPE and class_of(generator) is Generator:
+        extra = ["dtype"]
+    out = kwargs.pop("out", None) if name in _WITH_DTYPE and extra else None
+    given = defaults | _bound([*defaults, "size", *extra], args, kwargs)
+    if any(given[key] is _REQUIRED for key in defaults):
+        raise raises("a parameter is missing")
+    parameters = [
+        x if x is None or is_python(x) else operand(b, x) for x in map(given.get, defaults)
+    ]
+    options = {key: constant(given[key]) for key in extra if key in given}
+    shape = broadcast_shapes(b, *(x.shape for x in parameters if isinstance(x, Traced)))
+    size = None if given.get("size") is None else tuple(as_shape(b, given["size"]))
+    if out is not None:
+        if not require_writeable(out).value.array.is_dense() or out.dtype != as_dtype(
+            options.get("dtype")
+        ):
+            raise unsupported("`out` is not a C-contiguous array of the drawn dtype")
+        size = tuple(common_shape(b, out.shape, out.shape if size is None else size))
+    trial = {"integers": [1], "randint": [1], "triangular": [0, 1, 2]}.get(
+        name, [1] * len(defaults)
+    )
+    method = getattr(_trial_generator(generator), name)
+    if size is None and not shape:
+        type_: Any = scalar_type_of(attempt(method, *trial, **options))
+    else:
+        dtype = as_dtype(attempt(method, *trial, size=1, **options).dtype)
+        type_ = ArrayType.dense(dtype, shape if size is None else size)
+    if type_ is None or size == ():
+        raise unsupported("this draw's result is not compiled")
+    return delivered(_call(b, name, generator, parameters, {"size": size} | options, [type_]), out)
+
+
+def _population(b: Builder, a: Any) -> Traced | None:
+    """The array to draw from, or None for a number, which stands for a range."""
+    x = operand(b, a)
+    if not x.ndim:
+        as_size(b, x)
+    return x if x.ndim else None
+
+
+def _choice(
+    b: Builder, generator: Any, /, a: Any, size: Any = None, replace: Any = True, p: Any = None
+) -> Any:
+    """Draw positions, as NumPy does, and gather natively."""
+    pool = _population(b, a)
+    count = as_size(b, a) if pool is None else pool.shape[0]
+    require(b, count - 1, "there is something to choose from")
+    shape = None if size is None else tuple(as_shape(b, size))
+    if shape == () or (pool is not None and pool.ndim > 1):
+        raise unsupported("this choice is not compiled")
+    weights = None if p is None else operand(b, p)
+    trial = attempt(
+        _trial_generator(generator).choice, 1, None, bool(replace), None if p is None else [1.0]
+    )
+    type_ = scalar_type_of(trial) if shape is None else ArrayType.dense(INT64, shape)
+    index = _call(b, "choice", generator, [count, shape, bool(replace), weights], {}, [type_])
+    if pool is None:
+        return index
+    return Traced(b, (b.gather if index.ndim else b.load)(pool.value, [index.value]))
+
+
+def _permutation(b: Builder, generator: Any, x: Any, /) -> Any:
+    pool = _population(b, x)
+    if pool is None and class_of(x) is not int:
+        raise unsupported("a permutation's length is not a Python int")
+    count = greatest(b, as_size(b, x), 0) if pool is None else pool.shape[0]
+    if pool is not None and pool.ndim > 1 and not pool.value.array.is_dense():
+        raise unsupported("a permuted array is not C-contiguous")
+    order = _call(b, "permutation", generator, [count], {}, [ArrayType.dense(INT64, [count])])
+    if pool is None:
+        return order
+    return gathered(pool, 0, order[(..., *[None] * (pool.ndim - 1))])
+
+
+def _shuffle(b: Builder, generator: Any, x: Any, /) -> None:
+    if not require_writeable(x).ndim:
+        raise raises("a 0-d array cannot be shuffled")
+    _call(b, "shuffle", generator, [x], {}, [], writes=[x])
+
+
+def _by_dimensions(name: str, b: Builder, generator: Any, /, *dimensions: Any) -> Any:
+    return _draw(name, b, generator, size=dimensions or None)
+
+
+def _seed(b: Builder, generator: Any, /, seed: Any = None) -> None:
+    _call(
+        b,
+        "seed",
+        generator,
+        [seed if seed is None or is_python(seed) else operand(b, seed)],
+        {},
+        [],
+    )
+
+
+def _add_rows() -> None:
+    traces: dict[str, tuple[Any, str]] = {
+        "choice": (_choice, "5; v, k; v; 4, (2, 2), False; v[:2], 3, p=[0.25, 0.75]"),
+        "permutation": (_permutation, "k + 3; v; m"),
+        "shuffle": (_shuffle, "v; m"),
+        "rand": (functools.partial(_by_dimensions, "random_sample"), "; 2, k"),
+        "randn": (functools.partial(_by_dimensions, "standard_normal"), "; 2, k"),
+        "seed": (_seed, "k"),
+    }
+    for name, defaults in _DISTRIBUTIONS.items():
+        first = {"integers": "k, 9", "randint": "k, 9", "triangular": "0, x, 2"}.get(
+            name, ", ".join(["k", "x"][2 - len(defaults) :])
+        )
+        samples = f"{first}; {first}{', ' * bool(first)}size=(k, 3)"
+        samples += {
+            "normal": "; v, x; 0, -1",
+            "integers": "; 5, size=3, dtype='u1'",
+            "random": "; k, 'f4'; out=v",
+        }.get(name, "")
+        traces[name] = functools.partial(_draw, name), samples
+    for name, (trace, samples) in traces.items():
+        for cls, receiver in ((Generator, "rng"), (RandomState, "legacy")):
+            if hasattr(cls, name):
+                on_generator = "; ".join(f"{receiver}, {each}" for each in samples.split(";"))
+                row(getattr(cls, name), samples=on_generator, kind=EXTERN)(trace)
+        if hasattr(RandomState, name):
+            on_module = functools.partial(_on_global_state, trace)
+            row(getattr(np.random, name), samples=samples, kind=EXTERN)(on_module)
+
+
+def _on_global_state(trace: Any, b: Builder, /, *args: Any, **kwargs: Any) -> Any:
+    return Row("a random function", trace, EXTERN).apply(b, (None, *args), kwargs)
+
+
+_add_rows()

@@ -1,0 +1,410 @@
+"""Looking up, picking, counting into bins, sorting and convolving."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from framejit import shapes
+from framejit.ir import PY_INT, ArrayType, Builder, Value
+from framejit.ir.builder import MAX_EXTENT
+from framejit.ops.externs import call_routine
+from framejit.ops.indexing import along
+from framejit.ops.joining import pad
+from framejit.ops.layout import named_order
+from framejit.ops.operands import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    apply,
+    arranged,
+    as_array,
+    assigned,
+    broadcast_to,
+    cast,
+    class_of,
+    computed_dtype,
+    copied,
+    delivered,
+    for_each_index,
+    kind_of,
+    operand,
+    require_all,
+    require_writeable,
+    result_type,
+    section,
+    store,
+    weak_operand,
+)
+from framejit.ops.reductions import fold
+from framejit.ops.selection import Selection, checked_positions, choose, unravelled
+from framejit.ops.sizes import as_axis, as_sequence, as_size, common_shape, common_size, require
+from framejit.ops.table import EXTERN, Traced, call, constant, raises, row, unsupported
+from framejit.ops.views import flat, windows
+from framejit.shapes import Size
+
+
+@row(np.flatnonzero, samples="mask; v; s")
+def flatnonzero(b: Builder, a: Any) -> Any:
+    x = operand(b, a)
+    return Traced(b, b.nonzero(cast(b, x if x.ndim else flat(b, x), BOOL).value))
+
+
+@row(np.nonzero, np.ndarray.nonzero, samples="mask; v; t > 0")
+def nonzero(b: Builder, a: Any) -> Any:
+    x = operand(b, a)
+    if not x.ndim:
+        raise raises("a scalar has no positions")
+    return tuple(unravelled(flatnonzero(b, x), x.shape))
+
+
+@row(np.argwhere, samples="mask; v")
+def argwhere(b: Builder, a: Any) -> Any:
+    if not operand(b, a).ndim:
+        raise unsupported("`argwhere` of a scalar is not fused")
+    return call(b, np.stack, nonzero(b, a), 1)
+
+
+@row(np.unravel_index, samples="k, m.shape; abs(i), (2, 3); m.argmax(), m.shape; 99, (2, 2)")
+def unravel_index(b: Builder, indices: Any, shape: Any) -> Any:
+    index, sizes = _integers(b, indices), [as_size(b, size) for size in as_sequence(shape)]
+    for size in sizes:
+        require(b, size - 1, "a dimension is positive")
+    require_all((index >= 0) & (index < shapes.product(sizes)), "a flat index is in bounds")
+    return tuple(copied(x) for x in unravelled(cast(b, index, INT64), sizes))
+
+
+def _integers(b: Builder, indices: Any) -> Traced:
+    index = operand(b, indices)
+    if index.dtype.kind not in "iu" or index.dtype == np.uint64:
+        raise unsupported("the indices are not of a dtype that fits in int64")
+    return index
+
+
+def _by_mode(index: Traced, size: Size, mode: Any) -> Traced:
+    if not isinstance(mode, str) or mode not in ("raise", "wrap", "clip"):
+        raise unsupported("this `mode` is not compiled")
+    if mode == "raise":
+        return index
+    require(index.b, size - 1, "there is something to pick from")
+    wide = cast(index.b, index, INT64)
+    return wide % size if mode == "wrap" else np.clip(wide, 0, size - 1)
+
+
+@row(np.take, np.ndarray.take, samples="v, i; m, i; m, i, 1; t, k, 1; v, k; v, i * 9, mode='wrap'")
+def take(
+    b: Builder, a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
+) -> Any:
+    x = flat(b, a) if axis is None else as_array(b, a)
+    axis = as_axis(b, 0 if axis is None else axis, x.ndim)
+    picked = x[along(axis, _by_mode(_integers(b, indices), x.shape[axis], mode))]
+    return delivered(arranged(picked, picked.shape, None), out)
+
+
+@row(np.put, np.ndarray.put, samples="v, i, 7; m, i, w[:4]; v, k * 9, s, 'clip'")
+def put(b: Builder, a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+    index = flat(b, _by_mode(_integers(b, ind), require_writeable(a).size, mode))
+    source = assigned(b, v, a.dtype)
+    if not a.ndim:
+        raise unsupported("`put` into a 0-d array is not compiled")
+    if source.ndim:
+        source = flat(b, source)
+        common_size(b, source.size, index.size)
+    coordinates = unravelled(checked_positions(index, a.size), a.shape)
+    b.scatter(a.value, [x.value for x in coordinates], broadcast_to(source, index.shape).value)
+
+
+@row(np.putmask, samples="m, mask, 2; m, mask, n")
+def putmask(b: Builder, a: Any, /, mask: Any, values: Any) -> None:
+    source, chosen = weak_operand(b, values), cast(b, operand(b, mask), BOOL)
+    if result_type(require_writeable(a), source) != a.dtype or not a.ndim:
+        raise unsupported("`putmask` is compiled for values that fit the array's dtype")
+    source = cast(b, source, a.dtype)
+    for x in (chosen, source) if source.ndim else (chosen,):
+        common_shape(b, x.shape, a.shape)
+    choose(a, chosen, source)
+
+
+def _along_axis(b: Builder, x: Traced, indices: Any, axis: Any) -> Selection:
+    index, axis = _integers(b, indices), as_axis(b, axis, x.ndim)
+    if index.ndim != x.ndim:
+        raise raises("the indices and the array differ in their number of dimensions")
+    lines = call(b, np.indices, [1 if k == axis else n for k, n in enumerate(x.shape)], sparse=True)
+    return Selection(x, dict(enumerate(lines)) | {axis: index}, 0)
+
+
+@row(np.take_along_axis, samples="m, i[None], 1; t, t.argmax(1, keepdims=True), 1; m, i, None")
+def take_along_axis(b: Builder, arr: Any, indices: Any, axis: Any = -1) -> Any:
+    x = flat(b, arr) if axis is None else as_array(b, arr)
+    return _along_axis(b, x, indices, 0 if axis is None else axis).read()
+
+
+@row(np.put_along_axis, samples="m, i[None], 3, 1; m, m.argmin(0)[None], v, 0")
+def put_along_axis(b: Builder, arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    _along_axis(b, require_writeable(arr), indices, axis).write(assigned(b, values, arr.dtype))
+
+
+@row(np.compress, samples="mask[0], v; mask[0], m, 1")
+def compress(b: Builder, condition: Any, a: Any, axis: Any = None) -> Any:
+    if operand(b, condition).ndim != 1:
+        raise raises("the condition is not a vector")
+    return take(b, a, flatnonzero(b, condition), axis)
+
+
+@row(np.extract, samples="mask, m")
+def extract(b: Builder, condition: Any, arr: Any) -> Any:
+    return take(b, arr, flatnonzero(b, condition))
+
+
+@row(np.choose, samples="mask * 1, [m, n]; abs(i), (v[:4], 2)")
+def choose_(b: Builder, a: Any, choices: Any) -> Any:
+    index = _integers(b, a)
+    if not isinstance(choices, list | tuple) or not choices:
+        raise unsupported("`choose` is fused only for a list of choices")
+    require_all((index >= 0) & (index < len(choices)), "each choice exists")
+    masks = [index == k for k in range(len(choices))]
+    return operand(b, call(b, np.select, masks, choices, choices[0]))
+
+
+def _sorts_before(x: Traced, y: Traced) -> Traced:
+    return (x < y) | ((y != y) & (x == x)) if kind_of(x.dtype) == "f" else x < y
+
+
+def _insertion_points(table: Traced, keys: Traced, right: bool) -> Traced:
+    """A binary search without branches, in as many steps for every key."""
+    b, size = table.b, table.size
+    require(b, size - 1, "a sorted array is not empty")
+    zeros = b.scalar("leading_zeros", [b.size_value(size - 1)], PY_INT)
+
+    def search(key: Traced) -> Traced:
+        def is_passed(at: Traced) -> Traced:
+            entry = Traced(b, b.load(table.value, [at.value]))
+            return ~_sorts_before(key, entry) if right else _sorts_before(entry, key)
+
+        def halve(_: Value, carried: list[Value]) -> list[Value]:
+            base, length = (Traced(b, value) for value in carried)
+            half = apply("shift_right", length, 1)
+            return [
+                apply("where", is_passed(base + half), base + half, base).value,
+                (length - half).value,
+            ]
+
+        inits = [cast(b, 0, INT64).value, operand(b, size).value]
+        base = Traced(b, b.for_loop(64 - b.size(zeros), inits, halve)[0])
+        return base + is_passed(base)
+
+    if not keys.ndim:
+        return search(keys)
+    result = b.empty(INT64, keys.shape)
+    for_each_index(
+        b, keys.shape, lambda at: b.put(result, at, search(Traced(b, b.load(keys.value, at))).value)
+    )
+    return Traced(b, result)
+
+
+@row(
+    np.searchsorted,
+    np.ndarray.searchsorted,
+    samples="np.sort(v), m; np.sort(v), v, 'right'; np.sort(v), x; np.sort(v), v[0], side='right'",
+)
+def searchsorted(b: Builder, a: Any, v: Any, side: Any = "left") -> Any:
+    table, keys = operand(b, a), operand(b, v)
+    dtype = result_type(table, keys)
+    if (
+        table.ndim != 1
+        or dtype.kind == "c"
+        or not isinstance(side, str)
+        or side not in ("left", "right")
+    ):
+        raise unsupported("this search is not fused")
+    return _insertion_points(cast(b, table, dtype), cast(b, keys, dtype), side == "right")
+
+
+@row(np.digitize, samples="m, np.sort(v); x, [0, 1, 2]; v, np.sort(v), True")
+def digitize(b: Builder, x: Any, bins: Any, right: Any = False) -> Any:
+    edges = operand(b, bins)
+    if edges.ndim != 1 or "c" in (edges.dtype.kind, operand(b, x).dtype.kind):
+        raise raises("the bins are not a real vector")
+    require_all(edges[1:] >= edges[:-1], "the bins increase")
+    return searchsorted(b, edges, x, "left" if right else "right")
+
+
+@row(np.interp, samples="m, np.sort(v), w; x, [0, 1, 2], [5, k, 1]; v, np.sort(v), w, -1, x")
+def interp(b: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    given = [operand(b, each) for each in (x, xp, fp)]
+    if any(each.dtype.kind == "c" for each in given) or given[1].ndim != 1:
+        raise unsupported("this interpolation is not fused")
+    at, knots, values = (cast(b, each, FLOAT64) for each in given)
+    (size,) = common_shape(b, knots.shape, values.shape)
+    require(b, size - 2, "there are two points to interpolate between")
+    below = apply(
+        "maximum", apply("minimum", _insertion_points(knots, at, True) - 1, operand(b, size - 2)), 0
+    )
+
+    def picked(table: Traced, index: Traced) -> Traced:
+        return Traced(b, (b.gather if index.ndim else b.load)(table.value, [index.value]))
+
+    x0, x1, y0, y1 = (picked(table, k) for table in (knots, values) for k in (below, below + 1))
+    slope = (y1 - y0) / (x1 - x0)
+    # With infinite values, NumPy tries from the other end, and then takes a flat segment's value.
+    result = slope * (at - x0) + y0
+    result = apply("where", result != result, slope * (at - x1) + y1, result)
+    result = apply("where", ((result != result) & (y0 == y1)) | (at == x0), y0, result)
+    for beyond, value in (
+        (at == knots[-1], values[-1]),
+        (at > knots[-1], values[-1] if right is None else right),
+        (at < knots[0], values[0] if left is None else left),
+        (at != at, at),
+    ):
+        result = apply("where", beyond, cast(b, operand(b, value), FLOAT64), result)
+    return arranged(result, at.shape, None)
+
+
+def _binned(index: Traced, length: Size, weights: Traced | None) -> Traced:
+    """Totals by an index that is in range."""
+    b = index.b
+    terms = cast(b, 1, INT64) if weights is None else broadcast_to(weights, index.shape)
+    totals = b.fill(cast(b, 0, terms.dtype).value, [length])
+    b.scatter(totals, [index.value], terms.value, "add")
+    return Traced(b, totals)
+
+
+@row(np.bincount, samples="abs(i); abs(i), w[:4]; abs(i), minlength=k + 3; i; mask[0]")
+def bincount(b: Builder, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    index, least = operand(b, x), as_size(b, minlength)
+    if index.ndim != 1 or not np.can_cast(index.dtype, INT64):
+        raise raises("`bincount` takes a vector of integers")
+    index = cast(b, index, INT64)
+    require(b, least, "`minlength` is not negative")
+    require_all((index >= 0) & (index < MAX_EXTENT), "the counted integers are not negative")
+    if weights is not None:
+        weights = cast(b, operand(b, weights), FLOAT64)
+        require(b, common_shape(b, weights.shape, index.shape)[0] - 1, "there are weights to add")
+    highest = fold("maximum", index, [0]).value
+    highest.high = MAX_EXTENT
+    return _binned(index, b.size_function("maximum", b.size(highest) + 1, least), weights)
+
+
+def _even_bins(x: Traced, count: Size, limits: Any) -> tuple[Traced, Traced]:
+    """The edges of equal bins, and each element's bin, or `count` if it is in none."""
+    b = x.b
+    require(b, count - 1, "there is a bin")
+    if limits is None:
+        first, last = x.min(), x.max()
+    elif isinstance(limits, tuple | list) and len(limits) == 2:
+        first, last = (weak_operand(b, limit) for limit in limits)
+    else:
+        raise unsupported("a histogram's range is not a pair")
+    dtype = result_type(first, last, x)
+    dtype = dtype if dtype.kind == "f" else FLOAT64
+    edges = call(b, np.linspace, first, last, count + 1, dtype=dtype)
+    require_all(
+        (edges[:-1] < edges[1:]) & np.isfinite(edges[1:] - edges[:-1]),
+        "the bins have a finite width",
+    )
+    inside, x = (x >= first) & (x <= last), cast(b, x, dtype)
+    # The estimate may be one off beside an edge. The edges decide, as they do in NumPy.
+    origin, end, wide = (cast(b, each, FLOAT64) for each in (first, last, x))
+    estimate = apply("where", inside, (wide - origin) * (operand(b, count) / (end - origin)), 0.0)
+    index = apply("maximum", apply("minimum", cast(b, estimate, INT64), operand(b, count - 1)), 0)
+    lower, upper = (Traced(b, b.gather(edges.value, [k.value])) for k in (index, index + 1))
+    index = index - ((x < lower) & (index > 0)) + ((x >= upper) & (index < count - 1))
+    return edges, apply("where", inside, index, operand(b, count))
+
+
+@row(
+    np.histogram,
+    samples="m; v, 4, (0, 3); m, k, (-1, x), weights=n; v, [0, 1, 2.5, 9]; m, 3, density=True; "
+    "v, 'auto'; m, np.sort(v), weights=n",
+)
+def histogram(
+    b: Builder, a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    x = operand(b, a)
+    if x.dtype.kind not in "iuf" or x.dtype.itemsize < 4 * (x.dtype.kind == "f") or not x.ndim:
+        raise unsupported("this histogram is not fused")
+    if weights is not None:
+        weights = operand(b, weights)
+        common_shape(b, weights.shape, x.shape)
+        if weights.dtype.kind != "f":
+            raise unsupported("a histogram is fused only for real weights")
+    if class_of(bins) in (list, tuple, np.ndarray):
+        edges = as_array(b, bins)
+        if edges.ndim != 1 or edges.dtype.kind not in "iuf":
+            raise unsupported("a histogram's edges are not a real vector")
+        count = edges.size - 1
+        require(b, count - 1, "there is a bin")
+        require_all(edges[:-1] <= edges[1:], "the edges increase")
+        index = searchsorted(b, edges, x, "right") - 1 - (x == edges[-1])
+        index = apply("where", index < 0, operand(b, count), index)
+    else:
+        count = as_size(b, bins)
+        edges, index = _even_bins(x, count, range)
+    totals = _binned(index, count + 1, None if weights is None else cast(b, weights, FLOAT64))
+    totals = copied(
+        cast(b, section(totals, 0, 0, count), totals.dtype if weights is None else weights.dtype)
+    )
+    if density:
+        totals = totals / cast(b, np.diff(edges), FLOAT64) / totals.sum()
+    return totals, edges
+
+
+def _correlated(flip: bool, b: Builder, a: Any, v: Any, mode: Any = None) -> Any:
+    signal, kernel = operand(b, a), operand(b, v)
+    mode = ("full" if flip else "valid") if mode is None else mode
+    if (
+        signal.ndim != 1
+        or kernel.ndim != 1
+        or not isinstance(mode, str)
+        or mode not in ("full", "same", "valid")
+    ):
+        raise unsupported("this convolution is not fused")
+    if b.decide(b.compare("less", signal.size, kernel.size), False, "the kernel is the shorter"):
+        if not flip:
+            raise unsupported("a correlation with the longer array second is not fused")
+        signal, kernel = kernel, signal
+    dtype, width = result_type(signal, kernel), kernel.size
+    require(b, width - 1, "a kernel is not empty")
+    signal, kernel = (cast(b, cast(b, x, dtype), computed_dtype(dtype)) for x in (signal, kernel))
+    kernel = kernel[::-1] if flip else kernel.conj()
+    if mode != "valid":
+        require_all(np.isfinite(kernel), "a kernel is finite, so that padding adds nothing")
+        before = width - 1 if mode == "full" else b.size_function("floor_divide", width, 2)
+        signal = pad(b, signal, (before, width - 1 if mode == "full" else width - 1 - before))
+    return cast(b, fold("add", windows(b, signal, width) * kernel, [1]), dtype)
+
+
+_SAMPLES = "v, w[:3]; v, w[:2], 'same'; v, [1, x, 2], 'valid'; v[:2], w, 'full'; v, w, 'same'"
+row(np.convolve, samples=_SAMPLES)(functools.partial(_correlated, True))
+row(np.correlate, samples=_SAMPLES)(functools.partial(_correlated, False))
+
+
+def _sorted(
+    function: Any, b: Builder, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
+) -> Any:
+    """The extern is `function(array, axis=axis >= 0, kind=None or "stable")`."""
+    x = flat(b, a) if axis is None else as_array(b, a)
+    options = {"axis": as_axis(b, -1 if axis is None else axis, x.ndim), "kind": constant(kind)}
+    if stable is not None:
+        if kind is not None:
+            raise raises("both `kind` and `stable` are given")
+        options["kind"] = "stable" if stable else None
+    if function is np.sort:
+        result = ArrayType.dense(x.dtype, x.shape, named_order("K", x.ndim, x))
+    else:
+        result = ArrayType.dense(INT64, x.shape)
+    return call_routine(b, f"numpy.{function.__name__}", function, [x], options, [result])[0]
+
+
+_SAMPLES = "v; m, 0; t, None; m, kind='stable'; v, stable=True"
+row(np.sort, samples=_SAMPLES, kind=EXTERN)(functools.partial(_sorted, np.sort))
+row(np.argsort, np.ndarray.argsort, samples=_SAMPLES, kind=EXTERN)(
+    functools.partial(_sorted, np.argsort)
+)
+
+
+@row(np.ndarray.sort, samples="v; m, 0", kind=EXTERN)
+def sort_in_place(b: Builder, a: Any, /, axis: Any = -1, **options: Any) -> None:
+    store(require_writeable(a), call(b, np.sort, a, as_axis(b, axis, a.ndim), **options))

@@ -1,0 +1,225 @@
+"""Indexing by arrays of integers and by masks, as gathers and scatters.
+
+A masked assignment needs neither when each value comes from the position that it goes to, as in
+`x[m] = 2 * y[m]`: that is `where(m, 2 * y, x)`, which fuses. The tracer hands over one operation at
+a time, so this looks back over the newest nodes for how the value was made.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from framejit import shapes
+from framejit.ir import Builder, Node, Value, size_of
+from framejit.ir.ops import has_effect
+from framejit.ops.layout import iteration_order, named_order
+from framejit.ops.operands import (
+    INT64,
+    apply,
+    broadcast_to,
+    cast,
+    expanded,
+    iota,
+    permuted,
+    require_all,
+    store,
+    without_leading_ones,
+)
+from framejit.ops.sizes import broadcast_shapes
+from framejit.ops.table import Traced, raises
+from framejit.shapes import Size
+
+_LOOK_BACK = 400  # nodes
+
+
+def checked_positions(index: Traced, size: Size) -> Traced:
+    """Integer indices as int64 positions along an axis, after one check that all are in range."""
+    b = index.b
+    limit = Traced(b, b.size_value(size))
+    wide = cast(b, index, INT64)
+    lowest = 0 if index.dtype.kind == "u" else Traced(b, b.size_value(-size))
+    inside = apply("bitwise_and", apply("greater_equal", wide, lowest), apply("less", wide, limit))
+    require_all(inside, "all indices are in bounds")
+    if index.dtype.kind == "u":
+        return wide
+    return apply("where", apply("less", wide, 0), apply("add", wide, limit, dtype=INT64), wide)
+
+
+def _unravelling(shape: Sequence[Size], axis: int) -> list[tuple[str, Size]]:
+    """The steps from a flat position to its coordinate along one axis."""
+    steps = [("quotient", shapes.product(shape[axis + 1 :]))] if axis < len(shape) - 1 else []
+    return [*steps, ("residue", shape[axis])] if axis else steps
+
+
+def unravelled(flat: Traced, shape: Sequence[Size]) -> list[Traced]:
+    b, coordinates = flat.b, []
+    for axis in range(len(shape)):
+        coordinate = flat
+        for fn, size in _unravelling(shape, axis):
+            coordinate = apply(fn, coordinate, Traced(b, b.size_value(size)), dtype=INT64)
+        coordinates.append(coordinate)
+    return coordinates
+
+
+class _MaskHistory:
+    """What the newest nodes have selected by one mask, since anything else was last written."""
+
+    def __init__(self, mask: Traced) -> None:
+        self.b, self.mask = mask.b, mask
+        self.positions: Value | None = None
+        # For each selected array, a way to compute it at every position of the mask.
+        self.unselected: dict[Value, Callable[[], Value]] = {}
+        nodes = self.b.scope.region.nodes[-_LOOK_BACK:]
+        self._order = {node: number for number, node in enumerate(nodes)}
+        self._quiet_since = 0
+        if any(node.op == "nonzero" for node in nodes):
+            for node in nodes:
+                self._follow(node)
+
+    def _follow(self, node: Node) -> None:
+        known, args = self.unselected, node.args
+        if node.op == "store" and args[0] in known and args[1] in known:
+            known[args[0]] = known[args[1]]
+        elif node.regions or has_effect(node):
+            self.positions, self._quiet_since = None, self._order[node] + 1
+            known.clear()
+        elif node.op == "nonzero" and self._is_same(args[0], self.mask.value):
+            self.positions = node.result
+        elif node.op == "gather" and self._selects_by_mask(args[0], args[1:]):
+            known[node.result] = lambda: args[0]
+        elif node.op == "map" and all(arg in known or arg.is_scalar for arg in args):
+            sources = [known.get(arg, functools.partial(lambda x: x, arg)) for arg in args]
+            known[node.result] = functools.cache(
+                lambda: (
+                    apply(
+                        node.attrs["fn"],
+                        *(Traced(self.b, source()) for source in sources),
+                        dtype=node.result.dtype,
+                    ).value
+                )
+            )
+
+    def _is_same(self, first: Value, second: Value) -> bool:
+        """Whether two arrays are one, or were computed alike with no write since."""
+        if first is second:
+            return True
+        one, other = first.node, second.node
+        if one is None or other is None or one.op not in ("map", "view") or one.op != other.op:
+            return False
+        recent = all(self._order.get(node, -1) >= self._quiet_since for node in (one, other))
+        alike = one.attrs == other.attrs and first.type == second.type
+        return recent and alike and all(map(self._is_same, one.args, other.args))
+
+    def _selects_by_mask(self, source: Value, indices: Sequence[Value]) -> bool:
+        shape = self.mask.shape
+        if self.positions is None or tuple(map(self.b.size, source.shape)) != shape:
+            return False
+        for axis, index in enumerate(indices):
+            for fn, size in reversed(_unravelling(shape, axis)):
+                node = index.node
+                if node is None or node.attrs.get("fn") != fn or size_of(node.args[1]) != size:
+                    return False
+                index = node.args[0]
+            if index is not self.positions:
+                return False
+        return True
+
+
+def true_positions(mask: Traced) -> Traced:
+    """The flat positions of a mask, shared with an earlier selection so that the lengths agree."""
+    return Traced(mask.b, _MaskHistory(mask).positions or mask.b.nonzero(mask.value))
+
+
+class Selection:
+    """Part of `array`, picked by an index array or a mask at each axis in `arrays`.
+
+    The indices' common shape takes the place of those axes, starting at axis `place` of the result.
+    """
+
+    def __init__(self, array: Traced, arrays: dict[int, Traced], place: int) -> None:
+        self.b: Builder = array.b
+        self.array, self.arrays, self.place = array, arrays, place
+
+    def _plan(self) -> tuple[list[Size], list[Value], list[int]]:
+        """The result's shape, one index of that shape per axis of the array, and its order."""
+        b, sizes, place = self.b, self.array.shape, self.place
+        picked: dict[int, Traced] = {}
+        for axis, index in self.arrays.items():
+            if index.dtype.kind == "b":
+                picked |= dict(enumerate(unravelled(true_positions(index), index.shape), axis))
+            else:
+                picked[axis] = checked_positions(index, sizes[axis])
+        common = broadcast_shapes(b, *(index.shape for index in picked.values()))
+        others = [axis for axis in range(len(sizes)) if axis not in picked]
+        shape = [sizes[axis] for axis in others]
+        shape[place:place] = common
+        moved = {axis: k if k < place else k + len(common) for k, axis in enumerate(others)}
+        indices = []
+        for axis in range(len(sizes)):
+            if axis in moved:
+                indices.append(iota(b, shape, moved[axis]).value)
+                continue
+            index = picked[axis]
+            if trailing := len(others) - place:
+                index = permuted(index, [*range(index.ndim), *[None] * trailing])
+            indices.append(broadcast_to(index, shape).value)
+        given = [index for index in self.arrays.values() if index.dtype.kind != "b"]
+        order = [place + axis for axis in iteration_order(given, len(common))]
+        order += [moved[axis] for axis in named_order("K", len(sizes), self.array) if axis in moved]
+        return shape, indices, order
+
+    def read(self) -> Traced:
+        _, indices, order = self._plan()
+        return Traced(self.b, self.b.gather(self.array.value, indices, order))
+
+    def write(self, source: Traced, fn: str | None = None) -> None:
+        """Assign to the selection, or with `fn`, combine into it once for each time it is named."""
+        if fn is None and self._write_by_choosing(source):
+            return
+        shape, indices, _ = self._plan()
+        source = broadcast_to(without_leading_ones(source, len(shape)), shape)
+        self.b.scatter(self.array.value, indices, source.value, fn)
+
+    def _write_by_choosing(self, source: Traced) -> bool:
+        array = self.array
+        (axis, mask), *others = self.arrays.items()
+        if others or mask.dtype.kind != "b":
+            return False
+        trailing = array.ndim - axis - mask.ndim
+        if mask.ndim == array.ndim and source.ndim:
+            if source.ndim > 1:
+                raise raises("a masked assignment takes at most one dimension")
+            recipe = _MaskHistory(mask).unselected.get(source.value)
+            if recipe is None:
+                return False
+            source = Traced(self.b, recipe())
+        elif source.ndim > trailing or (source.ndim and self.place != axis):
+            return False
+        if trailing:
+            mask = permuted(mask, [*range(mask.ndim), *[None] * trailing])
+        choose(array, mask, source)
+        return True
+
+
+def choose(destination: Traced, mask: Traced, source: Traced) -> None:
+    """Write the source where the mask is true."""
+    shape = destination.shape
+    order = named_order("K", destination.ndim, destination)
+    chosen = apply(
+        "where", broadcast_to(mask, shape), broadcast_to(source, shape), destination, order=order
+    )
+    store(destination, chosen)
+
+
+def gathered(x: Traced, axis: int, positions: Traced, order: Any = None) -> Traced:
+    """`np.take_along_axis` for positions that are in range and broadcast against the other axes."""
+    b = x.b
+    trimmed = [1 if a == axis else size for a, size in enumerate(x.shape)]
+    shape = broadcast_shapes(b, trimmed, positions.shape)
+    indices = [
+        expanded(positions, shape).value if a == axis else 0 if size == 1 else b.iota(shape, a)
+        for a, size in enumerate(x.shape)
+    ]
+    return Traced(b, b.gather(x.value, indices, order))

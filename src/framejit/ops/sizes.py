@@ -1,0 +1,176 @@
+"""Questions about sizes, axes and shapes, whose answers may need a guard or a check."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from framejit import shapes
+from framejit.ir import PY_INT, Builder
+from framejit.ops.table import Traced, raises, unsupported
+from framejit.shapes import Size, SizeExpr
+
+
+def as_size(b: Builder, item: Any) -> Size:
+    """An argument that NumPy takes through `__index__`."""
+    if isinstance(item, SizeExpr):
+        return b.size(item)
+    if isinstance(item, Traced) and item.ndim == 0 and item.dtype.kind in "iu":
+        value = b.load(item.value, ()) if item.is_array else item.value
+        if value.dtype == np.uint64:
+            signed = b.size(value)
+            require(b, signed, "an index fits in 63 bits")
+            return signed
+        return b.size(value)
+    if type(item) is int or isinstance(item, np.integer):
+        if not -(2**63) <= item < 2**63:
+            raise unsupported("an integer does not fit in 64 bits")
+        return int(item)
+    raise unsupported("an argument that has to be an integer is not one")
+
+
+def as_int(b: Builder, item: Any) -> int:
+    return int(b.static(as_size(b, item), "an argument that has to be constant"))
+
+
+def as_sequence(item: Any) -> list[Any]:
+    """The items of an argument that is one number or several."""
+    several = isinstance(item, tuple | list | range) or (isinstance(item, Traced) and item.ndim > 0)
+    return list(item) if several else [item]
+
+
+def as_shape(b: Builder, shape: Any) -> list[Size]:
+    """The shape of a new array."""
+    sizes = [b.extent(as_size(b, item)) for item in as_sequence(shape)]
+    for size in sizes:
+        require(b, size, "a dimension is not negative")
+    return sizes
+
+
+def as_axis(b: Builder, axis: Any, ndim: int) -> int:
+    axis = as_int(b, axis)
+    if not -ndim <= axis < ndim:
+        raise raises(f"axis {axis} is out of bounds for an array of dimension {ndim}")
+    return axis % ndim
+
+
+def as_axes(b: Builder, axes: Any, ndim: int) -> list[int]:
+    """Distinct axes; None stands for all."""
+    if axes is None:
+        return list(range(ndim))
+    found = [as_axis(b, axis, ndim) for axis in as_sequence(axes)]
+    if len(set(found)) < len(found):
+        raise raises("an axis is repeated")
+    return found
+
+
+def replaced(items: Sequence[Any], position: int, item: Any) -> list[Any]:
+    return [*items[:position], item, *items[position + 1 :]]
+
+
+def assures(b: Builder, nonnegative: Size) -> bool:
+    """Whether a size is non-negative by proof, or by a guard on its worst case, which it adds.
+
+    The worst case puts each loop index at an end of its range. So `a[i + k]` in a loop that stays in
+    bounds costs one guard and no check.
+    """
+    why = "an index or a size stays in range"
+    if b.ensures(nonnegative, why):
+        return True
+    worst = shapes.least_in_terms_of(b.size(nonnegative), lambda symbol: symbol.hint is not None)
+    if worst is None or fits_int64(worst) or not 0 <= (b.hint(worst) or 0) < 2**62:
+        return False
+    keep_small(b, worst)
+    return b.ensures(nonnegative, why)
+
+
+def fits_int64(size: Size) -> bool:
+    low, high = shapes.value_range(size)
+    return low >= -(2**63) and high < 2**63
+
+
+def keep_small(b: Builder, size: Size) -> None:
+    """Guard that the backed symbols behind a size stay within 31 bits, if they are there now."""
+    symbols = shapes.free_symbols(size)
+    symbols += shapes.free_symbols(*(bound for symbol in symbols for bound in symbol.at_most))
+    for symbol in symbols:
+        if symbol.hint is not None and abs(int(symbol.hint)) < 2**30:
+            for fn, limit in (("less_equal", 2**30), ("greater_equal", -(2**30))):
+                b.guard(b.compare(fn, SizeExpr.of(symbol), limit), "an integer stays small")
+
+
+def require_at_most(b: Builder, lesser: Size, greater: Size, why: str) -> None:
+    if not assures(b, greater - lesser):
+        b.check(b.compare("less_equal", lesser, greater), why)
+
+
+def require(b: Builder, nonnegative: Size, why: str) -> None:
+    require_at_most(b, 0, nonnegative, why)
+
+
+def is_equal(b: Builder, p: Size, q: Size, likely: bool = True) -> bool:
+    """Decide whether two sizes are equal."""
+    p, q = b.size(p), b.size(q)
+    if p == q or (b.proves(p - q) and b.proves(q - p)):
+        return True
+    return b.decide(b.compare("equal", *sorted((p, q), key=_age)), likely, "two sizes are equal")
+
+
+def _age(size: Size) -> int:
+    return max((symbol.serial for symbol in shapes.free_symbols(size)), default=-1)
+
+
+def common_size(b: Builder, p: Size, q: Size) -> Size:
+    """The simpler of two sizes that have to be equal."""
+    if not is_equal(b, p, q):
+        raise raises("two sizes that have to match differ")
+    return min(b.size(p), b.size(q), key=lambda size: (b.hint(size) is None, _age(size)))
+
+
+def common_shape(b: Builder, first: Sequence[Size], second: Sequence[Size]) -> list[Size]:
+    if len(first) != len(second):
+        raise raises("two arrays that have to match differ in their number of dimensions")
+    return [common_size(b, p, q) for p, q in zip(first, second, strict=True)]
+
+
+def is_one(b: Builder, size: Size) -> bool:
+    """Whether a size is 1. One that depends on the data is taken not to be, without a check."""
+    return b.hint(size) is not None and is_equal(b, size, 1)
+
+
+def broadcast_shapes(b: Builder, *all_shapes: Sequence[Size]) -> tuple[Size, ...]:
+    result: list[Size] = [1] * max(map(len, all_shapes), default=0)
+    for shape in all_shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            known = result[axis]
+            if size == 1 or size == known:
+                continue
+            hints = b.hint(known), b.hint(size)
+            if known == 1 or (hints[0] == 1 != hints[1] and is_one(b, known)):
+                result[axis] = size
+            elif not (hints[1] == 1 != hints[0] and is_one(b, size)):
+                result[axis] = common_size(b, known, size)
+    return tuple(map(b.size, result))
+
+
+def least(b: Builder, p: Size, q: Size) -> Size:
+    """The minimum of two sizes, as one of them wherever a guard can tell which."""
+    if b.proves(p - q):
+        return q
+    if assures(b, q - p):
+        return p
+    return q if assures(b, p - q) else b.size_function("minimum", p, q)
+
+
+def greatest(b: Builder, p: Size, q: Size) -> Size:
+    if b.proves(q - p):
+        return q
+    if assures(b, p - q):
+        return p
+    return q if assures(b, q - p) else b.size_function("maximum", p, q)
+
+
+def select_size(b: Builder, condition: Any, p: Size, q: Size) -> Size:
+    return b.size(b.scalar("where", [condition, b.size_value(p), b.size_value(q)], PY_INT))

@@ -1,0 +1,393 @@
+"""Functions and attributes that give another look at the same memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from framejit import shapes
+from framejit.ir import ArrayType, Builder, ViewMap
+from framejit.ir.ops import is_fresh
+from framejit.ops import operands
+from framejit.ops.layout import are_mergeable, is_contiguous, named_order
+from framejit.ops.operands import (
+    as_array,
+    as_dtype,
+    class_of,
+    copied,
+    is_python,
+    operand,
+    part,
+    permuted,
+    real_dtype,
+    section,
+)
+from framejit.ops.sizes import (
+    as_axes,
+    as_axis,
+    as_int,
+    as_sequence,
+    as_size,
+    broadcast_shapes,
+    common_size,
+    greatest,
+    is_equal,
+    least,
+    require,
+)
+from framejit.ops.table import Traced, call, raises, row, unsupported
+from framejit.shapes import Size, SizeExpr
+
+
+def _read_only(x: Traced) -> Traced:
+    identity = ViewMap((0,) * x.ndim, tuple((axis, axis, 1) for axis in range(x.ndim)))
+    return Traced(x.b, x.b.view(x.value, x.shape, identity, writeable=False))
+
+
+def _like_receiver(b: Builder, receiver: Any, result: Traced) -> Traced:
+    """A method of a NumPy scalar gives a scalar where an array's gives a 0-d array."""
+    return operand(b, result) if issubclass(class_of(receiver), np.generic) else result
+
+
+@row(np.transpose, np.ndarray.T, samples="m; t; v; s")
+def transpose(b: Builder, a: Any, axes: Any = None) -> Any:
+    x = as_array(b, a)
+    order = list(reversed(range(x.ndim))) if axes is None else as_axes(b, axes, x.ndim)
+    if len(order) != x.ndim:
+        raise raises("the axes do not match the array")
+    return _like_receiver(b, a, permuted(x, order))
+
+
+@row(np.ndarray.transpose, samples="m; t, 1, 0, 2; t, (2, 0, -2)")
+def transpose_method(b: Builder, a: Any, /, *axes: Any) -> Any:
+    return transpose(b, a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@row(np.swapaxes, np.ndarray.swapaxes, samples="t, 0, -1")
+def swapaxes(b: Builder, a: Any, axis1: Any, axis2: Any) -> Any:
+    x = as_array(b, a)
+    order = list(range(x.ndim))
+    first, second = as_axis(b, axis1, x.ndim), as_axis(b, axis2, x.ndim)
+    order[first], order[second] = second, first
+    return permuted(x, order)
+
+
+@row(np.matrix_transpose, np.linalg.matrix_transpose, np.ndarray.mT, samples="t; m")
+def matrix_transpose(b: Builder, x: Any, /) -> Any:
+    return swapaxes(b, x, -1, -2)
+
+
+@row(np.moveaxis, samples="t, 0, -1; t, (0, 1), (2, 0)")
+def moveaxis(b: Builder, a: Any, source: Any, destination: Any) -> Any:
+    x = as_array(b, a)
+    sources, destinations = (as_axes(b, as_sequence(s), x.ndim) for s in (source, destination))
+    if len(sources) != len(destinations):
+        raise raises("`source` and `destination` differ in length")
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for target, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(target, axis)
+    return permuted(x, order)
+
+
+@row(np.rollaxis, samples="t, 2; t, 0, 2")
+def rollaxis(b: Builder, a: Any, axis: Any, start: Any = 0) -> Any:
+    x = as_array(b, a)
+    axis, start = as_axis(b, axis, x.ndim), as_int(b, start)
+    start = x.ndim if start == x.ndim else as_axis(b, start, x.ndim)
+    return moveaxis(b, x, axis, start - (axis < start))
+
+
+@row(np.expand_dims, samples="m, 1; v, (0, -1); s, 0")
+def expand_dims(b: Builder, a: Any, axis: Any) -> Any:
+    x, added = as_array(b, a), as_sequence(axis)
+    ndim, kept = x.ndim + len(added), iter(range(x.ndim))
+    new = as_axes(b, added, ndim)
+    return permuted(x, [None if axis in new else next(kept) for axis in range(ndim)])
+
+
+@row(np.squeeze, np.ndarray.squeeze, samples="m[:1]; m[:, None], 1; m")
+def squeeze(b: Builder, a: Any, axis: Any = None) -> Any:
+    x = as_array(b, a)
+    dropped = [k for k in as_axes(b, axis, x.ndim) if is_equal(b, x.shape[k], 1, axis is not None)]
+    if axis is not None and len(dropped) != len(as_sequence(axis)):
+        raise raises("a squeezed axis does not have length 1")
+    kept = [k for k in range(x.ndim) if k not in dropped]
+    return _like_receiver(b, a, permuted(x, kept) if dropped else x)
+
+
+def at_least(ndim: int, b: Builder, /, *arrays: Any) -> Any:
+    results = []
+    for x in (as_array(b, array) for array in arrays):
+        axes: list[int | None] = [*[None] * (min(ndim, 2) - x.ndim), *range(x.ndim)]
+        results.append(x if x.ndim >= ndim else permuted(x, axes + [None] * (ndim - len(axes))))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+for _ndim in (1, 2, 3):
+    row(getattr(np, f"atleast_{_ndim}d"), samples="s; v; m; v, t")(
+        functools.partial(at_least, _ndim)
+    )
+
+
+@row(np.flip, samples="m; t, 1; t, (0, -1)")
+def flip(b: Builder, m: Any, axis: Any = None) -> Any:
+    x = operand(b, m)
+    for k in as_axes(b, axis, x.ndim):
+        x = section(x, k, x.shape[k] - 1, x.shape[k], -1)
+    return x
+
+
+@row(np.flipud, samples="m; v")
+def flipud(b: Builder, m: Any) -> Any:
+    return flip(b, m, 0)
+
+
+@row(np.fliplr, samples="m; t")
+def fliplr(b: Builder, m: Any) -> Any:
+    return flip(b, m, 1)
+
+
+@row(np.rot90, samples="m; m, 2; t, -1, (1, 2); m, 4")
+def rot90(b: Builder, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    x = as_array(b, m)
+    plane, turns = as_axes(b, as_sequence(axes), x.ndim), as_int(b, k) % 4
+    if len(plane) != 2:
+        raise raises("a rotation needs two axes")
+    if turns % 2 == 0:
+        return flip(b, x, plane) if turns else x[:]
+    return swapaxes(b, flip(b, x, plane[turns == 1]), *plane)
+
+
+@row(np.broadcast_to, samples="v, m.shape; s, (2, k); m, m.shape; m[:1], t.shape")
+def broadcast_to(b: Builder, array: Any, shape: Any, subok: Any = False) -> Any:
+    sizes = [as_size(b, size) for size in as_sequence(shape)]
+    for size in sizes:
+        require(b, size, "a dimension is not negative")
+    return _read_only(operands.broadcast_to(as_array(b, array), sizes))
+
+
+@row(np.broadcast_arrays, samples="m, n")
+def broadcast_arrays(b: Builder, *args: Any, subok: Any = False) -> Any:
+    arrays = [as_array(b, x) for x in args]
+    shape = broadcast_shapes(b, *(x.shape for x in arrays))
+    if any(x.shape != shape for x in arrays):
+        raise unsupported("NumPy marks these views so that writing to them warns")
+    return tuple(arrays)
+
+
+def diagonal_view(
+    x: Traced, offset: Size, first: int, second: int, writeable: bool = True
+) -> Traced:
+    b, sizes = x.b, x.shape
+    if first == second:
+        raise raises("a diagonal needs two different axes")
+    row_start, column_start = greatest(b, -offset, 0), greatest(b, offset, 0)
+    length = greatest(b, least(b, sizes[first] - row_start, sizes[second] - column_start), 0)
+    others = [axis for axis in range(x.ndim) if axis not in (first, second)]
+    starts = tuple({first: row_start, second: column_start}.get(a, 0) for a in range(x.ndim))
+    steps = [(axis, k, 1) for k, axis in enumerate(others)]
+    steps += [(first, len(others), 1), (second, len(others), 1)]
+    shape = [*(sizes[axis] for axis in others), length]
+    return Traced(b, b.view(x.value, shape, ViewMap(starts, tuple(steps)), writeable))
+
+
+@row(np.diagonal, np.ndarray.diagonal, samples="m; m, 1; m, -k; t, 0, 2, 0")
+def diagonal(b: Builder, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    x = as_array(b, a)
+    first, second = as_axis(b, axis1, x.ndim), as_axis(b, axis2, x.ndim)
+    return diagonal_view(x, as_size(b, offset), first, second, writeable=False)
+
+
+@row(sliding_window_view, samples="v, 2; m, (2, 2); m, k, 1")
+def windows(
+    b: Builder, x: Any, window_shape: Any, axis: Any = None, *, writeable: Any = False
+) -> Any:
+    x, lengths = as_array(b, x), [as_size(b, size) for size in as_sequence(window_shape)]
+    axes = range(x.ndim) if axis is None else [as_axis(b, k, x.ndim) for k in as_sequence(axis)]
+    if len(axes) != len(lengths):
+        raise raises("the window does not match the axes")
+    shape, steps = list(x.shape), [(k, k, 1) for k in range(x.ndim)]
+    for k, length in zip(axes, lengths, strict=True):
+        require(b, length, "a window's length is not negative")
+        require(b, shape[k] - length, "a window fits in its array")
+        shape[k] = shape[k] - length + 1
+        steps.append((k, len(shape), 1))
+        shape.append(length)
+    index_map = ViewMap((0,) * x.ndim, tuple(steps))
+    return Traced(b, b.view(x.value, shape, index_map, bool(writeable)))
+
+
+# Reshaping
+
+
+def _resolved_shape(b: Builder, total: Size, shape: Any) -> list[Size]:
+    sizes = [as_size(b, size) for size in as_sequence(shape)]
+    unknown = [
+        k
+        for k, size in enumerate(sizes)
+        if b.decide(b.compare("less", size, 0), False, "a dimension is not negative")
+    ]
+    if len(unknown) > 1 or any(not is_equal(b, sizes[k], -1) for k in unknown):
+        raise raises("only one dimension may be unknown")
+    for k in unknown:
+        rest = shapes.product(sizes[:k] + sizes[k + 1 :])
+        require(b, rest - 1, "the known dimensions are not empty")
+        sizes[k] = b.size_function("floor_divide", total, rest)
+    common_size(b, total, shapes.product(sizes))
+    return [b.size(size) for size in sizes]
+
+
+def _groups(old: Sequence[Size], new: Sequence[Size]) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of old and new axes that hold the same number of elements."""
+    before, after = ([k for k, size in enumerate(shape) if size != 1] for shape in (old, new))
+    groups = []
+    while before and after:
+        counts = (
+            (i, j)
+            for i in range(1, len(before) + 1)
+            for j in range(1, len(after) + 1)
+            if shapes.product(old[k] for k in before[:i])
+            == shapes.product(new[k] for k in after[:j])
+        )
+        i, j = next(counts, (len(before), len(after)))
+        groups.append((before[:i], after[:j]))
+        before, after = before[i:], after[j:]
+    return groups
+
+
+def reshaped(x: Traced, shape: Sequence[Size], copy: bool | None = None) -> Traced:
+    """A C-order reshape to a shape of the right size: a view wherever NumPy gives one."""
+    b = x.b
+    if 0 in x.shape or 0 in shape:
+        return Traced(b, b.view(x.value, shape, ViewMap((0,) * x.ndim, ())))
+    groups = _groups(x.shape, shape)
+    if copy or not all(are_mergeable(b, x, old) for old, _ in groups):
+        if copy is False:
+            raise raises("the reshape needs a copy")
+        x = copied(x)
+    steps, strides = [], list[Size]([0] * len(shape))
+    for old, new in groups:
+        step: Size = 1
+        for axis in reversed(new):
+            steps.append((old[-1], axis, step))
+            strides[axis] = step * _finest_stride(x, old)
+            step = step * shape[axis]
+    if all(len(old) == 1 for old, _ in groups):
+        return Traced(b, b.view(x.value, shape, ViewMap((0,) * x.ndim, tuple(steps))))
+    type_ = dataclasses.replace(x.value.array, shape=tuple(shape), strides=tuple(strides))
+    return Traced(b, b.strided(x.value, type_))
+
+
+def _finest_stride(x: Traced, axes: Sequence[int]) -> Size:
+    """The stride of the last of some mergeable axes, passing over those that guards made 1 long."""
+    longer = [k for k in axes if not x.b.proves(1 - x.shape[k])]
+    return x.value.array.strides[(longer or axes)[-1]]
+
+
+@row(
+    np.reshape,
+    samples="m, -1; m, (-1, 1); t, (len(t), -1); t, (-1, len(v)); m, m.shape[::-1]; s, (1, 1); "
+    "m, -1, 'F'; m[:, :4], (-1, 2, 2); m, (k, 99); m.T, -1; v[:1], ()",
+)
+def reshape(b: Builder, a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
+    x = as_array(b, a)
+    sizes = _resolved_shape(b, x.size, shape)
+    copy = None if copy is None else bool(copy)
+    if isinstance(order, str) and order == "K":
+        raise raises("a reshape has no order 'K'")
+    if named_order(order, 2, x if x.ndim == 2 else None) == [0, 1]:
+        return _like_receiver(b, a, reshaped(x, sizes, copy))
+    return reshaped(x.T, sizes[::-1], copy).T
+
+
+@row(np.ndarray.reshape, samples="m, -1; t, -1, len(v); m, (1, -1), order='F'; m, -1, copy=True")
+def reshape_method(b: Builder, a: Any, /, first: Any, *others: Any, **options: Any) -> Any:
+    return call(b, np.reshape, a, (first, *others) if others else first, **options)
+
+
+def flat(b: Builder, a: Any) -> Traced:
+    """The elements in C order, for reading only: it may or may not be a view."""
+    x = as_array(b, a)
+    if x.ndim > 1 and any(isinstance(size, SizeExpr) for size in x.shape):
+        x = x if x.value.array.is_dense() else copied(x)  # Needs no guard.
+    return x if x.ndim == 1 else reshaped(x, [x.size])
+
+
+@row(np.ravel, np.ndarray.ravel, samples="m; v; s; m, 'F'; t, 'K'; m, 'A'")
+def ravel(b: Builder, a: Any, order: Any = "C") -> Any:
+    x = as_array(b, a)
+    x = permuted(x, named_order(order, x.ndim, x))
+    return reshaped(x, [x.size], copy=not is_contiguous(x) or None)
+
+
+@row(np.ndarray.flatten, samples="m; v; t, 'F'")
+def flatten(b: Builder, a: Any, /, order: Any = "C") -> Any:
+    x = as_array(b, a)
+    return reshaped(copied(permuted(x, named_order(order, x.ndim, x))), [x.size])
+
+
+# Other dtypes
+
+
+def _component(b: Builder, val: Any, name: str) -> Any:
+    if is_python(val):
+        return call(b, getattr(class_of(val) if class_of(val) is not bool else int, name), val)
+    x = val if class_of(val) is np.ndarray else operand(b, val)
+    if x.dtype.kind != "c":
+        if name == "real":
+            return x
+        zeros = call(b, np.zeros_like, x, order="A")
+        return _read_only(zeros) if x.is_array else operand(b, zeros)
+    if not x.is_array:
+        return part(x, name)
+    old = x.value.array
+    strides, offset = tuple(2 * s for s in old.strides), 2 * old.offset + (name == "imag")
+    type_ = ArrayType(real_dtype(x.dtype), old.shape, strides, offset, old.writeable)
+    return Traced(b, b.strided(x.value, type_))
+
+
+@row(np.real, np.ndarray.real, samples="m; s; z")
+def real(b: Builder, val: Any) -> Any:
+    return _component(b, val, "real")
+
+
+@row(np.imag, np.ndarray.imag, samples="m; s; z")
+def imag(b: Builder, val: Any) -> Any:
+    return _component(b, val, "imag")
+
+
+@row(np.ndarray.view, samples="m; m, 'i8'; m, np.uint8; s, 'u8'")
+def view(b: Builder, a: Any, /, dtype: Any = None) -> Any:
+    x = as_array(b, a)
+    dtype, old, root = as_dtype(dtype, x.dtype), x.value.array, x.value.root
+    if dtype == x.dtype:
+        return _like_receiver(b, a, permuted(x, range(x.ndim)))
+    if (
+        class_of(a) is not np.ndarray
+        and dtype.itemsize == x.dtype.itemsize
+        and "c" not in (dtype.kind, x.dtype.kind)
+    ):
+        return operands.apply("bitcast", operand(b, a), dtype=dtype)
+    if dtype.alignment > root.dtype.alignment and not is_fresh(root):
+        raise unsupported("a view in a wider dtype may not be aligned")
+
+    def rescaled(size: Size) -> Size:
+        found = shapes.exact_quotient(b.size(size) * x.dtype.itemsize, dtype.itemsize)
+        if found is None:
+            raise unsupported("a view in a wider dtype does not line up with the elements")
+        return found
+
+    shape, strides = list(x.shape), list(old.strides)
+    resized = dtype.itemsize != x.dtype.itemsize
+    if resized:
+        if not x.ndim or not are_mergeable(b, x, [x.ndim - 1], innermost=1):
+            raise raises("a view in a dtype of another size needs a contiguous last axis")
+        shape[-1] = rescaled(shape[-1])
+    strides = [rescaled(s) for s in strides[: x.ndim - resized]] + [1] * resized
+    type_ = ArrayType(dtype, tuple(shape), tuple(strides), rescaled(old.offset), old.writeable)
+    return _like_receiver(b, a, Traced(b, b.strided(x.value, type_)))

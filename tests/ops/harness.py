@@ -1,0 +1,171 @@
+"""Runs one call on NumPy and through its row, and compares everything that a program can see."""
+
+import copy
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from framejit.ir import OBJECT, Builder, ObjectType, Snapshot, Unsized, Unsupported, Value, verify
+from framejit.ir.builder import memory_order
+from framejit.ir.types import is_narrow_float, scalar_type_of
+from framejit.ops import find_function
+from framejit.ops.samples import sample_operands
+from framejit.ops.table import Traced, call, leaves, mapped
+
+CAPTURED, RAISED, LEFT = "captured", "raised", "left"
+UNINITIALISED = (np.empty, np.empty_like)
+# NumPy returns these as views of one array of coordinates; ours are separate arrays.
+WITHOUT_LAYOUT = (np.nonzero, np.ndarray.nonzero, np.argwhere, np.unravel_index, np.where)
+SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0]
+
+
+@dataclass(frozen=True)
+class Variant:
+    dtype: object = "f8"
+    shape: tuple = (2, 3, 5)
+    layout: str = "C"  # or "F", or "strided"
+    sizes: str = "static"  # or "symbolic", or "unbacked"
+    specials: bool = False
+    seed: int = 0
+
+    def operands(self):
+        found = sample_operands(self.dtype, self.shape, self.seed)
+        if self.seed:
+            found |= {"k": 1 + self.seed % 3, "x": 0.3 * self.seed, "flag": self.seed % 2 == 0}
+        for name in ("t", "m", "n", "v", "w", "square", "mask"):
+            x = found[name]
+            if self.specials and x.dtype.kind in "fc" and name != "square":
+                picks = np.random.default_rng([self.seed, ord(name[0])]).integers(0, 14, x.shape)
+                for number, special in enumerate(SPECIALS):
+                    x[picks == number] = special
+            if self.layout == "F":
+                found[name] = np.asfortranarray(x)
+            elif self.layout == "strided":
+                spaced = np.zeros([2 * size for size in x.shape], x.dtype)
+                found[name] = spaced[(slice(None, None, -2),) * x.ndim]
+                found[name][...] = x
+        return found
+
+
+def evaluate(arguments, names, length=len):
+    scope = {"np": np, "len": length, "gather": lambda *args, **kwargs: (args, kwargs)}
+    return eval(f"gather({arguments})", scope | names)
+
+
+def traced_input(b, example, name, sizes):
+    scalar = scalar_type_of(example)
+    if scalar is None and not isinstance(example, np.ndarray):
+        return b.input(ObjectType(type(example)), name)
+    if sizes == "unbacked":
+        type_ = scalar or Unsized(example.dtype, [None] * example.ndim, memory_order(example))
+        return b.unbox(b.input(OBJECT, name), type_)
+    if scalar is not None:
+        return b.input(scalar, name, example)
+    return b.array_input(example, name, range(example.ndim) if sizes == "symbolic" else ())
+
+
+def capture(function, arguments, operands, sizes):
+    """The graph of a call, and its result with the graph's values in it."""
+    b = Builder()
+    b.specialize_small = sizes == "static"
+    b.take_snapshot = lambda: Snapshot(1, [])
+    names = {name: Traced(b, traced_input(b, x, name, sizes)) for name, x in operands.items()}
+    args, kwargs = evaluate(arguments, names, lambda x: call(b, len, x))
+    b.begin_operation()
+    result = find_function(function)(b, *args, **kwargs)
+    b.exit(Snapshot(0, [item for item in leaves(result) if isinstance(item, Value)]))
+    verify(b.graph)
+    return b.graph, result
+
+
+def assert_close(got, want):
+    if want.dtype.kind in "biu":
+        np.testing.assert_array_equal(got, want)
+        return
+    bits = 8 * want.itemsize // (2 if want.dtype.kind == "c" else 1)
+    tolerance = {64: 1e-12, 32: 2e-5, 16: 2e-2}[bits]
+    if is_narrow_float(want.dtype):
+        got, want = got.astype(np.float32), want.astype(np.float32)
+    scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+    np.testing.assert_allclose(got, want, tolerance, tolerance * min(float(scale), 100))
+
+
+def assert_same(got, want, layout=True, values=True):
+    assert type(got) is type(want), f"{type(got)} is not {type(want)}"
+    if isinstance(want, tuple | list):
+        assert len(got) == len(want)
+        for pair in zip(got, want, strict=True):
+            assert_same(*pair, layout, values)
+    elif isinstance(want, np.ndarray | np.generic | float | complex):
+        got, want = np.asarray(got), np.asarray(want)
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{got!r} is not {want!r}"
+        if values:
+            assert_close(got, want)
+        assert got.flags.writeable == want.flags.writeable, "writeability differs"
+        if layout and want.size:
+            steps = [
+                [s for s, n in zip(x.strides, x.shape, strict=True) if n > 1] for x in (got, want)
+            ]
+            assert steps[0] == steps[1], f"strides {got.strides} are not {want.strides}"
+    elif isinstance(want, np.random.Generator | np.random.RandomState):
+        assert copy.deepcopy(got).random() == copy.deepcopy(want).random()
+    else:
+        assert repr(got) == repr(want)
+
+
+def sharing(result, operands):
+    arrays = [x for x in leaves(result) if isinstance(x, np.ndarray) and x.size]
+    given = [x for x in operands.values() if isinstance(x, np.ndarray)]
+    return [(x is y, np.shares_memory(x, y)) for x in arrays for y in given]
+
+
+def run_numpy(function, arguments, operands):
+    np.random.seed(5)
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("error")
+        try:
+            args, kwargs = evaluate(arguments, operands)
+            return function(*args, **kwargs)
+        except Exception as error:
+            return error
+
+
+def check_call(function, arguments, variant, later=(), compile_graph=lambda graph: graph):
+    """Compare one call, and then the same graph on the `later` variants. Says how the first went."""
+    used = compile(f"f({arguments})", "<sample>", "eval").co_names
+
+    def operands_of(each):
+        return {name: x for name, x in each.operands().items() if name in used}
+
+    try:
+        graph, result = capture(function, arguments, operands_of(variant), variant.sizes)
+    except Unsupported as refusal:
+        failed = isinstance(run_numpy(function, arguments, operands_of(variant)), Exception)
+        return RAISED if failed else f"{LEFT}: {refusal}"
+    run = compile_graph(graph)
+    outcomes = []
+    for each in (variant, *later):
+        plain, given = operands_of(each), operands_of(each)
+        want = run_numpy(function, arguments, plain)
+        np.random.seed(5)
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("error")
+            outcome = run(*given.values())
+        assert outcome is not None or each is not variant, "a guard fails on the first call"
+        if outcome is None or outcome[0] != 0:
+            if outcome is None or len(outcome) == 1:
+                assert_same(list(given.values()), list(operands_of(each).values()))
+            outcomes.append(RAISED if isinstance(want, Exception) else f"{LEFT}: at run time")
+            continue
+        assert not isinstance(want, Exception), f"NumPy raises {want!r}"
+        values = iter(outcome[1:])
+        got = mapped(lambda item: next(values) if isinstance(item, Value) else item, result)  # noqa: B023
+        layout = function not in WITHOUT_LAYOUT or (
+            not isinstance(want, tuple) and function is not np.argwhere
+        )
+        assert_same(got, want, layout, function not in UNINITIALISED)
+        assert_same(list(given.values()), list(plain.values()))
+        assert sharing(got, given) == sharing(want, plain), "aliasing differs"
+        outcomes.append(CAPTURED)
+    return outcomes[0]
