@@ -17,7 +17,6 @@ from typing import Any, TypeAlias
 
 from framejit.guards.conditions import Guard
 from framejit.guards.sources import Source
-
 from framejit.ir import Graph, Origin
 
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from framejit.guards.sources import Source
-
 from framejit.ir import ArrayType
 
 

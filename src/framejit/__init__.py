@@ -1,1 +1,63 @@
-"""A JIT compiler that makes unmodified NumPy code fast with one decorator."""
+"""A JIT compiler that makes unmodified NumPy code fast with one decorator.
+
+Every public name is imported on first use, so that importing the package costs nothing.
+"""
+
+from importlib import import_module as _import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from framejit import distributed as distributed
+    from framejit import nn as nn
+    from framejit.api import capture as capture
+    from framejit.api import check as check
+    from framejit.api import compile as compile
+    from framejit.api import cond as cond
+    from framejit.api import disable as disable
+    from framejit.api import graph_break as graph_break
+    from framejit.api import reset as reset
+    from framejit.api import stats as stats
+    from framejit.autodiff import grad as grad
+    from framejit.autodiff import value_and_grad as value_and_grad
+    from framejit.custom_ops import custom_op as custom_op
+    from framejit.diagnostics import explain as explain
+    from framejit.exporting import export as export
+    from framejit.exporting import load as load
+    from framejit.options import config as config
+del TYPE_CHECKING
+
+# Each name's module. A submodule is its own.
+_HOMES = {
+    "compile": "framejit.api",
+    "disable": "framejit.api",
+    "graph_break": "framejit.api",
+    "cond": "framejit.api",
+    "check": "framejit.api",
+    "capture": "framejit.api",
+    "stats": "framejit.api",
+    "reset": "framejit.api",
+    "config": "framejit.options",
+    "explain": "framejit.diagnostics",
+    "export": "framejit.exporting",
+    "load": "framejit.exporting",
+    "custom_op": "framejit.custom_ops",
+    "grad": "framejit.autodiff",
+    "value_and_grad": "framejit.autodiff",
+    "nn": "framejit.nn",
+    "distributed": "framejit.distributed",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'framejit' has no attribute {name!r}")
+    module = _import_module(_HOMES[name])
+    value = globals()[name] = (
+        module if _HOMES[name] == f"framejit.{name}" else getattr(module, name)
+    )
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -1,0 +1,95 @@
+/* Whether compiled code may run just now. `runtime/environment.py` judges; this remembers its last
+ * verdict for as long as NumPy's error state and the warnings filters are the same objects. */
+#include "frames.h"
+
+static PyObject *config, *disable_name;
+static PyObject *error_state_variable, *warnings_namespace, *filters_name;
+static PyObject *filters_variable; /* None unless the filters belong to the context */
+static PyObject *judge;
+
+static struct {
+    PyObject *error_state, *filters, *filter_items;
+    int verdict;
+} last;
+
+PyObject *environment_configure(PyObject *module, PyObject *args)
+{
+    if (!PyArg_ParseTuple(args, "OO!O!OO:configure_environment", &config, &PyContextVar_Type,
+                          &error_state_variable, &PyDict_Type, &warnings_namespace,
+                          &filters_variable, &judge) ||
+        !(disable_name = PyUnicode_InternFromString("disable")) ||
+        !(filters_name = PyUnicode_InternFromString("filters")))
+        return NULL;
+    Py_INCREF(args); /* keeps them all for good */
+    Py_RETURN_NONE;
+}
+
+static PyObject *current_filters(void)
+{
+    PyObject *context = NULL;
+    if (filters_variable != Py_None && PyContextVar_Get(filters_variable, NULL, &context) < 0)
+        return NULL;
+    if (context) {
+        PyObject *filters = PyObject_GetAttrString(context, "_filters");
+        Py_DECREF(context);
+        return filters;
+    }
+    PyObject *filters = PyDict_GetItemWithError(warnings_namespace, filters_name);
+    return filters ? Py_NewRef(filters) : PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static bool is_unchanged(PyObject *error_state, PyObject *filters)
+{
+    if (error_state != last.error_state || filters != last.filters ||
+        PyList_GET_SIZE(filters) != PyTuple_GET_SIZE(last.filter_items))
+        return false;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(filters); i++) {
+        if (PyList_GET_ITEM(filters, i) != PyTuple_GET_ITEM(last.filter_items, i))
+            return false;
+    }
+    return true;
+}
+
+static int judge_anew(PyThreadState *thread, PyObject *error_state, PyObject *filters)
+{
+    if (!PyList_Check(filters))
+        return BLOCKED;
+    PyObject *items = PyList_AsTuple(filters);
+    thread_extend_recursion(thread, 50, 50);
+    PyObject *answer = items ? PyObject_CallOneArg(judge, items) : NULL;
+    thread_extend_recursion(thread, -50, -50);
+    int verdict = answer ? (int)PyLong_AsLong(answer) : -1;
+    Py_XDECREF(answer);
+    if (verdict < 0) {
+        Py_XDECREF(items);
+        return -1;
+    }
+    PyObject *old[] = {last.error_state, last.filters, last.filter_items};
+    last.error_state = Py_NewRef(error_state);
+    last.filters = Py_NewRef(filters);
+    last.filter_items = items;
+    last.verdict = verdict;
+    release_all(old, 3);
+    return verdict;
+}
+
+int environment_verdict(PyThreadState *thread)
+{
+    if (!judge || thread_is_traced(thread))
+        return DEBUGGING;
+    PyObject *disabled = PyObject_GetAttr(config, disable_name);
+    int verdict = !disabled ? -1 : disabled == Py_False ? CLEAR : DEBUGGING;
+    Py_XDECREF(disabled);
+    if (verdict != CLEAR)
+        return verdict;
+
+    PyObject *error_state, *filters = current_filters();
+    if (!filters || PyContextVar_Get(error_state_variable, NULL, &error_state) < 0) {
+        Py_XDECREF(filters);
+        return -1;
+    }
+    verdict = is_unchanged(error_state, filters) ? last.verdict : judge_anew(thread, error_state, filters);
+    Py_DECREF(error_state);
+    Py_DECREF(filters);
+    return verdict;
+}

@@ -1,0 +1,446 @@
+/* Real CPython frames that start at any instruction, and pause with their state intact.
+ *
+ * Each lives in a generator object of our own making, because a generator's frame is the one kind
+ * that the interpreter will run from the middle and leave alive, at a YIELD_VALUE. Its code is a
+ * copy of the original with the same offsets and a few such traps (see `frameeval/patches.py`), so
+ * the code can be swapped at any pause, and lines and handlers stay right. Outer frames do not run
+ * meanwhile: they are only linked into the thread's stack, where introspection finds them. Unlike
+ * a real generator, the frames share the thread's record of the exception being handled.
+ *
+ * This is the only C file that knows the differences between CPython's versions.
+ */
+#define Py_BUILD_CORE_MODULE
+#include "frames.h"
+
+#if PY_VERSION_HEX < 0x030B0000 || PY_VERSION_HEX >= 0x03100000
+#error "framejit's frame evaluator needs CPython 3.11 to 3.15"
+#endif
+
+#define SINCE(minor) (PY_MINOR_VERSION >= (minor))
+
+#if SINCE(13)
+#include <internal/pycore_code.h>
+#endif
+#include <internal/pycore_frame.h>
+#if SINCE(14)
+#include <internal/pycore_interpframe.h>
+#include <internal/pycore_stackref.h>
+#endif
+
+#if SINCE(14)
+typedef _PyStackRef Ref;
+static inline Ref ref_steal(PyObject *value)
+{
+    return value ? PyStackRef_FromPyObjectSteal(value) : PyStackRef_NULL;
+}
+static inline PyObject *ref_object(Ref ref)
+{
+    return PyStackRef_IsNull(ref) ? NULL : PyStackRef_AsPyObjectBorrow(ref);
+}
+static inline void ref_close(Ref ref)
+{
+    if (!PyStackRef_IsTaggedInt(ref) && PyStackRef_RefcountOnObject(ref))
+        Py_DECREF(ref_object(ref));
+}
+#define TOP(raw) ((int)((raw)->stackpointer - (raw)->localsplus))
+#define SET_TOP(raw, top) ((raw)->stackpointer = (raw)->localsplus + (top))
+#else
+typedef PyObject *Ref;
+#define ref_steal(value) (value)
+#define ref_object(ref) (ref)
+#define ref_close(ref) Py_XDECREF(ref)
+#define TOP(raw) ((raw)->stacktop)
+#define SET_TOP(raw, top) ((raw)->stacktop = (top))
+#endif
+
+#if SINCE(13)
+#define CODE_FIELD f_executable
+#define NEXT_UNIT(raw) ((raw)->instr_ptr)
+#define SET_NEXT_UNIT(raw, unit) ((raw)->instr_ptr = (unit))
+#define CURRENT_FRAME(thread) ((thread)->current_frame)
+#else
+#define CODE_FIELD f_code
+#define NEXT_UNIT(raw) ((raw)->prev_instr + 1)
+#define SET_NEXT_UNIT(raw, unit) ((raw)->prev_instr = (unit) - 1)
+#define CURRENT_FRAME(thread) ((thread)->cframe->current_frame)
+#endif
+
+#if SINCE(12)
+#define FUNCTION_FIELD f_funcobj
+#define request_code_extra PyUnstable_Eval_RequestCodeExtraIndex
+#define get_code_extra PyUnstable_Code_GetExtra
+#define set_code_extra PyUnstable_Code_SetExtra
+#else
+#define FUNCTION_FIELD f_func
+#define request_code_extra _PyEval_RequestCodeExtraIndex
+#define get_code_extra _PyCode_GetExtra
+#define set_code_extra _PyCode_SetExtra
+#endif
+
+/* The state in which a generator is dropped without being sent GeneratorExit. */
+#if SINCE(15)
+#define FRAME_DISPOSABLE FRAME_CREATED
+#else
+#define FRAME_DISPOSABLE FRAME_COMPLETED
+#endif
+
+#define GENERATOR(frame) ((PyGenObject *)(frame)->holder)
+#define RAW(frame) ((RawFrame *)&GENERATOR(frame)->gi_iframe)
+#define UNITS(code) ((_Py_CODEUNIT *)(code)->co_code_adaptive)
+#define UNIT_SIZE 2
+#define RESUME_SIZE (SINCE(15) ? 2 * UNIT_SIZE : UNIT_SIZE)
+
+static Py_ssize_t extra_index;
+#if SINCE(12)
+static PyCodeObject *code_returning_none;
+static PyObject *get_monitoring_tool;
+#endif
+
+static void release_extra(void *extra)
+{
+    Py_XDECREF((PyObject *)extra);
+}
+
+int frame_setup(void)
+{
+#if SINCE(12)
+    code_returning_none = (PyCodeObject *)Py_CompileString("None", "<framejit>", Py_eval_input);
+    PyObject *monitoring = code_returning_none ? PySys_GetObject("monitoring") : NULL;
+    get_monitoring_tool = monitoring ? PyObject_GetAttrString(monitoring, "get_tool") : NULL;
+    if (!get_monitoring_tool)
+        return -1;
+#endif
+    extra_index = request_code_extra(release_extra);
+    if (extra_index < 0)
+        PyErr_SetString(PyExc_ImportError, "CPython has no room left for data on code objects");
+    return extra_index < 0 ? -1 : 0;
+}
+
+void *code_extra(PyCodeObject *code)
+{
+    void *extra = NULL;
+    get_code_extra((PyObject *)code, extra_index, &extra);
+    return extra;
+}
+
+int code_set_extra(PyCodeObject *code, PyObject *value)
+{
+    if (set_code_extra((PyObject *)code, extra_index, value) < 0) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    Py_INCREF(value);
+    return 0;
+}
+
+PyCodeObject *raw_frame_code(RawFrame *raw)
+{
+    return (PyCodeObject *)ref_object(raw->CODE_FIELD);
+}
+
+PyObject *raw_frame_function(RawFrame *raw)
+{
+    return (PyObject *)ref_object(raw->FUNCTION_FIELD);
+}
+
+PyObject *raw_frame_local(RawFrame *raw, int index)
+{
+    return ref_object(raw->localsplus[index]);
+}
+
+static void set_code(RawFrame *raw, PyCodeObject *code, int offset)
+{
+    Ref old = (Ref)raw->CODE_FIELD;
+#if SINCE(13)
+    raw->CODE_FIELD = ref_steal(Py_NewRef(code));
+#else
+    raw->CODE_FIELD = (PyCodeObject *)Py_NewRef(code);
+#endif
+    SET_NEXT_UNIT(raw, UNITS(code) + offset / UNIT_SIZE);
+    ref_close(old);
+}
+
+/* Disposes of a frame that the hook was given and will not run. From 3.12 that falls to whoever
+ * evaluates it, and only the interpreter can pop a frame, so it is made to return at once. */
+void raw_frame_skip(PyThreadState *thread, RawFrame *raw)
+{
+#if SINCE(12)
+    PyObject *error = PyErr_GetRaisedException();
+    while (TOP(raw) > 0) {
+        SET_TOP(raw, TOP(raw) - 1);
+        ref_close(raw->localsplus[TOP(raw)]);
+    }
+    set_code(raw, code_returning_none, RESUME_SIZE); /* RESUME would handle signals */
+    thread_extend_recursion(thread, 1, 1);
+    Py_XDECREF(_PyEval_EvalFrameDefault(thread, raw, 0));
+    thread_extend_recursion(thread, -1, -1);
+    PyErr_SetRaisedException(error);
+#endif
+}
+
+int frame_create(Frame *frame, Place *place, PyObject *const *slots)
+{
+    PyCodeObject *code = (PyCodeObject *)weak_target(place->code);
+    if (!code || !PyFunction_Check(slots[0])) {
+        Py_XDECREF(code);
+        PyErr_SetString(PyExc_SystemError, "a frame to resume has lost its function or its code");
+        return -1;
+    }
+    /* A trap pushes one value. */
+    Py_ssize_t capacity = code->co_nlocalsplus + code->co_stacksize + 1;
+    Py_ssize_t words = capacity + sizeof(RawFrame) / sizeof(PyObject *);
+    PyGenObject *generator = PyObject_GC_NewVar(PyGenObject, &PyGen_Type, words);
+    if (!generator) {
+        Py_DECREF(code);
+        return -1;
+    }
+    *frame = (Frame){(PyObject *)generator, code, (Place *)Py_NewRef(place)};
+    RawFrame *raw = RAW(frame);
+    char *fields = (char *)generator + sizeof(PyObject);
+    memset(fields, 0, (char *)raw->localsplus - fields);
+    generator->gi_name = Py_NewRef(code->co_name);
+    generator->gi_qualname = Py_NewRef(code->co_qualname);
+    generator->gi_frame_state = FRAME_EXECUTING;
+
+    PyFunctionObject *function = (PyFunctionObject *)Py_NewRef(slots[0]);
+#if SINCE(12)
+    raw->f_funcobj = ref_steal((PyObject *)function);
+#else
+    generator->gi_code = (PyCodeObject *)Py_NewRef(code);
+    raw->f_func = function;
+#endif
+#if SINCE(14)
+    raw->f_executable = PyStackRef_NULL;
+#endif
+    raw->f_globals = function->func_globals;
+    raw->f_builtins = function->func_builtins;
+    raw->owner = FRAME_OWNED_BY_GENERATOR;
+    set_code(raw, code, place->instruction + (SINCE(13) ? 0 : UNIT_SIZE));
+    for (Py_ssize_t i = 1; i < place->own_slots; i++)
+        raw->localsplus[i - 1] = ref_steal(slots[i] == dispatch->empty ? NULL : Py_NewRef(slots[i]));
+    SET_TOP(raw, (int)place->own_slots - 1);
+    PyObject_GC_Track(generator);
+    return 0;
+}
+
+void frame_destroy(Frame *frame)
+{
+    if (GENERATOR(frame)->gi_frame_state != FRAME_CLEARED)
+        GENERATOR(frame)->gi_frame_state = FRAME_DISPOSABLE;
+    Py_DECREF(frame->holder);
+    Py_DECREF(frame->code);
+    Py_DECREF(frame->place);
+}
+
+/* The frame will go on at this offset of this version of its code. */
+void frame_aim(Frame *frame, PyCodeObject *code, int offset)
+{
+    set_code(RAW(frame), code, offset);
+}
+
+/* The frame will raise, as if its place's instruction had. The interpreter seeks a handler for the
+ * unit before the next, but from 3.13 it takes the traceback's line from the next itself: a unit of
+ * the instruction's inline cache, where it has one, serves for both. */
+void frame_aim_at_failure(Frame *frame, PyCodeObject *code)
+{
+    int after = frame->place->instruction + UNIT_SIZE;
+    bool has_cache = after < frame->place->following;
+    frame_aim(frame, code, SINCE(13) && !has_cache ? frame->place->instruction : after);
+}
+
+/* Steals the reference. */
+void frame_push(Frame *frame, PyObject *value)
+{
+    RawFrame *raw = RAW(frame);
+    raw->localsplus[TOP(raw)] = ref_steal(value);
+    SET_TOP(raw, TOP(raw) + 1);
+}
+
+#if !SINCE(12)
+/* A profiler will hear of the frame's end, but the RESUME that announces it is skipped. */
+static void announce_to_profiler(PyThreadState *thread, RawFrame *raw)
+{
+    raw->previous = CURRENT_FRAME(thread);
+    CURRENT_FRAME(thread) = raw;
+    PyFrameObject *object = PyThreadState_GetFrame(thread);
+    PyThreadState_EnterTracing(thread);
+    if (object && thread->c_profilefunc(thread->c_profileobj, object, PyTrace_CALL, Py_None) < 0)
+        PyErr_WriteUnraisable(thread->c_profileobj);
+    PyThreadState_LeaveTracing(thread);
+    Py_XDECREF(object);
+    CURRENT_FRAME(thread) = raw->previous;
+}
+#endif
+
+/* A function's frame in a traceback still leads to its caller's. A generator's might not. */
+static void keep_link_to_caller(PyThreadState *thread)
+{
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyFrameObject *frame = traceback ? ((PyTracebackObject *)traceback)->tb_frame : NULL;
+    PyFrameObject *caller = PyThreadState_GetFrame(thread);
+    if (frame && frame != caller && !frame->f_back)
+        frame->f_back = (PyFrameObject *)Py_XNewRef(caller);
+    Py_XDECREF(caller);
+    PyErr_Restore(type, value, traceback);
+}
+
+/* Runs the last of the frames, under the others. */
+Ending frame_run(PyThreadState *thread, Frame *frames, int count, bool raising, PyObject **value)
+{
+    Frame *frame = &frames[count - 1];
+    RawFrame *caller = CURRENT_FRAME(thread);
+    for (int i = 0; i < count - 1; i++) {
+        RAW(&frames[i])->previous = CURRENT_FRAME(thread);
+        CURRENT_FRAME(thread) = RAW(&frames[i]);
+    }
+#if SINCE(12)
+    GENERATOR(frame)->gi_exc_state.previous_item = thread->exc_info;
+#else
+    if (thread->c_profilefunc && !thread->tracing && !raising && RAW(frame)->prev_instr >=
+            UNITS(RAW(frame)->f_code) + RAW(frame)->f_code->_co_firsttraceable)
+        announce_to_profiler(thread, RAW(frame));
+#endif
+    *value = _PyEval_EvalFrameDefault(thread, RAW(frame), raising);
+    bool paused = GENERATOR(frame)->gi_frame_state == FRAME_SUSPENDED;
+    if (paused)
+        GENERATOR(frame)->gi_frame_state = FRAME_EXECUTING;
+    else if (!*value)
+        keep_link_to_caller(thread);
+    CURRENT_FRAME(thread) = caller;
+    for (int i = 0; i < count; i++)
+        RAW(&frames[i])->previous = NULL;
+    return paused ? FRAME_PAUSED : *value ? FRAME_RETURNED : FRAME_RAISED;
+}
+
+/* The offset of the YIELD_VALUE at which the frame paused. */
+int frame_trap_offset(Frame *frame)
+{
+    RawFrame *raw = RAW(frame);
+    return (int)(NEXT_UNIT(raw) - UNITS(raw_frame_code(raw)) - 1) * UNIT_SIZE;
+}
+
+/* A trap that had no room to push a value yielded the frame's own last one, which is still there. */
+void frame_leave_trap(Frame *frame, PyObject *yielded, bool borrowed)
+{
+    if (borrowed)
+        SET_TOP(RAW(frame), TOP(RAW(frame)) + 1);
+    else
+        Py_XDECREF(yielded);
+}
+
+int frame_stack_depth(Frame *frame)
+{
+    return TOP(RAW(frame)) - frame->code->co_nlocalsplus;
+}
+
+/* Whether a new frame with the same slots could be told from this one: someone holds this frame or
+ * its `locals()`, or `exec` has put names of its own there. */
+static bool is_irreplaceable(Frame *frame)
+{
+    RawFrame *raw = RAW(frame);
+    if (raw->frame_obj && Py_REFCNT(raw->frame_obj) > 1)
+        return true;
+#if SINCE(13)
+    return raw->frame_obj && raw->frame_obj->f_extra_locals;
+#else
+    if (!raw->f_locals)
+        return false;
+    if (Py_REFCNT(raw->f_locals) > 1 || !PyDict_CheckExact(raw->f_locals))
+        return true;
+    Py_ssize_t position = 0;
+    PyObject *name;
+    while (PyDict_Next(raw->f_locals, &position, &name, NULL)) {
+        if (!PyUnicode_CheckExact(name) || PySequence_Contains(frame->code->co_localsplusnames, name) < 1)
+            return true;
+    }
+    return false;
+#endif
+}
+
+#if SINCE(14)
+/* From 3.15 a `for` over a sequence keeps it and a bare index, where it kept an iterator and NULL.
+ * The only other bare integer is the offset that an exception handler saves. */
+static int restore_iterator(PyObject **sequence, Py_ssize_t index)
+{
+    if (!SINCE(15) || !(PyList_CheckExact(*sequence) || PyTuple_CheckExact(*sequence) ||
+                        PyUnicode_CheckExact(*sequence) || PyBytes_CheckExact(*sequence)))
+        return 0;
+    PyObject *iterator = PyObject_GetIter(*sequence);
+    PyObject *done = iterator ? PyObject_CallMethod(iterator, "__setstate__", "n", index) : NULL;
+    if (done)
+        Py_SETREF(*sequence, Py_NewRef(iterator));
+    Py_XDECREF(iterator);
+    Py_XDECREF(done);
+    return done ? 1 : -1;
+}
+#endif
+
+/* Stores new references to a paused frame's slots and gives 1, or gives 0 if it has to run on. */
+int frame_read(Frame *frame, PyObject **slots)
+{
+    if (is_irreplaceable(frame))
+        return 0;
+    RawFrame *raw = RAW(frame);
+    slots[0] = Py_NewRef(raw_frame_function(raw));
+    for (int i = 0; i < TOP(raw); i++) {
+#if SINCE(14)
+        if (PyStackRef_IsTaggedInt(raw->localsplus[i])) {
+            int restored = restore_iterator(&slots[i], PyStackRef_UntagInt(raw->localsplus[i]));
+            if (restored != 1) {
+                release_all(slots, i + 1);
+                return restored;
+            }
+            slots[i + 1] = Py_NewRef(dispatch->empty);
+            continue;
+        }
+#endif
+        PyObject *value = ref_object(raw->localsplus[i]);
+        slots[i + 1] = Py_NewRef(value ? value : dispatch->empty);
+    }
+    return 1;
+}
+
+/* Whether a debugger or a coverage tool is following this thread line by line. */
+bool thread_is_traced(PyThreadState *thread)
+{
+    if (thread->c_tracefunc)
+        return true;
+#if SINCE(13)
+    /* All but the low byte is a version that changes whenever monitored events do. */
+    static uintptr_t untraced_version;
+    uintptr_t version = thread->eval_breaker >> 8;
+    if (version == untraced_version)
+        return false;
+#endif
+#if SINCE(12)
+    for (long tool = 0; tool < 2; tool++) { /* sys.monitoring.DEBUGGER_ID and COVERAGE_ID */
+        PyObject *number = PyLong_FromLong(tool);
+        PyObject *name = PyObject_CallOneArg(get_monitoring_tool, number);
+        bool in_use = name != Py_None;
+        Py_DECREF(number);
+        Py_XDECREF(name);
+        if (!name)
+            PyErr_Clear();
+        if (in_use)
+            return true;
+    }
+#endif
+#if SINCE(13)
+    untraced_version = version;
+#endif
+    return false;
+}
+
+/* Allows so many more Python frames, and entries into the interpreter from C. */
+void thread_extend_recursion(PyThreadState *thread, int python_frames, int c_entries)
+{
+#if SINCE(12)
+    thread->py_recursion_remaining += python_frames;
+#else
+    thread->recursion_remaining += python_frames;
+#endif
+#if SINCE(12) && !SINCE(14)
+    thread->c_recursion_remaining += 2 * c_entries;
+#endif
+}

@@ -1,0 +1,180 @@
+/* Everything between a user's call and a compiled graph, and the way back to CPython.
+ *
+ *   function.c      the decorated function: binds arguments to slots
+ *   hook.c          the PEP 523 hook: catches frames called from parts that run in CPython
+ *   environment.c   whether compiled code may run at all just now
+ *   session.c       one call: graphs, and CPython between them, and whether that pays
+ *   places.c        the types that hold the caches
+ *   frame.c         real CPython frames that start and pause anywhere; knows CPython's versions
+ */
+#ifndef FRAMEJIT_FRAMES_H
+#define FRAMEJIT_FRAMES_H
+
+#include "../../guards/csrc/dispatch.h"
+
+#define FRAMES_MODULE "framejit.frameeval._frames"
+
+extern const DispatchApi *dispatch;
+
+static inline void release_all(PyObject **values, Py_ssize_t count)
+{
+    while (count > 0)
+        Py_XDECREF(values[--count]);
+}
+
+/* places.c */
+
+/* Skips something that has kept failing to pay, for twice as long after each further failure. */
+typedef struct {
+    int failures, rest;
+} Backoff;
+
+/* How CPython runs a frame: which patched copy of its code, and so where it pauses again. */
+#define MODES(X) X(STEP) X(RUN) X(LEAVE_LOOP) X(FINISH) X(DISPATCH)
+#define EXIT_KINDS(X) X(EXIT_RETURN) X(EXIT_BREAK) X(EXIT_REPLAY) X(EXIT_RAISE)
+/* In order of strictness. See `runtime/environment.py`. */
+#define VERDICTS(X) X(CLEAR) X(RECORDING) X(BLOCKED) X(DEBUGGING)
+#define ENUMERATOR(name) name,
+typedef enum { MODES(ENUMERATOR) } Mode;
+typedef enum { EXIT_KINDS(ENUMERATOR) } ExitKind;
+typedef enum { VERDICTS(ENUMERATOR) } Verdict;
+
+typedef struct Place {
+    PyObject_HEAD
+    struct Place *outer;
+    PyObject *code;       /* a weak reference */
+    PyObject *neighbours; /* the places in the same frame, by offset */
+    PyObject *options;    /* for the frames that the hook catches, or None to catch none */
+    PyObject *entries;    /* a tuple, replaced whole so that other threads may be reading it */
+    PyObject *patches[FINISH];
+    int offset, stack_depth;
+    int instruction, following; /* where the instruction proper is, and the next one starts */
+    int frame_count;
+    Py_ssize_t own_slots, slot_count;
+    char closed;
+    Backoff pausing, catching;
+} Place;
+
+typedef struct {
+    ExitKind kind;
+    Place *place;   /* borrowed from the entry's description */
+    int64_t saving; /* nanoseconds, estimated, against CPython; negative for a loss */
+} Route;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *description;
+    Program *program; /* borrowed from the description */
+    Route *routes;
+    Py_ssize_t route_count;
+    int speedup_percent; /* what each nanosecond in the graph is taken to save; 0 if never long */
+    int breaks;
+    Backoff backoff;
+    int64_t duration; /* of the last call that did not pay */
+} Entry;
+
+extern PyTypeObject PlaceType, EntryType;
+
+Place *place_neighbour(Place *place, PyObject *offset, int stack_depth);
+PyObject *place_patch(Place *place, Mode mode);
+
+static inline bool is_resting(Backoff *backoff)
+{
+    return backoff->rest > 0 && backoff->rest--;
+}
+
+static inline void back_off(Backoff *backoff, int tolerated, int longest_rest)
+{
+    if (backoff->failures < 24)
+        backoff->failures++;
+    if (backoff->failures > tolerated)
+        backoff->rest = Py_MIN(4 << (backoff->failures - tolerated), longest_rest);
+}
+
+/* frame.c */
+
+typedef struct _PyInterpreterFrame RawFrame;
+typedef enum { FRAME_RETURNED, FRAME_RAISED, FRAME_PAUSED } Ending;
+
+typedef struct {
+    PyObject *holder;
+    PyCodeObject *code; /* the original, owned */
+    Place *place;       /* owned */
+} Frame;
+
+int frame_setup(void);
+int frame_create(Frame *frame, Place *place, PyObject *const *slots);
+void frame_destroy(Frame *frame);
+void frame_aim(Frame *frame, PyCodeObject *code, int offset);
+void frame_aim_at_failure(Frame *frame, PyCodeObject *code);
+void frame_push(Frame *frame, PyObject *value);
+Ending frame_run(PyThreadState *thread, Frame *frames, int count, bool raising, PyObject **value);
+int frame_trap_offset(Frame *frame);
+void frame_leave_trap(Frame *frame, PyObject *yielded, bool borrowed);
+int frame_stack_depth(Frame *frame);
+int frame_read(Frame *frame, PyObject **slots);
+
+PyCodeObject *raw_frame_code(RawFrame *frame);
+PyObject *raw_frame_function(RawFrame *frame);
+PyObject *raw_frame_local(RawFrame *frame, int index);
+void raw_frame_skip(PyThreadState *thread, RawFrame *frame);
+void *code_extra(PyCodeObject *code);
+int code_set_extra(PyCodeObject *code, PyObject *value);
+bool thread_is_traced(PyThreadState *thread);
+void thread_extend_recursion(PyThreadState *thread, int python_frames, int c_entries);
+
+/* environment.c */
+
+PyObject *environment_configure(PyObject *module, PyObject *args);
+int environment_verdict(PyThreadState *thread);
+
+/* hook.c */
+
+/* What the hook does on this thread. With no options it lets frames pass. */
+typedef struct {
+    PyObject *options; /* owned */
+    PyObject *passing; /* the function whose next frame is not to be caught; only compared */
+    int tolerance;     /* the strictest verdict under which compiled code may run */
+} Catcher;
+
+typedef struct {
+    Catcher outer;
+    Place *place;
+    unsigned long successes;
+} Stretch;
+
+extern PyObject *hook_classifier;
+extern int hook_users;
+
+Catcher hook_swap(Catcher catcher);
+void hook_restore(Catcher catcher);
+int stretch_begin(PyThreadState *thread, Stretch *stretch, Place *place, int tolerance, PyObject *passing);
+void stretch_end(PyThreadState *thread, Stretch *stretch);
+void hook_count_success(void);
+void hook_after_fork(void);
+bool hook_is_installed(void);
+PyObject *notes_on(PyCodeObject *code);
+Place *entry_place(PyCodeObject *code, PyObject *options);
+
+/* session.c */
+
+typedef struct {
+    Place *place;
+    PyObject **slots; /* new references, which the session consumes */
+    int tolerance;
+    bool caught;
+    PyObject *(*run_plain)(void *context);
+    void *context;
+    bool ran_plain;
+} Invocation;
+
+extern PyObject *exit_observer;
+extern long long side_exits;
+
+PyObject *session_run(PyThreadState *thread, Invocation *invocation);
+
+/* function.c */
+
+extern PyTypeObject FunctionType;
+
+#endif

@@ -1,0 +1,258 @@
+/* The PEP 523 hook, which catches the frames that are called from parts that run in CPython.
+ *
+ * While it is installed every Python call in the process is slower and uses the C stack. So it is
+ * in only during a `Stretch` of CPython within a compiled call; it takes itself out after many
+ * frames that came to nothing, or once calls nest deeply; and a place whose stretches catch nothing
+ * worth having installs it ever more rarely.
+ */
+#include "frames.h"
+
+#if defined(__linux__) || defined(__APPLE__)
+#include <pthread.h>
+#endif
+
+#define PATIENCE 2000 /* frames */
+#define MAX_NESTING 48
+#define FRUITLESS_STRETCHES 4
+#define LONGEST_REST 256
+#define STACK_MARGIN (128 * 1024)
+
+#ifdef _MSC_VER
+#define _Thread_local __declspec(thread)
+#endif
+
+PyObject *hook_classifier;
+int hook_users;
+static int patience;
+
+static _Thread_local struct {
+    Catcher catcher;
+    int nesting;
+    unsigned long successes;
+    uintptr_t stack_floor;
+} own;
+
+static PyObject *evaluate_frame(PyThreadState *thread, RawFrame *frame, int raising);
+
+bool hook_is_installed(void)
+{
+    return _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) == evaluate_frame;
+}
+
+/* Another tool's hook is left alone. */
+static void update_installation(void)
+{
+    PyInterpreterState *interpreter = PyInterpreterState_Get();
+    _PyFrameEvalFunction current = _PyInterpreterState_GetEvalFrameFunc(interpreter);
+    bool wanted = hook_users > 0 && patience > 0;
+    if (wanted && current == _PyEval_EvalFrameDefault)
+        _PyInterpreterState_SetEvalFrameFunc(interpreter, evaluate_frame);
+    else if (!wanted && current == evaluate_frame)
+        _PyInterpreterState_SetEvalFrameFunc(interpreter, _PyEval_EvalFrameDefault);
+}
+
+Catcher hook_swap(Catcher catcher)
+{
+    Catcher old = own.catcher;
+    own.catcher = catcher;
+    if (old.options || catcher.options) {
+        hook_users += (catcher.options != NULL) - (old.options != NULL);
+        update_installation();
+    }
+    return old;
+}
+
+void hook_restore(Catcher catcher)
+{
+    Py_XDECREF(hook_swap(catcher).options);
+}
+
+void hook_count_success(void)
+{
+    own.successes++;
+    patience = PATIENCE;
+}
+
+void hook_after_fork(void)
+{
+    hook_users = own.catcher.options != NULL;
+    update_installation();
+}
+
+/* The lowest address that this thread's stack may reach, or 1 if that is unknown. */
+static uintptr_t find_stack_floor(void)
+{
+    uintptr_t floor = 1;
+#if defined(__linux__)
+    pthread_attr_t attributes;
+    void *start;
+    size_t size;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        if (pthread_attr_getstack(&attributes, &start, &size) == 0)
+            floor = (uintptr_t)start;
+        pthread_attr_destroy(&attributes);
+    }
+#elif defined(__APPLE__)
+    pthread_t self = pthread_self();
+    floor = (uintptr_t)pthread_get_stackaddr_np(self) - pthread_get_stacksize_np(self);
+#endif
+    return floor;
+}
+
+static bool stack_is_low(void)
+{
+    char here;
+    if (!own.stack_floor)
+        own.stack_floor = find_stack_floor();
+    return (uintptr_t)&here - own.stack_floor < STACK_MARGIN;
+}
+
+/* A stretch enters the interpreter from C where the plain program would not have. So it is not
+ * charged to CPython's cautious count of such entries, and the real stack is measured instead. */
+int stretch_begin(PyThreadState *thread, Stretch *stretch, Place *place, int tolerance, PyObject *passing)
+{
+    if (own.nesting > MAX_NESTING && stack_is_low()) {
+        PyErr_SetString(PyExc_RecursionError,
+                        "maximum recursion depth exceeded: each call of a compiled function uses "
+                        "the C stack, so compile only the outermost call of a deep recursion");
+        return -1;
+    }
+    bool catches = place && place->options != Py_None && own.nesting < MAX_NESTING &&
+                   !is_resting(&place->catching);
+    if (catches)
+        patience = PATIENCE;
+    stretch->place = catches ? place : NULL;
+    stretch->successes = own.successes;
+    stretch->outer = hook_swap((Catcher){catches ? Py_NewRef(place->options) : NULL, passing, tolerance});
+    own.nesting++;
+    thread_extend_recursion(thread, 0, 1);
+    return 0;
+}
+
+void stretch_end(PyThreadState *thread, Stretch *stretch)
+{
+    thread_extend_recursion(thread, 0, -1);
+    own.nesting--;
+    hook_restore(stretch->outer);
+    if (stretch->place && own.successes == stretch->successes)
+        back_off(&stretch->place->catching, FRUITLESS_STRETCHES, LONGEST_REST);
+    else if (stretch->place)
+        stretch->place->catching = (Backoff){0};
+}
+
+/* A borrowed `(appeal, entry places by options, ...)`. See `frameeval/places.py`. */
+PyObject *notes_on(PyCodeObject *code)
+{
+    if (!code_extra(code)) {
+        PyObject *notes = PyObject_CallOneArg(hook_classifier, (PyObject *)code);
+        int failed = !notes || (!code_extra(code) && code_set_extra(code, notes) < 0);
+        Py_XDECREF(notes);
+        if (failed)
+            return NULL;
+    }
+    return code_extra(code);
+}
+
+/* A new reference to the place where a call of this code starts. */
+Place *entry_place(PyCodeObject *code, PyObject *options)
+{
+    PyObject *notes = notes_on(code);
+    if (!notes)
+        return NULL;
+    PyObject *place = Py_XNewRef(PyDict_GetItemWithError(PyTuple_GET_ITEM(notes, 1), options));
+    if (!place && !PyErr_Occurred())
+        place = PyObject_CallMethod(options, "entry_place", "O", code);
+    return (Place *)place;
+}
+
+static bool has_argument_of_type(RawFrame *frame, PyObject *type)
+{
+    PyCodeObject *code = raw_frame_code(frame);
+    for (int i = 0; i < code->co_argcount + code->co_kwonlyargcount; i++) {
+        PyObject *value = raw_frame_local(frame, i);
+        if (value && (PyObject *)Py_TYPE(value) == type)
+            return true;
+    }
+    return false;
+}
+
+/* The appeal is True, False, or the type that one of the arguments must have. */
+static bool is_appealing(PyObject *notes, RawFrame *frame)
+{
+    PyObject *appeal = PyTuple_GET_ITEM(notes, 0);
+    return appeal == Py_True || (appeal != Py_False && has_argument_of_type(frame, appeal));
+}
+
+static PyObject *run_unchanged(void *frame)
+{
+    return _PyEval_EvalFrameDefault(PyThreadState_Get(), frame, 0);
+}
+
+/* Gives 1 if the frame was dealt with, 0 if it is still to run, or -1. */
+static int try_frame(PyThreadState *thread, RawFrame *frame, const Catcher *catcher, PyObject **result)
+{
+    PyCodeObject *code = raw_frame_code(frame);
+    thread_extend_recursion(thread, 50, 50);
+    PyObject *notes = notes_on(code);
+    int verdict = !notes ? -1 : is_appealing(notes, frame) ? environment_verdict(thread) : BLOCKED;
+    Place *place = verdict >= 0 && verdict <= catcher->tolerance ? entry_place(code, catcher->options) : NULL;
+    thread_extend_recursion(thread, -50, -50);
+    if (!place)
+        return PyErr_Occurred() ? -1 : 0;
+
+    PyObject **slots = PyMem_New(PyObject *, place->slot_count);
+    if (!slots) {
+        Py_DECREF(place);
+        PyErr_NoMemory();
+        return -1;
+    }
+    slots[0] = Py_NewRef(raw_frame_function(frame));
+    for (int i = 1; i < place->slot_count; i++) {
+        PyObject *value = raw_frame_local(frame, i - 1);
+        slots[i] = Py_NewRef(value ? value : dispatch->empty);
+    }
+    Invocation invocation = {place, slots, catcher->tolerance, true, run_unchanged, frame};
+    *result = session_run(thread, &invocation);
+    if (!invocation.ran_plain)
+        raw_frame_skip(thread, frame);
+    PyMem_Free(slots);
+    Py_DECREF(place);
+    return 1;
+}
+
+static bool may_catch(RawFrame *frame, int raising)
+{
+    PyCodeObject *code = raw_frame_code(frame);
+    int resumable = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR;
+    if (!own.catcher.options || raising || (code->co_flags & (resumable | CO_OPTIMIZED)) != CO_OPTIMIZED)
+        return false;
+    if (own.catcher.passing == raw_frame_function(frame)) {
+        own.catcher.passing = NULL;
+        return false;
+    }
+    PyObject *notes = code_extra(code);
+    return !notes || is_appealing(notes, frame);
+}
+
+static PyObject *evaluate_frame(PyThreadState *thread, RawFrame *frame, int raising)
+{
+    patience = own.nesting >= MAX_NESTING ? 0 : patience - 1;
+    if (patience <= 0)
+        update_installation();
+    PyObject *result = NULL;
+    if (may_catch(frame, raising)) {
+        Catcher catcher = hook_swap((Catcher){0});
+        int handled = try_frame(thread, frame, &catcher, &result);
+        hook_restore(catcher);
+        if (handled < 0)
+            raw_frame_skip(thread, frame);
+        if (handled)
+            return result;
+    }
+    own.nesting++;
+    thread_extend_recursion(thread, 0, 1);
+    result = _PyEval_EvalFrameDefault(thread, frame, raising);
+    thread_extend_recursion(thread, 0, -1);
+    own.nesting--;
+    return result;
+}

@@ -1,0 +1,438 @@
+/* One call of a compiled function: a loop that runs a graph, then CPython, then the next graph.
+ *
+ * Going back and forth costs a few hundred nanoseconds, which a graph with little work in it does
+ * not repay. So the session keeps accounts: each exit has an estimated saving (`frameeval/profit.py`),
+ * time inside a graph that may be long counts as more, and a loss within a tenth of the elapsed time
+ * is forgiven. A loop that keeps losing is left to CPython, and so, for a while, is a whole function.
+ */
+#include "frames.h"
+
+#include <time.h>
+
+#define LOSS_LIMIT 50000    /* nanoseconds lost before a loop is left to CPython */
+#define CREDIT_LIMIT 5000000
+#define FORGIVEN_SHARE 10
+#define LAUNCH_COST 1000    /* of a graph's duration, this much is not work */
+#define PAUSE_COST 300      /* of a pause that found no graph to run */
+#define LOSING_CALLS 8
+#define LONGEST_CALL_REST 4096
+#define LONGEST_LOOP_REST 128
+#define COMPILER_FRAMES 3000 /* the compiler's recursion is not charged to the user's */
+
+PyObject *exit_observer;
+long long side_exits;
+
+typedef struct {
+    PyThreadState *thread;
+    const Invocation *invocation;
+    Frame *frames; /* outermost first */
+    int frame_count;
+    int64_t started, window_started;
+    int64_t balance; /* within the window */
+    int64_t total;
+    bool frames_are_stale; /* a graph has begun since they paused */
+} Session;
+
+/* Where a graph left off. */
+typedef struct {
+    Entry *entry; /* owned */
+    const Route *route;
+    PyObject *value;  /* the result, or the exception to raise */
+    PyObject **slots; /* of the route's place */
+} Departure;
+
+typedef enum { FAILED = -1, DECLINED, RESTING, DEPARTED } Attempt;
+
+static int64_t now(void)
+{
+    struct timespec time;
+#ifdef _WIN32
+    timespec_get(&time, TIME_UTC);
+#else
+    clock_gettime(CLOCK_MONOTONIC, &time);
+#endif
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static void earn(Session *session, int64_t amount)
+{
+    session->balance = Py_MIN(session->balance + amount, CREDIT_LIMIT);
+    session->total += amount;
+}
+
+static bool is_losing(Session *session)
+{
+    if (session->balance > -LOSS_LIMIT)
+        return false;
+    int64_t time = now();
+    bool losing = (time - session->window_started) / FORGIVEN_SHARE < -session->balance;
+    session->window_started = time;
+    session->balance = 0;
+    return losing;
+}
+
+/* Running a graph */
+
+static int collect(Run *run, Departure *departure)
+{
+    const Route *route = departure->route;
+    departure->value = NULL;
+    departure->slots = NULL;
+    if (route->kind == EXIT_RETURN)
+        return dispatch->rebuild(run, &departure->value, 1);
+    PyObject *error = NULL;
+    if (route->kind == EXIT_RAISE) {
+        error = run->outcome ? PyTuple_GET_ITEM(run->outcome, Py_SIZE(run->outcome) - 1) : Py_None;
+        if (!PyExceptionInstance_Check(error)) {
+            PyErr_SetString(PyExc_TypeError, "a back end's callable returned no exception to raise");
+            return -1;
+        }
+    }
+    if (!(departure->slots = PyMem_New(PyObject *, route->place->slot_count))) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    if (dispatch->rebuild(run, departure->slots, route->place->slot_count) < 0) {
+        PyMem_Free(departure->slots);
+        return -1;
+    }
+    departure->value = Py_XNewRef(error);
+    side_exits += route->kind != EXIT_BREAK;
+    return 0;
+}
+
+static int observe_exit(Entry *entry, Py_ssize_t exit, int64_t duration)
+{
+    PyObject *observer = Py_NewRef(exit_observer);
+    PyObject *answer = PyObject_CallFunction(observer, "OnL", entry, exit, (long long)duration);
+    Py_DECREF(observer);
+    Py_XDECREF(answer);
+    return answer ? 0 : -1;
+}
+
+static Attempt run_entry(Session *session, Entry *entry, Run *run, Departure *departure)
+{
+    if (is_resting(&entry->backoff))
+        return RESTING;
+    /* A call that is one graph has no accounts to keep, and no time to spare for the clock. */
+    bool accounted = session->frames || session->invocation->caught || entry->breaks;
+    bool timed = (accounted && entry->speedup_percent) || exit_observer;
+    int64_t started = timed ? now() : 0;
+    int launched = dispatch->launch(run);
+    session->frames_are_stale = launched != 0;
+    if (launched != 1)
+        return launched;
+    int64_t duration = timed ? now() - started : 0;
+    if (run->exit >= entry->route_count) {
+        PyErr_SetString(PyExc_SystemError, "an exit has no route");
+        return FAILED;
+    }
+    departure->route = &entry->routes[run->exit];
+    earn(session, departure->route->saving +
+                      Py_MAX(duration - LAUNCH_COST, 0) * entry->speedup_percent / 100);
+    if (exit_observer && observe_exit(entry, run->exit, duration) < 0)
+        return FAILED;
+    return collect(run, departure) < 0 ? FAILED : DEPARTED;
+}
+
+/* Gives 1 if the place has entries that were not among those tried. */
+static int compile_entry(Session *session, Place *place, PyObject *const *slots, PyObject *tried)
+{
+    PyObject *values = PyTuple_New(place->slot_count);
+    if (!values)
+        return -1;
+    for (Py_ssize_t i = 0; i < place->slot_count; i++)
+        PyTuple_SET_ITEM(values, i, Py_NewRef(slots[i]));
+    thread_extend_recursion(session->thread, COMPILER_FRAMES, 0);
+    PyObject *answer = PyObject_CallMethod((PyObject *)place, "miss", "OOO", values, tried,
+                                           session->invocation->caught ? Py_True : Py_False);
+    thread_extend_recursion(session->thread, -COMPILER_FRAMES, 0);
+    Py_DECREF(values);
+    Py_XDECREF(answer);
+    return answer ? place->entries != tried : -1;
+}
+
+/* Not inlined, so that its registers are off the C stack while CPython runs and perhaps recurses. */
+Py_NO_INLINE static Attempt attempt(Session *session, Place *place, PyObject *const *slots,
+                                    Departure *departure)
+{
+    int again = 1;
+    while (again == 1) {
+        PyObject *entries = Py_NewRef(place->entries);
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(entries); i++) {
+            Entry *entry = (Entry *)PyTuple_GET_ITEM(entries, i);
+            Run run;
+            int matched = dispatch->match(entry->program, slots, place->slot_count, &run);
+            Attempt outcome = matched == 1 ? run_entry(session, entry, &run, departure) : matched;
+            dispatch->release(&run);
+            if (outcome != DECLINED) {
+                departure->entry = outcome == FAILED ? NULL : (Entry *)Py_NewRef(entry);
+                Py_DECREF(entries);
+                return outcome;
+            }
+        }
+        again = place->closed ? 0 : compile_entry(session, place, slots, entries);
+        Py_DECREF(entries);
+    }
+    departure->entry = NULL;
+    return again;
+}
+
+/* Running CPython */
+
+static void drop_frames(Session *session)
+{
+    while (session->frame_count > 0)
+        frame_destroy(&session->frames[--session->frame_count]);
+    PyMem_Free(session->frames);
+    session->frames = NULL;
+}
+
+static int create_frames(Session *session, Place *place, PyObject *const *slots)
+{
+    if (place->outer && create_frames(session, place->outer, slots) < 0)
+        return -1;
+    slots += place->slot_count - place->own_slots;
+    if (frame_create(&session->frames[session->frame_count], place, slots) < 0)
+        return -1;
+    session->frame_count++;
+    return 0;
+}
+
+static void raise_again(PyObject *error)
+{
+    PyErr_Restore(Py_NewRef(Py_TYPE(error)), error, PyException_GetTraceback(error));
+}
+
+/* Replaces the frames by those of the departure, which it consumes. */
+static int take_departure(Session *session, Departure *departure, Mode *mode, bool *raising)
+{
+    drop_frames(session);
+    session->frames_are_stale = false;
+    Place *place = departure->route->place;
+    session->frames = PyMem_New(Frame, place->frame_count);
+    int status = session->frames ? create_frames(session, place, departure->slots) : (PyErr_NoMemory(), -1);
+    release_all(departure->slots, place->slot_count);
+    PyMem_Free(departure->slots);
+    *mode = departure->route->kind == EXIT_BREAK ? STEP : RUN;
+    *raising = departure->value != NULL;
+    Py_DECREF(departure->entry);
+    if (*raising)
+        raise_again(departure->value);
+    return status;
+}
+
+/* Picks the version of the innermost frame's code for this mode, and gives its traps, or NULL. */
+static int choose_code(Frame *frame, Mode *mode, PyCodeObject **code, PyObject **traps)
+{
+    *code = frame->code;
+    *traps = NULL;
+    if (*mode == FINISH)
+        return 0;
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyObject *patch = place_patch(frame->place, *mode);
+    if (!patch) {
+        release_all((PyObject *[]){type, error, traceback}, 3);
+        return -1;
+    }
+    PyErr_Restore(type, error, traceback);
+    if (patch != Py_None && PyTuple_GET_ITEM(patch, 0) != Py_None) {
+        *code = (PyCodeObject *)PyTuple_GET_ITEM(patch, 0);
+        *traps = PyTuple_GET_ITEM(patch, 1);
+    }
+    /* The loop to leave may be in an outer frame. */
+    if (*mode != LEAVE_LOOP || patch != Py_None)
+        *mode = RUN;
+    return 0;
+}
+
+/* Moves a frame that has hit a trap to the place that the trap stands for. */
+static int pass_trap(Session *session, Frame *frame, PyObject *traps, PyObject *yielded, Mode *mode)
+{
+    PyObject *key = PyLong_FromLong(frame_trap_offset(frame));
+    PyObject *trap = key && traps ? PyDict_GetItem(traps, key) : NULL;
+    Py_XDECREF(key);
+    if (!trap) {
+        PyErr_SetString(PyExc_SystemError, "a frame paused where it has no trap");
+        return -1;
+    }
+    frame_leave_trap(frame, yielded, PyTuple_GET_ITEM(trap, 2) == Py_True);
+    *mode = (Mode)PyLong_AsLong(PyTuple_GET_ITEM(trap, 0));
+    thread_extend_recursion(session->thread, 50, 50);
+    Place *place = place_neighbour(frame->place, PyTuple_GET_ITEM(trap, 1), frame_stack_depth(frame));
+    thread_extend_recursion(session->thread, -50, -50);
+    if (!place)
+        return -1;
+    Py_SETREF(frame->place, place);
+    return 0;
+}
+
+/* Stores new references to the slots of all the frames and gives 1, as `frame_read` does. */
+static int read_frames(Session *session, PyObject **slots)
+{
+    Py_ssize_t filled = 0;
+    for (int i = 0; i < session->frame_count; i++) {
+        int status = frame_read(&session->frames[i], slots + filled);
+        if (status != 1) {
+            release_all(slots, filled);
+            return status;
+        }
+        filled += session->frames[i].place->own_slots;
+    }
+    return 1;
+}
+
+static Attempt attempt_from_frames(Session *session, Place *place, Departure *departure)
+{
+    PyObject **slots = PyMem_New(PyObject *, place->slot_count);
+    if (!slots) {
+        PyErr_NoMemory();
+        return FAILED;
+    }
+    int status = read_frames(session, slots);
+    Attempt outcome = status == 1 ? attempt(session, place, slots, departure) : status;
+    if (status == 1)
+        release_all(slots, place->slot_count);
+    PyMem_Free(slots);
+    return outcome;
+}
+
+/* At a pause: runs a graph, or else says how CPython is to go on. */
+static Attempt continue_compiled(Session *session, Place *place, Departure *departure, Mode *mode)
+{
+    /* A trap has taken the place of the jump that would have looked for signals. */
+    int verdict = PyErr_CheckSignals() < 0 ? -1 : environment_verdict(session->thread);
+    *mode = verdict == DEBUGGING ? FINISH : RUN;
+    if (verdict < 0)
+        return FAILED;
+    if (is_resting(&place->pausing)) {
+        *mode = verdict == DEBUGGING ? FINISH : LEAVE_LOOP;
+    } else if (verdict != DEBUGGING && is_losing(session)) {
+        back_off(&place->pausing, 0, LONGEST_LOOP_REST);
+        *mode = LEAVE_LOOP;
+    } else if (verdict <= session->invocation->tolerance) {
+        Attempt outcome = attempt_from_frames(session, place, departure);
+        if (outcome != RESTING && outcome != DECLINED)
+            return outcome;
+        if (outcome == RESTING)
+            Py_DECREF(departure->entry);
+    }
+    earn(session, -PAUSE_COST);
+    return DECLINED;
+}
+
+static Ending run_innermost(Session *session, bool raising, PyObject **value)
+{
+    Stretch stretch;
+    Place *place = session->frames[session->frame_count - 1].place;
+    *value = NULL;
+    if (stretch_begin(session->thread, &stretch, place, session->invocation->tolerance, NULL) < 0)
+        return FRAME_RAISED;
+    Ending ending = frame_run(session->thread, session->frames, session->frame_count, raising, value);
+    stretch_end(session->thread, &stretch);
+    return ending;
+}
+
+/* Runs the rest of the call, from a graph's exit to CPython. */
+static PyObject *run_from(Session *session, Departure *departure)
+{
+    Mode mode;
+    bool raising, returned = false;
+    if (take_departure(session, departure, &mode, &raising) < 0)
+        return NULL;
+    for (;;) {
+        Frame *frame = &session->frames[session->frame_count - 1];
+        PyCodeObject *code;
+        PyObject *traps, *value;
+        thread_extend_recursion(session->thread, 50, 50);
+        /* What fails here or at a trap, such as a signal handler, is raised in the user's frame. */
+        raising |= choose_code(frame, &mode, &code, &traps) < 0;
+        thread_extend_recursion(session->thread, -50, -50);
+        if (raising)
+            frame_aim_at_failure(frame, code);
+        else
+            frame_aim(frame, code, returned ? frame->place->following : frame->place->offset);
+
+        Ending ending = run_innermost(session, raising, &value);
+        raising = ending == FRAME_RAISED;
+        returned = ending == FRAME_RETURNED;
+        if (ending != FRAME_PAUSED) {
+            frame_destroy(frame);
+            if (--session->frame_count == 0)
+                return value;
+            if (returned)
+                frame_push(frame - 1, value);
+            continue;
+        }
+        if (pass_trap(session, frame, traps, value, &mode) < 0)
+            return NULL;
+        if (mode != DISPATCH)
+            continue;
+        Attempt outcome = continue_compiled(session, frame->place, departure, &mode);
+        raising = outcome == FAILED;
+        if (raising && session->frames_are_stale)
+            return NULL;
+        if (outcome == DEPARTED && departure->route->kind == EXIT_RETURN) {
+            Py_DECREF(departure->entry);
+            return departure->value;
+        }
+        if (outcome == DEPARTED && take_departure(session, departure, &mode, &raising) < 0)
+            return NULL;
+    }
+}
+
+/* Runs the function as it was written. `resting` is the entry that is being left unused. */
+static PyObject *run_plain(PyThreadState *thread, Invocation *invocation, PyObject *function, Entry *resting)
+{
+    Stretch stretch;
+    if (stretch_begin(thread, &stretch, resting ? NULL : invocation->place, invocation->tolerance,
+                      invocation->caught ? NULL : function) < 0)
+        return NULL;
+    int64_t started = resting ? now() : 0;
+    invocation->ran_plain = true;
+    PyObject *result = invocation->run_plain(invocation->context);
+    /* A much longer call than those that did not pay may well pay. */
+    if (resting && now() - started > 4 * resting->duration + LOSS_LIMIT)
+        resting->backoff = (Backoff){0};
+    stretch_end(thread, &stretch);
+    return result;
+}
+
+static void settle(Session *session, Entry *entry)
+{
+    if (session->invocation->caught && session->total > 0)
+        hook_count_success();
+    int64_t elapsed = session->total < 0 && session->started ? now() - session->started : 0;
+    if (session->total + elapsed / FORGIVEN_SHARE >= 0) {
+        entry->backoff = (Backoff){0};
+    } else {
+        entry->duration = elapsed;
+        back_off(&entry->backoff, LOSING_CALLS, LONGEST_CALL_REST);
+    }
+}
+
+PyObject *session_run(PyThreadState *thread, Invocation *invocation)
+{
+    Session session = {thread, invocation};
+    Departure departure;
+    PyObject *function = invocation->slots[0], *result = NULL;
+    Attempt outcome = attempt(&session, invocation->place, invocation->slots, &departure);
+    release_all(invocation->slots, invocation->place->slot_count);
+    Entry *entry = departure.entry;
+    if (outcome == DEPARTED && departure.route->kind == EXIT_RETURN) {
+        result = departure.value;
+        if (invocation->caught)
+            settle(&session, entry);
+    } else if (outcome == DEPARTED) {
+        Py_INCREF(entry);
+        session.started = session.window_started = now();
+        result = run_from(&session, &departure);
+        drop_frames(&session);
+        settle(&session, entry);
+    } else if (outcome != FAILED) {
+        result = run_plain(thread, invocation, function, entry);
+    }
+    Py_XDECREF(entry);
+    return result;
+}

@@ -1,0 +1,149 @@
+"""Turns a capture into a cache entry: guards and recipes for C, and a route for each exit.
+
+An entry outlives its capture, which refers to the user's objects.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from framejit.frameeval import _frames, profit, state
+from framejit.frameeval.places import Place
+from framejit.frameeval.profit import Work
+from framejit.frameeval.state import BreakSite, Capture, Exit, ExitKind, Recipe
+from framejit.guards import _dispatch as ops
+from framejit.guards.cache import GuardedGraph
+from framejit.guards.program import ProgramBuilder, Step
+from framejit.guards.sources import Fixed
+from framejit.ir import Const
+
+_KINDS = {
+    ExitKind.RETURN: _frames.EXIT_RETURN,
+    ExitKind.BREAK: _frames.EXIT_BREAK,
+    ExitKind.REPLAY: _frames.EXIT_REPLAY,
+    ExitKind.RAISE: _frames.EXIT_RAISE,
+}
+_COLLECTORS = {tuple: ops.MAKE_TUPLE, list: ops.MAKE_LIST, dict: ops.MAKE_DICT}
+RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    kind: ExitKind
+    place: Place | None  # where CPython takes over
+    site: BreakSite | None
+
+
+class Entry(_frames.Entry):
+    """Unless its `work` is NONE, it needs a `set_function` before it is used."""
+
+    def __init__(self, place: Place, capture: Capture) -> None:
+        graph = capture.graph
+        self.work = profit.work_in(graph)
+        builder = ProgramBuilder(place.slot_count)
+        for guard in capture.guards:
+            builder.test(guard)
+        inputs = [builder.load(source) for source in capture.inputs]
+        recipes = _RecipeWriter(builder)
+        savings = profit.savings(graph)
+        if self.work is Work.NONE:
+            snapshot = graph.body.nodes[-1].snapshot
+            assert snapshot is not None
+            savings = {snapshot.exit: 0}
+            recipes.outputs = [
+                state.Constant(value.value)
+                if isinstance(value, Const)
+                else state.Original(capture.inputs[graph.inputs.index(value)])
+                for value in snapshot.values
+            ]
+
+        self.routes = {number: _route(place, capture.exits[number]) for number in savings}
+        plans: list[Any] = [None] * (max(savings, default=-1) + 1)
+        routes = plans.copy()
+        for number, route in self.routes.items():
+            exit_ = capture.exits[number]
+            plans[number] = recipes.plan(exit_)
+            saving = savings[number] + profit.overhead(
+                self.work, len(builder.steps), len(exit_.points)
+            )
+            routes[number] = _KINDS[route.kind], route.place, saving
+        self.guarded = GuardedGraph(builder, graph, inputs, recipes.constants, plans)
+        super().__init__(self.guarded.program, tuple(routes), profit.speedup_percent(graph))
+
+    def set_function(self, function: Callable[..., Any]) -> None:
+        self.guarded.program.function = function
+
+
+def _route(start: Place, exit_: Exit) -> Route:
+    if exit_.kind is ExitKind.RETURN:
+        return Route(exit_.kind, None, None)
+    if any(point.code.co_flags & RESUMABLE for point in exit_.points):
+        raise ValueError("an exit cannot resume a generator's frame")
+    place = start.locate(exit_.points)
+    if place.slot_count != len(exit_.slots):
+        raise ValueError(f"an exit has {len(exit_.slots)} slots for frames with {place.slot_count}")
+    return Route(exit_.kind, place, exit_.site)
+
+
+def _operand(kind: int, index: int) -> int:
+    return index * ops.OPERAND_KINDS + kind
+
+
+class _RecipeWriter:
+    def __init__(self, builder: ProgramBuilder) -> None:
+        self._builder = builder
+        self.constants: list[Any] = []
+        self.outputs: Sequence[Recipe] | None = None  # what stands for them if nothing is run
+        self._leaves: dict[Recipe, int] = {}
+        # Of the exit that is being written:
+        self._steps: list[Step] = []
+        self._compounds: dict[Recipe, int] = {}
+
+    def plan(self, exit_: Exit) -> tuple[tuple[Step, ...], tuple[int, ...], tuple[int, ...]]:
+        self._steps, self._compounds = [], {}
+        effects = self._operands(exit_.effects)
+        if exit_.kind is ExitKind.RETURN:
+            assert exit_.result is not None
+            results = self._operands([exit_.result])
+        else:
+            results = self._operands(exit_.slots)
+        return tuple(self._steps), effects, results
+
+    def _operands(self, recipes: Sequence[Recipe]) -> tuple[int, ...]:
+        return tuple([self._write(recipe) for recipe in recipes])
+
+    def _write(self, recipe: Recipe) -> int:
+        if type(recipe) is state.Output:
+            if self.outputs is None:
+                return _operand(ops.FROM_OUTPUT, recipe.index)
+            return self._write(self.outputs[recipe.index])
+        if isinstance(recipe, state.Original | state.Constant):
+            if recipe not in self._leaves:
+                self._leaves[recipe] = self._leaf(recipe)
+            return self._leaves[recipe]
+        if recipe not in self._compounds:
+            step = self._compound(recipe)
+            self._compounds[recipe] = _operand(ops.FROM_RECIPE, len(self._steps))
+            self._steps.append(step)
+        return self._compounds[recipe]
+
+    def _leaf(self, recipe: state.Original | state.Constant) -> int:
+        if isinstance(recipe, state.Original):
+            return _operand(ops.FROM_REGISTER, self._builder.load(recipe.source))
+        if id(recipe.value) in self._builder.pinned:
+            return _operand(ops.FROM_REGISTER, self._builder.load(Fixed(recipe.value, "constant")))
+        self.constants.append(recipe.value)
+        return _operand(ops.FROM_CONSTANT, len(self.constants) - 1)
+
+    def _compound(self, recipe: Recipe) -> Step:
+        match recipe:
+            case state.Collect(cls, items):
+                return _COLLECTORS[cls], 0, None, self._operands(items)
+            case state.Call(function, args):
+                return ops.MAKE_CALL, 0, function, self._operands(args)
+            case state.Choice(tag, options):
+                return ops.MAKE_CHOICE, 0, None, self._operands([tag, *options])
+        raise TypeError(f"{recipe!r} is not a recipe")

@@ -1,0 +1,232 @@
+"""Copies of a code object in which CPython pauses: the continuation encoder.
+
+A copy keeps every offset of the original, so its line table and exception table stay right and a
+paused frame can move from one copy to another. It differs only by traps, which are YIELD_VALUE
+instructions (see `frameeval/csrc/frame.c`). Assembling a new function for each resume point, as
+TorchDynamo does, would take a hundred times as long and would need real calls to nest the frames.
+"""
+
+from __future__ import annotations
+
+import dis
+import sys
+import weakref
+from collections.abc import Iterator
+from functools import cached_property
+from types import CodeType
+from typing import NamedTuple
+
+from framejit.frameeval._frames import DISPATCH, RUN, STEP
+
+UNIT = 2
+_OPCODES = dis.opmap
+_NOP = bytes([_OPCODES["NOP"], 0])
+_YIELD = bytes([_OPCODES["YIELD_VALUE"], 0])
+_PUSH = bytes([_OPCODES.get("LOAD_SMALL_INT") or _OPCODES["LOAD_ASSERTION_ERROR"], 0])
+_TRAP = _PUSH + _YIELD
+_EXTENDED_ARG, _CACHE = _OPCODES["EXTENDED_ARG"], _OPCODES["CACHE"]
+_CALL_PREFIXES = {_OPCODES[name] for name in ("KW_NAMES", "PRECALL") if name in _OPCODES}
+_JUMPS = frozenset(dis.hasjrel)
+_BACK_EDGES = [
+    opcode
+    for name, opcode in _OPCODES.items()
+    if "BACKWARD" in name and "NO_INTERRUPT" not in name and "INSTRUMENTED" not in name
+]
+# What an exhausted FOR_ITER skips at its target, but a generator's end runs: END_FOR and POP_TOP.
+_LOOP_CLEANUP = UNIT * {(3, 11): 0, (3, 13): 2}.get(sys.version_info[:2], 1)
+_DEBUGGER_NAMES = frozenset({"breakpoint", "set_trace", "settrace"})
+
+
+class Instruction(NamedTuple):
+    """With its EXTENDED_ARGs and inline cache; a call with its KW_NAMES and PRECALL too."""
+
+    start: int
+    proper: int
+    end: int
+    opcode: int
+    argument: int
+
+    @property
+    def target(self) -> int:
+        direction = -1 if "BACKWARD" in dis.opname[self.opcode] else 1
+        return self.end + direction * UNIT * self.argument
+
+
+class Trap(NamedTuple):
+    mode: int  # what follows: DISPATCH, or how CPython goes on
+    offset: int  # in the original code
+    borrowed: bool  # it has no room for a push, and yields the top of the frame
+
+
+class Patch(NamedTuple):
+    code: CodeType | None  # None for the original
+    traps: dict[int, Trap]  # by the offset of the YIELD_VALUE
+
+
+_UNPATCHED = Patch(None, {})
+
+
+class Script:
+    """The patches of one code object. It lives on that object, and so must not keep it alive."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._code = weakref.ref(code)
+        self._steps: dict[int, Patch] = {}
+        self._runs: dict[range, Patch] = {}
+
+    @property
+    def code(self) -> CodeType:
+        code = self._code()
+        assert code is not None
+        return code
+
+    def instruction_at(self, offset: int) -> Instruction:
+        units = self.code.co_code
+        while offset and units[offset - UNIT] == _EXTENDED_ARG:
+            offset -= UNIT
+        end = offset
+        while True:
+            proper, argument = end, 0
+            while units[proper] == _EXTENDED_ARG:
+                argument = (argument | units[proper + 1]) << 8
+                proper += UNIT
+            end = proper + UNIT
+            while end < len(units) and units[end] == _CACHE:
+                end += UNIT
+            if units[proper] not in _CALL_PREFIXES:
+                return Instruction(offset, proper, end, units[proper], argument | units[proper + 1])
+
+    def step(self, offset: int) -> Patch:
+        """Runs one instruction and pauses wherever that leads."""
+        if offset not in self._steps:
+            debugs = self._may_start_debugger(offset)
+            self._steps[offset] = _UNPATCHED if debugs else self._step(self.instruction_at(offset))
+        return self._steps[offset]
+
+    def run(self, spared: range = range(0)) -> Patch:
+        """Runs on, and pauses on jumping back to anywhere outside `spared`."""
+        if spared not in self._runs:
+            edges = [edge for edge in self._back_edges if edge.target not in spared]
+            self._runs[spared] = self._run(edges)
+        return self._runs[spared]
+
+    def leave_loop(self, offset: int) -> Patch | None:
+        """Runs the innermost loop around an offset to its end. None if there is no such loop."""
+        # From 3.12 handlers come last, and jump back to the code after them without being loops.
+        first_handler = self.code.co_code[::UNIT].find(_OPCODES["PUSH_EXC_INFO"]) * UNIT
+        cold = first_handler if sys.version_info >= (3, 12) else -1
+        loops = [
+            (edge.target, edge.end)
+            for edge in self._back_edges
+            if edge.target <= offset < edge.end and not edge.target < cold <= edge.start
+        ]
+        return self.run(range(*max(loops))) if loops else None
+
+    @property
+    def has_loop(self) -> bool:
+        return bool(self._back_edges)
+
+    @cached_property
+    def _back_edges(self) -> list[Instruction]:
+        opcodes, edges = self.code.co_code[::UNIT], []
+        for opcode in _BACK_EDGES:
+            position = -1
+            while (position := opcodes.find(opcode, position + 1)) >= 0:
+                edges.append(self.instruction_at(position * UNIT))
+        return edges
+
+    def _run(self, edges: list[Instruction]) -> Patch:
+        code = self.code
+        units, traps = bytearray(code.co_code), {}
+        has_locals = code.co_varnames or code.co_cellvars or code.co_freevars
+        for edge in edges:
+            borrowed = edge.end - edge.start < len(_TRAP)
+            if borrowed and not has_locals:
+                continue
+            trap = _YIELD if borrowed else _TRAP
+            if dis.opname[edge.opcode] == "JUMP_BACKWARD":
+                meaning = Trap(DISPATCH, edge.target, borrowed)
+            else:
+                meaning = Trap(STEP, edge.start, borrowed)
+            units[edge.start : edge.end] = trap + _NOP * (
+                (edge.end - edge.start - len(trap)) // UNIT
+            )
+            traps[edge.start + len(trap) - UNIT] = meaning
+        # Even with no trap: a profiler would hear the original return without having been called.
+        return Patch(_with_units(code, units, code.co_exceptiontable), traps)
+
+    def _step(self, instruction: Instruction) -> Patch:
+        """Only the instruction stays. A trap for each way out of it comes straight after."""
+        code, (start, proper, end, opcode, _) = self.code, instruction
+        original, name = code.co_code, dis.opname[opcode]
+        # CPython takes a frame for unfinished until it is past its RESUME, so that stays too.
+        kept = min(start, (original[::UNIT].index(_OPCODES["RESUME"]) + 1) * UNIT)
+        units = bytearray(original[:kept] + _NOP * ((start - kept) // UNIT) + original[start:end])
+        traps = {}
+
+        def add_trap(mode: int, offset: int) -> None:
+            units.extend(_TRAP)
+            traps[len(units) - UNIT] = Trap(mode, offset, False)
+
+        if name.startswith(("JUMP_FORWARD", "JUMP_BACKWARD")):
+            units[start:end] = _NOP * ((end - start) // UNIT)
+            add_trap(DISPATCH, instruction.target)
+        else:
+            add_trap(DISPATCH, end)
+            if opcode in _JUMPS:
+                forward = bytes([_OPCODES[name.replace("BACKWARD", "FORWARD")], len(_TRAP) // UNIT])
+                units[start : proper + UNIT] = _NOP * ((proper - start) // UNIT) + forward
+                landing = instruction.target + (_LOOP_CLEANUP if name == "FOR_ITER" else 0)
+                units.extend(original[instruction.target : landing])
+                add_trap(DISPATCH, landing)
+
+        table = b""
+        for first, size, target, depth_and_flag in _handlers(code.co_exceptiontable):
+            if first <= proper // UNIT < first + size:
+                # From 3.13 a callee's exception is looked up at the unit before the call.
+                table = _handler(0, end // UNIT, len(units) // UNIT, depth_and_flag)
+                add_trap(RUN, target * UNIT)
+        # A traceback's offset into this copy may be read against another, and the other way round.
+        units.extend(_NOP * ((len(original) - len(units)) // UNIT))
+        return Patch(_with_units(code, units, table), traps)
+
+    def _may_start_debugger(self, offset: int) -> bool:
+        """A debugger would take a trap for a return, so from such a line on the original runs."""
+        if _DEBUGGER_NAMES.isdisjoint(self.code.co_names):
+            return False
+        line = list(self.code.co_positions())[offset // UNIT][0]
+        return any(
+            each.opcode in dis.hasname
+            and each.argval in _DEBUGGER_NAMES
+            and each.positions
+            and each.positions.lineno == line
+            for each in dis.get_instructions(self.code)
+        )
+
+
+def _with_units(code: CodeType, units: bytearray, table: bytes) -> CodeType:
+    return code.replace(
+        co_code=bytes(units), co_exceptiontable=table, co_stacksize=code.co_stacksize + 1
+    )
+
+
+def _handlers(table: bytes) -> Iterator[list[int]]:
+    """Each entry is four numbers, in groups of six bits; 0x40 says that another group follows."""
+    entry, number = [], 0
+    for byte in table:
+        number = number << 6 | byte & 0x3F
+        if not byte & 0x40:
+            entry.append(number)
+            number = 0
+        if len(entry) == 4:
+            yield entry
+            entry = []
+
+
+def _handler(*entry: int) -> bytes:
+    encoded = bytearray()
+    for number in entry:
+        shifts = range(6 * ((number.bit_length() - 1) // 6), 0, -6)
+        encoded.extend([*(number >> shift & 0x3F | 0x40 for shift in shifts), number & 0x3F])
+    encoded[0] |= 0x80  # marks the start of an entry
+    return bytes(encoded)

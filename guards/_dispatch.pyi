@@ -1,0 +1,17 @@
+from collections.abc import Callable
+from typing import Any
+
+class Program:
+    function: Callable[..., Any] | None
+    def __new__(
+        cls,
+        slot_count: int,
+        steps: tuple[Any, ...],
+        inputs: tuple[int, ...],
+        constants: tuple[Any, ...],
+        exits: tuple[Any, ...],
+    ) -> Program: ...
+    def inspect(self, slots: tuple[Any, ...]) -> tuple[int | None, tuple[Any, ...]]: ...
+
+# The constants that `guards/csrc/program.h` lists.
+def __getattr__(name: str) -> int: ...

@@ -1,0 +1,58 @@
+/* The interface through which the frame evaluator runs a guarded graph without any Python.
+ *
+ * A `Program` is a flat list of steps over registers. The first registers are the caller's slots;
+ * each load fills the next one, and each test may refuse the call. After the graph has run, the
+ * exit's recipes are evaluated from those registers and the graph's outputs.
+ */
+#ifndef FRAMEJIT_DISPATCH_H
+#define FRAMEJIT_DISPATCH_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define DISPATCH_MODULE "framejit.guards._dispatch"
+#define INLINE_REGISTERS 48
+
+typedef struct Program Program;
+
+/* The bytes that an array spans, as a half-open range. */
+typedef struct {
+    uintptr_t start, end;
+} Span;
+
+/* One attempt to apply a program to a call. It lives on the C stack, so programs are re-entrant. */
+typedef struct {
+    Program *program;
+    PyObject **registers; /* the slots are borrowed; the rest, up to `filled`, are owned */
+    Span *spans;
+    Py_ssize_t filled;
+    Py_ssize_t step;   /* the test that refused */
+    PyObject *outcome; /* the graph's `(exit, *values)` */
+    Py_ssize_t exit;
+    PyObject *inline_registers[INLINE_REGISTERS];
+    Span inline_spans[INLINE_REGISTERS];
+} Run;
+
+/* Each function that returns an int gives -1 with an exception set. */
+typedef struct {
+    PyTypeObject *program_type;
+    PyObject *empty;
+    /* 1 if the guards hold. Whatever it returns, `release` must follow. */
+    int (*match)(Program *program, PyObject *const *slots, Py_ssize_t count, Run *run);
+    /* 1 if the graph ran and left by `run->exit`; 0 if its prologue refused. */
+    int (*launch)(Run *run);
+    /* Replays the exit's effects, then stores new references to its `count` results. */
+    int (*rebuild)(Run *run, PyObject **results, Py_ssize_t count);
+    void (*release)(Run *run);
+} DispatchApi;
+
+/* A new reference to a weak reference's object, or NULL, with no exception, once that has died. */
+static inline PyObject *weak_target(PyObject *reference)
+{
+    PyObject *target = ((PyWeakReference *)reference)->wr_object;
+    return target == Py_None || Py_REFCNT(target) == 0 ? NULL : Py_NewRef(target);
+}
+
+#endif

@@ -1,0 +1,191 @@
+/* The `Program` type: reads the tuples that `guards/program.py` writes into flat C arrays. */
+#define DISPATCH_IMPORTS_NUMPY
+#include "program.h"
+
+#include <structmember.h>
+
+PyObject *dispatch_empty;
+
+static void *allocate(Py_ssize_t count, size_t size)
+{
+    void *memory = PyMem_Calloc(count ? count : 1, size);
+    return memory ? memory : PyErr_NoMemory();
+}
+
+static int read_numbers(PyObject *tuple, Numbers *numbers)
+{
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (count < 0 || !(numbers->items = allocate(count, sizeof(int64_t))))
+        return -1;
+    numbers->count = count;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        numbers->items[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(tuple, i));
+        if (numbers->items[i] == -1 && PyErr_Occurred())
+            return -1;
+    }
+    return 0;
+}
+
+static int read_steps(PyObject *tuple, Steps *steps)
+{
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (count < 0 || !(steps->items = allocate(count, sizeof(Step))))
+        return -1;
+    steps->count = count;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Step *step = &steps->items[i];
+        PyObject *numbers;
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(tuple, i), "inOO", &step->op, &step->subject,
+                              &step->object, &numbers) ||
+            read_numbers(numbers, &step->numbers) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int read_exits(PyObject *tuple, Program *program)
+{
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (count < 0 || !(program->exits = allocate(count, sizeof(ExitPlan))))
+        return -1;
+    program->exit_count = count;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        ExitPlan *plan = &program->exits[i];
+        PyObject *item = PyTuple_GET_ITEM(tuple, i), *recipes, *effects, *results;
+        plan->exists = item != Py_None;
+        if (plan->exists &&
+            (!PyArg_ParseTuple(item, "OOO", &recipes, &effects, &results) ||
+             read_steps(recipes, &plan->recipes) < 0 || read_numbers(effects, &plan->effects) < 0 ||
+             read_numbers(results, &plan->results) < 0))
+            return -1;
+    }
+    return 0;
+}
+
+static void free_steps(Steps *steps)
+{
+    for (Py_ssize_t i = 0; i < steps->count; i++)
+        PyMem_Free(steps->items[i].numbers.items);
+    PyMem_Free(steps->items);
+}
+
+static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
+{
+    Program *program = (Program *)type->tp_alloc(type, 0);
+    if (!program)
+        return NULL;
+    program->description = Py_NewRef(args);
+    program->function = Py_NewRef(Py_None);
+    PyObject *steps, *inputs, *exits;
+    if (!PyArg_ParseTuple(args, "nOOO!O:Program", &program->slot_count, &steps, &inputs,
+                          &PyTuple_Type, &program->constants, &exits) ||
+        read_steps(steps, &program->steps) < 0 || read_numbers(inputs, &program->inputs) < 0 ||
+        read_exits(exits, program) < 0) {
+        Py_DECREF(program);
+        return NULL;
+    }
+    program->register_count = program->slot_count;
+    for (Py_ssize_t i = 0; i < program->steps.count; i++)
+        program->register_count += program->steps.items[i].op <= LOAD_COMPUTED;
+    return (PyObject *)program;
+}
+
+static int program_traverse(Program *program, visitproc visit, void *arg)
+{
+    Py_VISIT(program->description);
+    Py_VISIT(program->function);
+    return 0;
+}
+
+/* The description stays, as a tuple's items do: the steps borrow from it. */
+static int program_clear(Program *program)
+{
+    Py_XSETREF(program->function, Py_NewRef(Py_None));
+    return 0;
+}
+
+static void program_dealloc(Program *program)
+{
+    PyObject_GC_UnTrack(program);
+    for (Py_ssize_t i = 0; i < program->exit_count; i++) {
+        free_steps(&program->exits[i].recipes);
+        PyMem_Free(program->exits[i].effects.items);
+        PyMem_Free(program->exits[i].results.items);
+    }
+    PyMem_Free(program->exits);
+    free_steps(&program->steps);
+    PyMem_Free(program->inputs.items);
+    Py_XDECREF(program->description);
+    Py_XDECREF(program->function);
+    Py_TYPE(program)->tp_free(program);
+}
+
+static PyObject *program_inspect(Program *program, PyObject *slots)
+{
+    if (!PyTuple_Check(slots))
+        return PyErr_Format(PyExc_TypeError, "the slots must be a tuple");
+    Run run;
+    int matched = program_match(program, PySequence_Fast_ITEMS(slots), Py_SIZE(slots), &run);
+    PyObject *registers = matched < 0 ? NULL : PyTuple_New(run.filled);
+    for (Py_ssize_t i = 0; registers && i < run.filled; i++)
+        PyTuple_SET_ITEM(registers, i, Py_NewRef(run.registers[i]));
+    program_release(&run);
+    if (!registers)
+        return NULL;
+    return matched ? Py_BuildValue("ON", Py_None, registers) : Py_BuildValue("nN", run.step, registers);
+}
+
+static PyMethodDef program_methods[] = {
+    {"inspect", (PyCFunction)program_inspect, METH_O,
+     "The step that refuses these slots, or None, and the registers that were filled."},
+    {NULL},
+};
+
+static PyMemberDef program_members[] = {
+    {"function", T_OBJECT_EX, offsetof(Program, function), 0, "The graph's callable."},
+    {NULL},
+};
+
+static PyTypeObject ProgramType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = DISPATCH_MODULE ".Program",
+    .tp_doc = "Program(slot_count, steps, inputs, constants, exits)",
+    .tp_basicsize = sizeof(Program),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_new = program_new,
+    .tp_dealloc = (destructor)program_dealloc,
+    .tp_traverse = (traverseproc)program_traverse,
+    .tp_clear = (inquiry)program_clear,
+    .tp_methods = program_methods,
+    .tp_members = program_members,
+};
+
+static DispatchApi api = {
+    &ProgramType, NULL, program_match, program_launch, program_rebuild, program_release,
+};
+
+static int add_constants(PyObject *module)
+{
+#define ADD(name) if (PyModule_AddIntConstant(module, #name, name) < 0) return -1;
+    LOADS(ADD) TESTS(ADD) RECIPES(ADD) OPERANDS(ADD) ADD(ANY_STRIDE) ADD(SYMBOLIC_EXTENT)
+    return 0;
+}
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, DISPATCH_MODULE, "The evaluator of sources, guards and recipes.", -1,
+};
+
+PyMODINIT_FUNC PyInit__dispatch(void)
+{
+    import_array();
+    PyObject *sources = PyImport_ImportModule("framejit.guards.sources");
+    api.empty = dispatch_empty = sources ? PyObject_GetAttrString(sources, "EMPTY") : NULL;
+    Py_XDECREF(sources);
+    PyObject *module = dispatch_empty ? PyModule_Create(&definition) : NULL;
+    PyObject *capsule = module ? PyCapsule_New(&api, DISPATCH_MODULE, NULL) : NULL;
+    if (!capsule || PyModule_AddObjectRef(module, "api", capsule) < 0 ||
+        PyModule_AddType(module, &ProgramType) < 0 || add_constants(module) < 0)
+        Py_CLEAR(module);
+    Py_XDECREF(capsule);
+    return module;
+}

@@ -1,0 +1,76 @@
+/* The layout of a program. `guards/program.py` writes the same steps as tuples. */
+#ifndef FRAMEJIT_PROGRAM_H
+#define FRAMEJIT_PROGRAM_H
+
+#include "dispatch.h"
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL framejit_dispatch_numpy
+#ifndef DISPATCH_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#define LOADS(X) \
+    X(LOAD_STRONG) X(LOAD_WEAK) X(LOAD_GLOBAL) X(LOAD_ATTRIBUTE) X(LOAD_CLASS_ATTRIBUTE) \
+    X(LOAD_TYPE) X(LOAD_ITEM) X(LOAD_COMPUTED)
+#define TESTS(X) \
+    X(HAS_TYPE) X(IS_STRONG) X(IS_WEAK) X(IS_PRESENT) X(EQUALS) X(IS_INT_WITHIN) X(HAS_LENGTH) \
+    X(HAS_KEYS) X(IS_ARRAY) X(SAME_OBJECT) X(DISTINCT) X(MEASURE_SPAN) X(DISJOINT) X(SATISFIES)
+#define RECIPES(X) X(MAKE_TUPLE) X(MAKE_LIST) X(MAKE_DICT) X(MAKE_CALL) X(MAKE_CHOICE)
+/* A recipe's operand is `index * OPERAND_KINDS + kind`. */
+#define OPERANDS(X) X(FROM_OUTPUT) X(FROM_REGISTER) X(FROM_CONSTANT) X(FROM_RECIPE) X(OPERAND_KINDS)
+
+#define ENUMERATOR(name) name,
+enum { LOADS(ENUMERATOR) TESTS(ENUMERATOR) RECIPES(ENUMERATOR) };
+enum { OPERANDS(ENUMERATOR) };
+
+/* IS_ARRAY's numbers are the writeable flag and then, for each axis, its extent, a factor of its
+ * stride, and a bit for each axis whose extent is another factor. */
+#define SYMBOLIC_EXTENT (-1)
+#define ANY_STRIDE (-1)
+#define MAX_EXTENT ((int64_t)1 << 48)
+
+typedef struct {
+    Py_ssize_t count;
+    int64_t *items;
+} Numbers;
+
+typedef struct {
+    int op;
+    Py_ssize_t subject; /* a register */
+    PyObject *object;   /* borrowed from the program's description */
+    Numbers numbers;
+} Step;
+
+typedef struct {
+    Py_ssize_t count;
+    Step *items;
+} Steps;
+
+typedef struct {
+    bool exists;
+    Steps recipes;
+    Numbers effects, results;
+} ExitPlan;
+
+struct Program {
+    PyObject_HEAD
+    PyObject *description;
+    PyObject *constants; /* borrowed from the description */
+    PyObject *function;  /* None for a graph with nothing to run, whose only exit is the last */
+    Py_ssize_t slot_count, register_count, exit_count;
+    Steps steps;
+    Numbers inputs;
+    ExitPlan *exits;
+};
+
+extern PyObject *dispatch_empty;
+
+int program_match(Program *program, PyObject *const *slots, Py_ssize_t count, Run *run);
+void program_release(Run *run);
+int program_launch(Run *run);
+int program_rebuild(Run *run, PyObject **results, Py_ssize_t count);
+
+#endif

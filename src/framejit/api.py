@@ -1,0 +1,189 @@
+"""The core of the public surface. The compiler itself is not imported until a call needs it."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+
+from framejit.frameeval import _frames
+from framejit.options import config
+from framejit.runtime import environment, families
+from framejit.runtime.counters import Stats, counters
+from framejit.runtime.families import Backend, CompileOptions
+from framejit.runtime.functions import CompiledFunction, DisabledFunction
+
+if TYPE_CHECKING:
+    from framejit.runtime.captured import Captured
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+Mode = Literal["default", "reduce-overhead"]
+
+_DEFAULTS = CompileOptions.of(False, None, None, "native", None, False)
+
+environment.install()
+
+
+@overload
+def compile(
+    fn: Function,
+    *,
+    fullgraph: bool = ...,
+    dynamic: bool | None = ...,
+    device: str | None = ...,
+    backend: Backend = ...,
+    mode: Mode | None = ...,
+    fastmath: bool = ...,
+) -> Function: ...
+
+
+@overload
+def compile(
+    fn: None = None,
+    *,
+    fullgraph: bool = ...,
+    dynamic: bool | None = ...,
+    device: str | None = ...,
+    backend: Backend = ...,
+    mode: Mode | None = ...,
+    fastmath: bool = ...,
+) -> Callable[[Function], Function]: ...
+
+
+def compile(
+    fn: Any = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    device: str | None = None,
+    backend: Backend = "native",
+    mode: Mode | None = None,
+    fastmath: bool = False,
+) -> Any:
+    """Make a function fast. It behaves as before; whatever cannot be compiled runs in CPython.
+
+    Use it as `@compile`, as `@compile(fastmath=True)`, or as `compile(fn)` on any callable.
+
+    Args:
+        fullgraph: Raise at the first graph break, with its line, cause and remedy.
+        dynamic: True compiles for any sizes at once, and False anew for each. By default a size
+            becomes symbolic once it has changed.
+        device: Where kernels run, such as "cpu" or "cuda". The default is `config.device`.
+        backend: "native", "eager" (the graph's interpreter), or a function that takes the graph,
+            and optionally its example inputs, and returns a callable that behaves as the graph does.
+        mode: "reduce-overhead" replays a GPU's launches as a whole.
+        fastmath: Allow fused multiply-add, reassociation and wider float16 intermediates.
+    """
+    options = CompileOptions.of(fullgraph, dynamic, device, backend, mode, fastmath)
+
+    def decorate(fn: Any) -> Any:
+        if isinstance(fn, staticmethod | classmethod):
+            return type(fn)(decorate(fn.__func__))
+        _require_callable(fn, "compile")
+        if isinstance(fn, DisabledFunction):
+            return fn
+        if fullgraph and _is_resumable(fn):
+            raise TypeError(
+                f"fullgraph=True cannot hold for {fn!r}: a generator or coroutine runs in CPython. "
+                "Compile the functions that it calls instead."
+            )
+        compiled = CompiledFunction(_original(fn), options)
+        if config.compare:
+            return import_module("framejit.diagnostics.comparison").comparing(compiled)
+        return compiled
+
+    return decorate if fn is None else decorate(fn)
+
+
+@overload
+def disable(fn: Function) -> Function: ...
+
+
+@overload
+def disable(fn: None = None) -> Callable[[Function], Function]: ...
+
+
+def disable(fn: Any = None) -> Any:
+    """Keep a function in CPython, with everything that it calls but is not itself decorated."""
+    if fn is None:
+        return disable
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(disable(fn.__func__))
+    _require_callable(fn, "disable")
+    return DisabledFunction(_original(fn), None)
+
+
+def _require_callable(fn: object, name: str) -> None:
+    if not callable(fn):
+        advice = "Put @property above it." if isinstance(fn, property) else "Pass it uncalled."
+        raise TypeError(f"framejit.{name} needs a function, not {type(fn).__name__}. {advice}")
+
+
+def _original(fn: Any) -> Any:
+    return fn.__framejit_original__ if isinstance(fn, _frames.Function) else fn
+
+
+def _is_resumable(fn: object) -> bool:
+    tests = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    return any(test(fn) for test in tests)
+
+
+def _intrinsic(fn: Function) -> Function:
+    """Mark a function that the tracer knows by name. Its body is what happens in CPython."""
+    fn.__framejit_intrinsic__ = fn.__name__  # type: ignore[attr-defined]
+    return fn
+
+
+@_intrinsic
+def graph_break() -> None:
+    """End the graph here and start another. Outside compiled code it does nothing."""
+
+
+@_intrinsic
+def cond(
+    pred: Any,
+    true_fn: Callable[..., Result],
+    false_fn: Callable[..., Result],
+    operands: Sequence[Any] = (),
+) -> Result:
+    """`true_fn(*operands) if pred else false_fn(*operands)`, with both sides in the graph."""
+    return true_fn(*operands) if pred else false_fn(*operands)
+
+
+@_intrinsic
+def check(cond: Any) -> None:
+    """Promise that a condition holds, so that the compiler may rely on it. Raises if it does not."""
+    if not cond:
+        raise RuntimeError("framejit.check failed: its condition does not hold")
+
+
+def capture(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Captured:
+    """The first graph of a call, with its guards. The call is not made, and nothing is cached."""
+    from framejit.runtime.captured import Captured
+
+    _require_callable(fn, "capture")
+    options = fn.__framejit_options__ if isinstance(fn, CompiledFunction) else _DEFAULTS
+    compiled = CompiledFunction(_original(fn), options)
+    if _is_resumable(fn):
+        raise TypeError(f"{fn!r} is a generator or coroutine, which has no graph of its own")
+    slots = compiled.__framejit_bind__(*args, **kwargs)
+    if slots is None:
+        inspect.signature(fn).bind(*args, **kwargs)
+        raise TypeError(f"the arguments do not fit {fn!r}")
+    return Captured(slots, options)
+
+
+def stats() -> Stats:
+    """What has been compiled, and how often it was left, since the start or the last `reset`."""
+    return counters.snapshot()
+
+
+def reset() -> None:
+    """Clear the counters and the caches in memory. The disk cache stays."""
+    families.forget_all()
+    counters.reset()
+    if native := sys.modules.get("framejit.codegen_cpp._runtime"):
+        native.trim()

@@ -1,0 +1,85 @@
+"""The path from a captured graph to a callable that behaves as the graph does."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+from framejit.ir import Graph, Region, verify
+from framejit.options import config
+from framejit.runtime.counters import counters
+from framejit.runtime.families import CompileOptions
+
+Observer = Callable[[str, Any], None]
+
+
+def device_of(options: CompileOptions) -> str:
+    return options.device or config.device or "cpu"
+
+
+def compile_graph(
+    graph: Graph,
+    options: CompileOptions,
+    example_inputs: Sequence[Any] = (),
+    observe: Observer | None = None,
+    seconds: dict[str, float] | None = None,
+) -> Callable[..., Any]:
+    """`seconds` receives the time of each stage."""
+    backend, fastmath = options.backend, options.fastmath
+    if backend == "eager":
+        return graph
+    if callable(backend):
+        return _call_user_backend(backend, graph, example_inputs)
+
+    device, started = device_of(options), time.perf_counter()
+    seconds = {} if seconds is None else seconds
+    if device == "cpu":
+        lowered = lower(graph, "cpu", fastmath, observe)
+        seconds["lower"] = time.perf_counter() - started
+        codegen = import_module("framejit.codegen_cpp")
+        function = codegen.compile_graph(lowered, fastmath=fastmath, observe=observe)
+        counters.kernels += count_kernels(lowered.body)
+    else:
+        codegen = import_module("framejit.codegen_gpu")
+        function = codegen.compile_graph(
+            graph, device, mode=options.mode, fastmath=fastmath, observe=observe
+        )
+    counters.disk_hits += getattr(function, "disk_hit", False)
+    seconds["codegen"] = time.perf_counter() - started - seconds.get("lower", 0.0)
+    return function
+
+
+def lower(graph: Graph, target: str, fastmath: bool, observe: Observer | None = None) -> Graph:
+    lowered = import_module("framejit.lowering").lower(
+        graph, target, fastmath=fastmath, observe=observe
+    )
+    if config.strict:
+        verify(lowered)
+    return lowered
+
+
+def count_kernels(region: Region) -> int:
+    return sum(
+        1 if node.op == "forall" else sum(map(count_kernels, node.regions)) for node in region.nodes
+    )
+
+
+def _call_user_backend(
+    backend: Callable[..., Any], graph: Graph, example_inputs: Sequence[Any]
+) -> Callable[..., Any]:
+    try:
+        parameters = list(inspect.signature(backend).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    positional = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    wants_inputs = len(positional) >= 2 and positional[1].default in (None, inspect.Parameter.empty)
+    function = backend(graph, list(example_inputs)) if wants_inputs else backend(graph)
+    if not callable(function):
+        raise TypeError(
+            f"the back end {backend!r} returned {type(function).__name__}, not a callable. "
+            "Returning the graph itself runs it eagerly."
+        )
+    return function

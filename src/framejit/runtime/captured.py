@@ -1,0 +1,47 @@
+"""What `framejit.capture` returns."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from framejit.frameeval.state import ResumePoint, TraceOptions
+from framejit.ir import Graph
+from framejit.runtime import backends, driver
+from framejit.runtime.families import CompileOptions, compile_lock
+
+_CPU_TARGETS = ("llvm", "asm")
+_GPU_TARGETS = ("ptx", "hip", "metal")
+
+
+class Captured:
+    """A call's first graph. `inputs` has the source of each of its inputs."""
+
+    def __init__(self, slots: tuple[Any, ...], options: CompileOptions) -> None:
+        trace_options = TraceOptions(options.fullgraph, options.dynamic, options.fastmath)
+        with compile_lock:
+            capture = driver.trace((ResumePoint(slots[0].__code__, 0),), slots, trace_options)
+        self.graph, self.guards = capture.graph, capture.guards
+        self.inputs, self.exits = capture.inputs, capture.exits
+        self._fastmath = options.fastmath
+
+    def __str__(self) -> str:
+        return str(self.graph)
+
+    def lowered(self, target: str = "cpu") -> Graph:
+        """The graph as loop nests, for "cpu" or "gpu"."""
+        if target not in ("cpu", "gpu"):
+            raise ValueError(f"target must be 'cpu' or 'gpu', not {target!r}")
+        with compile_lock:
+            return backends.lower(self.graph, target, self._fastmath)
+
+    def source(self, target: str = "llvm") -> str:
+        """The emitted code: "llvm" or "asm" for the CPU; "ptx", "hip" or "metal" for a GPU."""
+        if target not in _CPU_TARGETS + _GPU_TARGETS:
+            raise ValueError(f"target must be one of {_CPU_TARGETS + _GPU_TARGETS}, not {target!r}")
+        with compile_lock:
+            if target in _GPU_TARGETS:
+                return import_module("framejit.codegen_gpu").source(self.lowered("gpu"), target)
+            codegen = import_module("framejit.codegen_cpp")
+            emit = codegen.llvm_source if target == "llvm" else codegen.assembly
+            return emit(self.lowered(), fastmath=self._fastmath)

@@ -1,0 +1,259 @@
+"""What happens when no cached graph fits a call: limits, capture, compilation and faults.
+
+Nothing of the user's has run at this point, so whatever goes wrong, CPython can do the work instead.
+"""
+
+from __future__ import annotations
+
+import signal
+import time
+import traceback
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from framejit import logs
+from framejit.break_reasons import format_break
+from framejit.frameeval import tracer
+from framejit.frameeval.entries import Entry
+from framejit.frameeval.places import Place
+from framejit.frameeval.profit import Work
+from framejit.frameeval.state import Capture, ExitKind, ResumePoint, TraceOptions
+from framejit.guards.cache import Observations
+from framejit.guards.conditions import Equals
+from framejit.guards.failures import Failure
+from framejit.guards.sources import Attribute, Fixed
+from framejit.ir import Graph, Unsupported, verify
+from framejit.options import config
+from framejit.runtime import backends, events
+from framejit.runtime.counters import counters
+from framejit.runtime.errors import CompileWarning, GraphBreakError, UsageError
+from framejit.runtime.events import Compilation
+from framejit.runtime.families import Family, History, compile_lock
+
+# A light graph between breaks is interpreted until it has run this often.
+_EAGER_RUNS = 24
+# What the first capture at a place counts towards the accumulated limit if it compiles nothing.
+_CHEAP_CAPTURE = 1 / 16
+
+_compiling = False  # guarded by the compile lock
+
+
+def trace(
+    points: tuple[ResumePoint, ...], slots: tuple[Any, ...], options: TraceOptions
+) -> Capture:
+    capture = tracer.compile_frame(points, slots, options)
+    if config.strict:
+        verify(capture.graph)
+    if options.fullgraph:
+        for node in capture.graph.walk():
+            exit_ = node.snapshot and capture.exits[node.snapshot.exit]
+            if exit_ and exit_.kind is ExitKind.BREAK and exit_.site:
+                raise GraphBreakError(
+                    f"fullgraph=True allows no break.\n{format_break(exit_.site)}"
+                )
+    return capture
+
+
+def handle_miss(family: Family, place: Place, slots: tuple[Any, ...], caught: bool) -> None:
+    # A finaliser or a signal handler that interrupts the compiler runs in CPython.
+    if _compiling:
+        return
+    history = family.histories.setdefault(place, History(Observations()))
+    with _faults_contained(family, place):
+        failures = [entry.guarded.failure(slots) for entry in place.entries]
+        alive = [entry for entry in place.entries if not entry.guarded.is_dead]
+        if len(alive) >= config.recompile_limit:
+            _stop_compiling(family, place, "recompile_limit", failures, caught)
+        elif family.spent >= config.accumulated_recompile_limit:
+            _stop_compiling(family, place, "accumulated_recompile_limit", failures, caught)
+        else:
+            entry = _compile(family, place, history, slots, failures)
+            place.forget()
+            for kept in (*alive, entry):
+                place.add(kept)
+
+
+def _compile(
+    family: Family, place: Place, history: History, slots: tuple[Any, ...], failures: list[Failure]
+) -> Entry:
+    options, started = family.options, time.perf_counter()
+    compilation = Compilation(place.points, options)
+    if config.dump_dir:
+        import_module("framejit.diagnostics.dumps")  # which adds its own listener
+    events.notify("compile_started", compilation)
+    try:
+        if failures:
+            counters.recompiles += 1
+            reasons = "".join(f"\n  graph {n}: {each}" for n, each in enumerate(failures, 1))
+            logs.log("recompiles", f"Recompiling {_describe(place)}:{reasons}")
+            events.notify("recompile", compilation, failures)
+        # After a failed check there is no call left to refuse.
+        fullgraph = options.fullgraph and place.outer is None and place.offset == 0
+        trace_options = TraceOptions(
+            fullgraph,
+            options.dynamic,
+            options.fastmath,
+            history.observations.recall(),
+            history.captures,
+        )
+        capture = compilation.capture = trace(compilation.points, slots, trace_options)
+        compilation.seconds["trace"] = time.perf_counter() - started
+        history.observations.update(capture.observed)
+        history.captures += 1
+        entry = compilation.entry = _make_entry(family, place, slots, compilation, capture)
+        family.spent += 1 if failures or entry.work is Work.REAL else _CHEAP_CAPTURE
+        _report(family, place, compilation, entry)
+        return entry
+    except Exception as error:
+        compilation.error = error
+        raise
+    finally:
+        compilation.seconds["total"] = time.perf_counter() - started
+        counters.compile_seconds += compilation.seconds["total"]
+        events.notify("compile_finished", compilation)
+        del compilation  # or it, the error and this frame would keep the arguments in a cycle
+
+
+def _make_entry(
+    family: Family, place: Place, slots: tuple[Any, ...], compilation: Compilation, capture: Capture
+) -> Entry:
+    options = family.options
+    if options.backend == "native" and options.device is None:
+        capture.guards.append(Equals(Attribute(Fixed(config, "config"), "device"), config.device))
+    entry = Entry(place, capture)
+    inputs = entry.guarded.inputs(slots)
+    if inputs is None:
+        raise AssertionError(f"a new graph refuses its own call: {entry.guarded.failure(slots)}")
+    is_whole_call = place.offset == 0 and place.outer is None and not _breaks(entry)
+    if entry.work is Work.REAL or (entry.work is Work.LIGHT and is_whole_call):
+        observe = partial(events.notify, "stage", compilation) if events.listeners else None
+        entry.set_function(
+            backends.compile_graph(capture.graph, options, inputs, observe, compilation.seconds)
+        )
+        counters.graphs += 1
+    elif entry.work is Work.LIGHT:
+        deferred = options.backend == "native"
+        entry.set_function(_Deferred(place, entry, capture.graph) if deferred else capture.graph)
+    return entry
+
+
+def _breaks(entry: Entry) -> list[Any]:
+    return [route for route in entry.routes.values() if route.kind is ExitKind.BREAK]
+
+
+class _Deferred:
+    """Stands for a graph of a few scalars and views, which seldom repays compiling."""
+
+    def __init__(self, place: Place, entry: Entry, graph: Graph) -> None:
+        self._place, self._entry, self._graph = place, weakref.ref(entry), graph
+        self._runs = 0
+
+    def __call__(self, *inputs: Any) -> Any:
+        self._runs += 1
+        if self._runs == _EAGER_RUNS:
+            self._compile()
+        return self._graph(*inputs)
+
+    def _compile(self) -> None:
+        family, entry = self._place.owner, self._entry()
+        assert isinstance(family, Family)
+        with compile_lock:
+            if entry is not None and not _compiling:
+                with _faults_contained(family, self._place):
+                    options = replace(family.options, device="cpu")
+                    entry.set_function(backends.compile_graph(self._graph, options))
+
+
+def _report(family: Family, place: Place, compilation: Compilation, entry: Entry) -> None:
+    for route in _breaks(entry):
+        if route.site is not None and route.place not in family.breaks:
+            family.breaks.add(route.place)
+            counters.graph_breaks += 1
+            if logs.enabled("graph_breaks"):
+                logs.log("graph_breaks", format_break(route.site))
+            events.notify("graph_break", compilation, route.site)
+    if logs.enabled("guards"):
+        conditions = "".join(f"\n  {condition}" for condition in entry.guarded.conditions())
+        logs.log("guards", f"The graph for {_describe(place)} applies if:{conditions}")
+
+
+def _stop_compiling(
+    family: Family, place: Place, limit: str, failures: list[Failure], caught: bool
+) -> None:
+    message = (
+        f"framejit has reached its {limit} of {getattr(config, limit)} for {_describe(place)}."
+    )
+    if failures:
+        ((subject, _),) = Counter(each.subject for each in reversed(failures)).most_common(1)
+        latest = [each for each in failures if each.subject == subject][-1]
+        message += f"\n  The guard that kept failing: {latest}."
+    message += (
+        "\n  What is compiled stays in use, and other inputs run in CPython. Keep that value out of "
+        f"the function, or raise FRAMEJIT_{limit.upper()}; FRAMEJIT_LOGS=recompiles has the details."
+    )
+    if family.options.fullgraph and place.outer is None and place.offset == 0:
+        raise UsageError(f"fullgraph=True allows no call to run in CPython, but {message}")
+    place.closed = True
+    logs.log("recompiles", message)
+    # Nobody asked for a frame that the hook caught to be compiled.
+    if not caught:
+        _warn_once(family, place, "limit", message)
+
+
+@contextmanager
+def _faults_contained(family: Family, place: Place) -> Iterator[None]:
+    global _compiling
+    _compiling = True
+    try:
+        yield
+    except Unsupported as refusal:
+        if family.options.fullgraph:
+            raise GraphBreakError(f"{_describe(place)} cannot be compiled: {refusal}") from None
+        place.closed = True
+        logs.log("graph_breaks", f"{_describe(place)} runs in CPython: {refusal}")
+    except Exception as error:
+        if isinstance(error, UsageError | CompileWarning) or _is_from_signal_handler(error):
+            raise
+        counters.internal_errors += 1
+        if config.strict:
+            raise
+        place.closed = True
+        message = (
+            f"framejit failed to compile {_describe(place)}, which runs in CPython instead: "
+            f"{type(error).__name__}: {error}\n  Set FRAMEJIT_STRICT=1 to see the traceback."
+        )
+        _warn_once(family, place, "fault", message)
+    finally:
+        _compiling = False
+
+
+def _is_from_signal_handler(error: Exception) -> bool:
+    handlers: list[Any] = [signal.getsignal(number) for number in signal.valid_signals()]
+    codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _line(point: ResumePoint) -> int:
+    lines = (line for _, end, line in point.code.co_lines() if end > point.offset and line)
+    return next(lines, point.code.co_firstlineno)
+
+
+def _describe(place: Place) -> str:
+    return ", called from ".join(
+        f"{point.code.co_qualname} at {point.code.co_filename}:{_line(point)}"
+        for point in reversed(place.points)
+    )
+
+
+def _warn_once(family: Family, place: Place, kind: str, message: str) -> None:
+    if kind not in family.warnings:
+        family.warnings.add(kind)
+        point = place.points[-1]
+        warnings.warn_explicit(message, CompileWarning, point.code.co_filename, _line(point))
