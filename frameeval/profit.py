@@ -91,6 +91,6 @@ def _saving(node: Node) -> int:
 
 
 def overhead(work: Work, steps: int, frames: int) -> int:
-    """The cost, as a negative saving, of reaching a graph and of resuming so many frames after it."""
+    """The negative saving of reaching a graph, and of resuming so many frames after it."""
     launch = 0 if work is Work.NONE else _LAUNCH
     return launch + _STEP * steps + _PAUSE + _FRAME * frames

@@ -31,9 +31,9 @@ class ResumePoint:
     points, outermost first, with their slots joined in one flat sequence.
 
     The innermost frame is about to run the instruction at `offset`. A call is one instruction:
-    the offset is that of its KW_NAMES or PRECALL where it has those. Offset 0 is a function's entry,
-    with the arguments bound. An outer frame is inside the instruction at `offset`, whose operands it
-    has already popped; the inner frame's return value is pushed and it goes on after it.
+    the offset is that of its KW_NAMES or PRECALL where it has those. Offset 0 is a function's
+    entry, with the arguments bound. An outer frame is inside the instruction at `offset`, whose
+    operands it has already popped; the inner frame's return value is pushed and it goes on after.
     """
 
     code: CodeType
@@ -102,7 +102,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Choice:
-    """A union's member: the option that an int or bool tag selects. The others are not evaluated."""
+    """A union's member: the option that an int or bool tag selects. Only that one is evaluated."""
 
     tag: Recipe
     options: tuple[Recipe, ...]
@@ -114,9 +114,9 @@ Recipe: TypeAlias = Output | Original | Constant | Collect | Call | Choice
 class ExitKind(enum.Enum):
     # The outermost frame returns `result`.
     RETURN = "return"
-    # A graph break: CPython runs the innermost frame's one instruction, and capture goes on after it.
+    # A graph break: CPython runs the innermost frame's one instruction, and capture goes on.
     BREAK = "break"
-    # A check failed: CPython runs on until it jumps back to a loop's header, where capture goes on.
+    # A check failed: CPython runs on until it jumps back to a loop's header. Capture goes on.
     REPLAY = "replay"
     # An impure extern raised: the last value is the exception, which that instruction now raises.
     RAISE = "raise"

@@ -73,7 +73,7 @@ def compile(
             becomes symbolic once it has changed.
         device: Where kernels run, such as "cpu" or "cuda". The default is `config.device`.
         backend: "native", "eager" (the graph's interpreter), or a function that takes the graph,
-            and optionally its example inputs, and returns a callable that behaves as the graph does.
+            and optionally its example inputs, and returns a callable that behaves like it.
         mode: "reduce-overhead" replays a GPU's launches as a whole.
         fastmath: Allow fused multiply-add, reassociation and wider float16 intermediates.
     """
@@ -155,7 +155,7 @@ def cond(
 
 @_intrinsic
 def check(cond: Any) -> None:
-    """Promise that a condition holds, so that the compiler may rely on it. Raises if it does not."""
+    """Promise that a condition holds, so that the compiler may rely on it. Raises if not."""
     if not cond:
         raise RuntimeError("framejit.check failed: its condition does not hold")
 

@@ -1,6 +1,6 @@
 """What happens when no cached graph fits a call: limits, capture, compilation and faults.
 
-Nothing of the user's has run at this point, so whatever goes wrong, CPython can do the work instead.
+Nothing of the user's has run at this point, so whatever goes wrong, CPython can do the work.
 """
 
 from __future__ import annotations
@@ -195,8 +195,8 @@ def _stop_compiling(
         latest = [each for each in failures if each.subject == subject][-1]
         message += f"\n  The guard that kept failing: {latest}."
     message += (
-        "\n  What is compiled stays in use, and other inputs run in CPython. Keep that value out of "
-        f"the function, or raise FRAMEJIT_{limit.upper()}; FRAMEJIT_LOGS=recompiles has the details."
+        "\n  What is compiled stays in use, and other inputs run in CPython. Keep that value out "
+        f"of the function, or raise FRAMEJIT_{limit.upper()}. FRAMEJIT_LOGS=recompiles says more."
     )
     if family.options.fullgraph and place.outer is None and place.offset == 0:
         raise UsageError(f"fullgraph=True allows no call to run in CPython, but {message}")

@@ -1,0 +1,67 @@
+"""Graphs that do not repay the way to them are left unused; those that do are not."""
+
+import numpy as np
+import pytest
+
+import framejit
+from framejit import graph_break
+from framejit.frameeval import profit
+from framejit.runtime import events
+
+X = np.linspace(1.0, 2.0, 8)
+
+
+class ExitCounter(events.Listener):
+    count = 0
+
+    def exit_taken(self, entry, exit_, nanoseconds):
+        self.count += 1
+
+
+@pytest.fixture
+def exits(monkeypatch):
+    """Counts the graphs that run. Losses are magnified, so that no clock can hide them."""
+    overhead = profit.overhead
+    monkeypatch.setattr(profit, "overhead", lambda *details: 100 * overhead(*details))
+    monkeypatch.setattr(profit, "_ARRAY_OPERATION", 100 * profit._ARRAY_OPERATION)
+    framejit.reset()
+    counter = ExitCounter()
+    events.add_listener(counter)
+    yield counter
+    events.remove_listener(counter)
+
+
+def test_a_function_of_nothing_but_breaks_is_soon_called_plainly(exits):
+    @framejit.compile
+    def idle(x):
+        graph_break()
+        graph_break()
+        return x
+
+    assert all(idle(X) is X for _ in range(3000))
+    assert exits.count < 600
+
+
+def test_a_loop_of_nothing_but_breaks_is_left_to_cpython_but_the_next_loop_is_not(exits):
+    def run(x, n):
+        for _ in range(n):
+            graph_break()
+        for i in range(n):
+            x[i % 8] += 1.0
+        return x
+
+    result = framejit.compile(run)(X.copy(), 50_000)
+    np.testing.assert_array_equal(result, run(X.copy(), 50_000))
+    assert exits.count < 5000
+    assert framejit.stats().graphs >= 1
+
+
+def test_a_loop_with_work_between_its_breaks_stays_compiled(exits):
+    def run(x):
+        for _ in range(2000):
+            x = (x * 0.5 + 1.0) * 0.25 - x * 0.125
+            graph_break()
+        return x
+
+    np.testing.assert_array_equal(framejit.compile(run)(X), run(X))
+    assert exits.count > 2000
