@@ -177,7 +177,7 @@ def view_source(value: Value) -> tuple[Value, ViewMap]:
     source, links = node.args[0], node.attrs["links"]
     starts = tuple(map(size_of, node.args[1 : 1 + source.array.ndim]))
     steps = map(size_of, node.args[len(node.args) - len(links) :])
-    return source, ViewMap(starts, tuple((*k, s) for k, s in zip(links, steps, strict=True)))
+    return source, ViewMap(starts, tuple((a, j, s) for (a, j), s in zip(links, steps, strict=True)))
 
 
 def arrays_written(node: Node) -> list[Value]:

@@ -72,7 +72,7 @@ def _only_inner_loop(outer: Node, aliases: Aliases) -> Node | None:
 def _rearrange(b: Builder, outer: Node, inner: Node, outermost: bool) -> bool:
     rows, columns = (size_of(loop.args[0]) for loop in (outer, inner))
     body = list(inner.regions[0].walk())
-    if any(node.op == "forall" for node in body):
+    if any(node.op in ("forall", "matmul") for node in body):
         if not outermost or estimate(rows) >= _ENOUGH_FOR_THREADS:
             return False
         _collapse(b, outer, inner, rows, columns)

@@ -8,7 +8,7 @@ what array code and most element loops do, at a fraction of the cost of a polyhe
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from framejit import shapes
@@ -59,17 +59,29 @@ def share_slice(a: Access, b: Access, variable: Value, varies: Callable[[Value],
     `varies` tells the symbols that change within an iteration, or from one to the next.
     """
     return a.base is b.base and any(
-        mine == theirs and selects_slice(mine, variable, varies)
+        (mine == theirs and selects_slice(mine, variable, varies))
+        or _share_block(mine, theirs, variable, varies)
         for mine, theirs in zip(a.index, b.index, strict=True)
     )
+
+
+def _share_block(a: Size, b: Size, variable: Value, varies: Callable[[Value], bool]) -> bool:
+    """Whether both are `width * variable` plus offsets that always differ by less than the width."""
+    mine, theirs = shapes.split_linear(a, variable), shapes.split_linear(b, variable)
+    if not mine or not theirs or mine[0] != theirs[0] or mine[0] in (-1, 0, 1):
+        return False
+    width = mine[0]
+    if any(map(varies, shapes.free_symbols(width))):
+        return False
+    gap = mine[1] - shapes.substitute(theirs[1], _twins(theirs[1:], varies))
+    return all(shapes.value_range(width - 1 - side)[0] >= 0 for side in (gap, -gap))
 
 
 def never_meet(a: Access, b: Access, varies: Callable[[Value], bool]) -> bool:
     """Whether two accesses touch different elements, whatever values each sees of what varies."""
     if a.base is not b.base:
         return False
-    twins = _twins([symbol for symbol in shapes.free_symbols(*b.index) if varies(symbol)], varies)
-    for mine, theirs in zip(a.index, b.substituted(twins).index, strict=True):
+    for mine, theirs in zip(a.index, b.substituted(_twins(b.index, varies)).index, strict=True):
         gap = mine - theirs
         low, high = shapes.value_range(gap)
         if low > 0 or high < 0:
@@ -81,16 +93,17 @@ def never_meet(a: Access, b: Access, varies: Callable[[Value], bool]) -> bool:
     return False
 
 
-def _twins(symbols: Collection[Value], varies: Callable[[Value], bool]) -> dict[Value, Size]:
+def _twins(sizes: Sequence[Size], varies: Callable[[Value], bool]) -> dict[Value, Size]:
     """Fresh symbols with the same bounds, which stand for the values in another iteration."""
 
-    def fixed(bounds: tuple[Size, ...]) -> tuple[Size, ...]:
-        return tuple(bound for bound in bounds if not any(map(varies, shapes.free_symbols(bound))))
+    def fixed(bounds: tuple[Size, ...], sign: int) -> tuple[Size, ...]:
+        least = (shapes.least_in_terms_of(sign * b, lambda s: not varies(s)) for b in bounds)
+        return tuple(sign * bound for bound in least if bound is not None)
 
     twins: dict[Value, Size] = {}
-    for symbol in symbols:
+    for symbol in filter(varies, shapes.free_symbols(*sizes)):
         twin = Value(PY_INT)
         twin.low, twin.high = symbol.low, symbol.high
-        twin.at_least, twin.at_most = fixed(symbol.at_least), fixed(symbol.at_most)
+        twin.at_least, twin.at_most = fixed(symbol.at_least, 1), fixed(symbol.at_most, -1)
         twins[symbol] = SizeExpr.of(twin)
     return twins

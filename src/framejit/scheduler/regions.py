@@ -76,12 +76,14 @@ class _Scheduler:
                 self.node(entry)
                 continue
             stages = entry.stages if isinstance(entry, Loop) else [entry]
+            start = len(region.nodes)
             for stage in stages:
                 self.allocate(stage)
             if isinstance(entry, Stage) and has_own_nest(entry):
                 write_special(self.memory, entry)
             else:
                 writer.write(entry)
+            self.b.graph.fusions.append(([stage.node for stage in stages], region.nodes[start:]))
             if stages[0].loops and logs.enabled("fusion"):
                 parts = ", ".join(f"`{stage.node.op}` at {stage.node.origin}" for stage in stages)
                 logs.log("fusion", f"One kernel computes {parts}.")
