@@ -1,6 +1,8 @@
 """Runs one call on NumPy and through its row, and compares everything that a program can see."""
 
+import ast
 import copy
+import random
 import warnings
 from dataclasses import dataclass
 
@@ -9,14 +11,15 @@ import numpy as np
 from framejit.ir import OBJECT, Builder, ObjectType, Snapshot, Unsized, Unsupported, Value, verify
 from framejit.ir.builder import memory_order
 from framejit.ir.types import is_narrow_float, scalar_type_of
-from framejit.ops import find_function
+from framejit.ops import find_attribute, find_function, find_method
 from framejit.ops.samples import sample_operands
 from framejit.ops.table import Traced, call, leaves, mapped
 
 CAPTURED, RAISED, LEFT = "captured", "raised", "left"
 UNINITIALISED = (np.empty, np.empty_like)
-# NumPy returns these as views of one array of coordinates; ours are separate arrays.
-WITHOUT_LAYOUT = (np.nonzero, np.ndarray.nonzero, np.argwhere, np.unravel_index, np.where)
+# NumPy returns views into a larger array of its own, where ours are separate and gapless.
+WITH_GAPS = (np.nonzero, np.ndarray.nonzero, np.argwhere, np.unravel_index, np.histogram2d)
+WITH_GAPS += (np.linalg.eig, np.linalg.eigvals)
 SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0]
 
 
@@ -48,6 +51,10 @@ class Variant:
         return found
 
 
+def is_member(function):
+    return hasattr(function, "__objclass__")
+
+
 def evaluate(arguments, names, length=len):
     scope = {"np": np, "len": length, "gather": lambda *args, **kwargs: (args, kwargs)}
     return eval(f"gather({arguments})", scope | names)
@@ -73,7 +80,14 @@ def capture(function, arguments, operands, sizes):
     names = {name: Traced(b, traced_input(b, x, name, sizes)) for name, x in operands.items()}
     args, kwargs = evaluate(arguments, names, lambda x: call(b, len, x))
     b.begin_operation()
-    result = find_function(function)(b, *args, **kwargs)
+    row = find_function(function)
+    if is_member(function):
+        find = find_method if callable(function) else find_attribute
+        receiver = args[0].value if isinstance(args[0], Traced) else args[0]
+        row = find(receiver, function.__name__)
+    if row is None:
+        raise Unsupported("unsupported-numpy-call", "no row")
+    result = row(b, *args, **kwargs)
     b.exit(Snapshot(0, [item for item in leaves(result) if isinstance(item, Value)]))
     verify(b.graph)
     return b.graph, result
@@ -120,19 +134,27 @@ def sharing(result, operands):
     return [(x is y, np.shares_memory(x, y)) for x in arrays for y in given]
 
 
-def run_numpy(function, arguments, operands):
+def seed_global_streams():
     np.random.seed(5)
+    random.seed(5)
+
+
+def run_numpy(function, arguments, operands):
+    seed_global_streams()
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("error")
         try:
             args, kwargs = evaluate(arguments, operands)
-            return function(*args, **kwargs)
+            if not is_member(function):
+                return function(*args, **kwargs)
+            member = getattr(args[0], function.__name__)
+            return member(*args[1:], **kwargs) if callable(function) else member
         except Exception as error:
             return error
 
 
 def check_call(function, arguments, variant, later=(), compile_graph=lambda graph: graph):
-    """Compare one call, and then the same graph on the `later` variants. Says how the first went."""
+    """Compare one call, and then its graph on the `later` variants. Says how the first went."""
     used = compile(f"f({arguments})", "<sample>", "eval").co_names
 
     def operands_of(each):
@@ -148,7 +170,7 @@ def check_call(function, arguments, variant, later=(), compile_graph=lambda grap
     for each in (variant, *later):
         plain, given = operands_of(each), operands_of(each)
         want = run_numpy(function, arguments, plain)
-        np.random.seed(5)
+        seed_global_streams()
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("error")
             outcome = run(*given.values())
@@ -161,11 +183,66 @@ def check_call(function, arguments, variant, later=(), compile_graph=lambda grap
         assert not isinstance(want, Exception), f"NumPy raises {want!r}"
         values = iter(outcome[1:])
         got = mapped(lambda item: next(values) if isinstance(item, Value) else item, result)  # noqa: B023
-        layout = function not in WITHOUT_LAYOUT or (
-            not isinstance(want, tuple) and function is not np.argwhere
-        )
+        layout = function not in WITH_GAPS and not (function is np.where and type(want) is tuple)
         assert_same(got, want, layout, function not in UNINITIALISED)
         assert_same(list(given.values()), list(plain.values()))
         assert sharing(got, given) == sharing(want, plain), "aliasing differs"
         outcomes.append(CAPTURED)
     return outcomes[0]
+
+
+UNUSUAL = [
+    "None",
+    "0",
+    "-1",
+    "2",
+    "1.5",
+    "True",
+    "'a'",
+    "()",
+    "[]",
+    "[1, 2]",
+    "(0, 1)",
+    "[[1], [2, 3]]",
+    "1j",
+    "np.float32",
+    "...",
+    "range(3)",
+    "{}",
+    "np.int8(1)",
+    "np.float32(2)",
+    "x",
+    "k",
+    "-k",
+    "flag",
+    "s",
+    "z",
+    "v",
+    "m",
+    "t",
+    "mask",
+    "i",
+    "c",
+    "rng",
+    "[v, w]",
+    "v[:1]",
+    "m[:0]",
+    "i[0]",
+    "m.T",
+]
+
+
+def with_unusual_argument(arguments, generator):
+    """The same arguments, with one of them replaced, dropped or added at random."""
+    call_node = ast.parse(f"f({arguments})", mode="eval").body
+    unusual = ast.parse(generator.choice(UNUSUAL), mode="eval").body
+    position = generator.randrange(len(call_node.args) + len(call_node.keywords) + 1)
+    if position < len(call_node.args):
+        call_node.args[position] = unusual
+    elif position < len(call_node.args) + len(call_node.keywords):
+        call_node.keywords[position - len(call_node.args)].value = unusual
+    elif call_node.args and generator.random() < 0.3:
+        call_node.args.pop()
+    else:
+        call_node.args.append(unusual)
+    return ast.unparse(call_node)[2:-1]

@@ -14,8 +14,11 @@ does so, and makes all its checks, before it adds any effect.
     row = find_attribute(value, "T")   # `row(builder, value)` gives the attribute
     result = row(builder, *args, **kwargs)      # a method's first argument is its receiver
 
-Each `find_*` gives None if there is no row. Indexing, truth and all operators are rows of `operator`
-functions: `getitem`, `setitem`, `truth`, `add`, `iadd`, `neg`, `lt`, `matmul` and so on.
+Each `find_*` gives None if there is no row. Indexing, truth and all operators are rows of
+`operator` functions: `getitem`, `setitem`, `truth`, `add`, `iadd`, `neg`, `lt`, `matmul` and so on.
+An object outside the table can bring its own row, as its attribute `__framejit_row__`.
+
+`table.py` shows how a row is written.
 """
 
 from framejit.ops.lookup import all_rows, find_attribute, find_function, find_method

@@ -108,7 +108,8 @@ def _has_order(x: Traced, order: Any) -> bool:
 @row(
     np.array,
     samples="m; m, 'f4'; s; x; [x, k, 2]; [[s, 1], [2, s]]; [v, w]; [[v, w], [w, v]]; [1, 2.5]; "
-    "list(range(50)); []; [k, 2], 'i1'; v, ndmin=3; m, order='F'; m, copy=None; (flag, True); [v, m]",
+    "list(range(50)); []; [k, 2], 'i1'; v, ndmin=3; m, order='F'; m, copy=None; (flag, True); "
+    "[v, m]",
 )
 def array(
     b: Builder,
@@ -160,7 +161,8 @@ def copy(b: Builder, a: Any, order: Any = "K", subok: Any = False) -> Any:
 
 @row(np.ndarray.copy, samples="m; s; z; t, 'K'; m, order='F'")
 def copy_method(b: Builder, a: Any, /, order: Any = "C") -> Any:
-    return array(b, a, order=order) if class_of(a) is np.ndarray else a
+    result = array(b, a, order=order)
+    return result if class_of(a) is np.ndarray else a
 
 
 def require_casting(source: DType, target: DType, casting: Any) -> None:

@@ -19,6 +19,7 @@ from framejit.ops.operands import (
     cast,
     computed_dtype,
     delivered,
+    is_numpys,
     operand,
     result_type,
 )
@@ -77,9 +78,10 @@ def _summed_alone(term: _Term, needed: set[Hashable]) -> _Term:
 
 @row(
     np.einsum,
-    samples="'ij,kj->ik', m, n; 'ij,j', m, v; 'i,i', v, w; 'ii->i', square; 'ii', square; 'ij->', m; "
+    samples="'ij,kj->ik', m, n; 'ij,j', m, v; 'i,i', v, w; 'ii->i', square; 'ii', square; "
+    "'ij->', m; 'ij,jk,k', m, square, v, optimize=True; "
     "'ji', m; 'ijk,jk->i', t, m; 'ijk,ljk->il', t, t; '...j,...j->...', t, m; 'i,j->ij', v, w; "
-    "'bij,bkj->bik', t, t; 'ij,jk,lk->il', m, square, n, optimize=True; 'ijk,k,ab->ja', t, v, m; "
+    "'bij,bkj->bik', t, t; 'ij,jk,lk->il', m, square, n; 'ijk,k,ab->ja', t, v, m; "
     "',ij', x, m; 'ij,ij->ji', m, n[:1]",
 )
 def einsum(
@@ -98,6 +100,8 @@ def einsum(
     sizes = dict(zip(every, broadcast_shapes(b, *(x.shape for x in views)), strict=True))
     order = without_axes(iteration_order(views, len(every)), range(len(kept), len(every)))
     dtype = result_type(*arrays)
+    if not is_numpys(dtype):
+        raise raises(f"`einsum` has no loop for {dtype}")
 
     def prepared(x: Traced, each: list[Hashable]) -> _Term:
         wide = cast(b, cast(b, operand(b, x), dtype), computed_dtype(dtype))

@@ -18,6 +18,7 @@ from framejit.ops.operands import (
     class_of,
     computed_dtype,
     delivered,
+    is_numpys,
     is_python,
     like_ufunc,
     operand,
@@ -54,6 +55,8 @@ def select(b: Builder, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         raise raises("`select` takes one boolean condition per choice")
     choices = [weak_operand(b, x) for x in (*choicelist, default)]
     dtype = result_type(*choices)
+    if dtype.kind == "u" and any(class_of(x) is int for x in choices[:-1]):
+        raise unsupported("some versions of NumPy refuse a Python int among unsigned choices")
     result = cast(b, choices[-1], dtype)
     for mask, choice in reversed(list(zip(masks, choices, strict=False))):
         result = apply("where", mask, cast(b, choice, dtype), result)
@@ -79,6 +82,13 @@ def clip_method(b: Builder, a: Any, /, min: Any = None, max: Any = None, out: An
     if high is None:
         return np.maximum(x, low, out=out)
     dtype = result_type(x, low, high)
+    if not is_numpys(dtype):
+        dtype = result_type(
+            *(
+                each if is_python(each) else cast(b, each, computed_dtype(each.dtype))
+                for each in (x, low, high)
+            )
+        )
     wide = [cast(b, cast(b, each, dtype), computed_dtype(dtype)) for each in (x, low, high)]
     return delivered(like_ufunc(cast(b, apply("clip", *wide), dtype), x, low, high), out)
 
@@ -112,7 +122,7 @@ def round_(b: Builder, a: Any, decimals: Any = 0, out: Any = None) -> Any:
 
 @row(np.ndarray.conj, np.ndarray.conjugate, samples="m; s")
 def conjugate(b: Builder, a: Any, /) -> Any:
-    return np.conjugate(operand(b, a)) if a.dtype.kind == "c" else a
+    return np.conjugate(operand(b, a)) if a.dtype.kind == "c" or not is_numpys(a.dtype) else a
 
 
 @row(np.angle, samples="m; s; c; v, True")
@@ -150,8 +160,8 @@ def nan_to_num(
 ) -> Any:
     source = operand(b, x)
     in_place = not copy and class_of(x) is np.ndarray
-    if in_place and not source.ndim:
-        raise unsupported("a 0-d array is cleaned in place")
+    if not copy and not (in_place and source.ndim):
+        raise unsupported("only an array with axes is cleaned in place")
     if source.dtype.kind not in "fc":
         return x if in_place else np.copy(source)[()] if not source.ndim else np.copy(source)
     info = np.finfo(source.dtype)

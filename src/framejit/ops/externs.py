@@ -50,12 +50,14 @@ _PURE_MODULES = frozenset(
     {"numpy", "numpy.linalg", "numpy.fft", "numpy.lib.scimath"}
     | {f"numpy.polynomial.{kind}" for kind in ("polynomial", "chebyshev", "legendre", "laguerre")}
     | {"numpy.polynomial.hermite", "numpy.polynomial.hermite_e"}
+    | {"scipy.special", "scipy.linalg", "scipy.ndimage", "scipy.signal", "scipy.spatial.distance"}
 )
 # These touch files or global state, write to an argument, or look at more than its values.
 _IMPURE_PREFIXES = ("save", "load", "from", "gen", "set_", "seterr", "setbuf", "get", "show", "put")
 _IMPURE = frozenset(
     """info test copyto place fill_diagonal printoptions errstate shares_memory may_share_memory
-    nested_iters require nan_to_num empty empty_like min_scalar_type""".split()  # noqa: SIM905
+    nested_iters require nan_to_num empty empty_like min_scalar_type choose_conv_method
+    clarkson_woodruff_transform""".split()  # noqa: SIM905
 )
 _SIZED_BY_DATA = frozenset(
     """setdiff1d setxor1d intersect1d union1d argwhere compress extract roots trim_zeros delete
@@ -94,12 +96,13 @@ def call_routine(
 
 
 def is_pure_function(function: Any) -> bool:
-    """Whether this is one of NumPy's own functions, and only computes a result."""
+    """Whether this is one of NumPy's or SciPy's functions, and only computes a result."""
     if type(function) not in (type(np.sum), type(np.zeros), type(np.ones)):
         return False
     module, _, name = public_name(function).rpartition(".")
     return (
         module in _PURE_MODULES
+        and module in sys.modules
         and vars(sys.modules[module]).get(name) is function
         and name not in _IMPURE
         and not name.startswith(_IMPURE_PREFIXES)
@@ -133,7 +136,7 @@ class NewResults:
 
 
 class _Trial:
-    """Stand-ins for one run. `sizes` maps each size of an operand to the number that stands for it."""
+    """Stand-ins for one run. `sizes` maps each size of an operand to a stand-in's."""
 
     def __init__(self, sizes: dict[Size, int], variant: int, scale: float) -> None:
         self.sizes, self.variant, self.scale = sizes, variant, scale
@@ -200,6 +203,10 @@ def call_unchanged(b: Builder, function: Any, /, *args: Any, **kwargs: Any) -> A
         is_class = isinstance(item, type) and (issubclass(item, np.generic) or item in _CONSTANTS)
         if not (isinstance(item, (Traced, slice, *_CONSTANTS)) or is_class or item is Ellipsis):
             raise unsupported(f"`{name}` is given a `{type(item).__name__}`")
+    if name.startswith("scipy.") and (
+        any(item is True for item in args) or any(key.startswith("overwrite") for key in kwargs)
+    ):
+        raise unsupported(f"`{name}` may be allowed to overwrite an argument")
     wrapped = NewResults(function)
     failure = ""
     for pair in _size_choices(b, [x for x in traced if x.is_array]):
@@ -262,7 +269,8 @@ def _add_rows() -> None:
     listed = {
         "m; v": "median nanmedian unique unique_values unique_counts unique_inverse sort_complex "
         "i0 unwrap cov corrcoef",
-        "m, 0.3; m, [0.25, 0.5], axis=0; v, x / 10": "quantile nanquantile percentile nanpercentile",
+        "m, 0.3; m, [0.25, 0.5], axis=0; v, x / 10": "quantile nanquantile percentile "
+        "nanpercentile",
         "v, 1; m, 0, axis=0": "partition argpartition",
         "v, w": "intersect1d union1d setdiff1d setxor1d polyadd polysub polymul",
         "m, v": "isin",

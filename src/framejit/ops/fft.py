@@ -1,8 +1,8 @@
 """`numpy.fft`. Transforms over several axes are one extern per axis, in NumPy's order.
 
-The externs are `numpy.fft.fft`, `ifft`, `rfft` and `irfft`, called as `(array, n, axis, norm)`: n is
-at least 1 (an int or an operand), the axis is not negative, and norm is "backward", "ortho" or
-"forward". The array is real for `rfft` and complex for `irfft`, and otherwise either.
+The externs are `numpy.fft.fft`, `ifft`, `rfft` and `irfft`, called as `(array, n, axis, norm)`:
+n is at least 1 (an int or an operand), the axis is not negative, and norm is "backward", "ortho"
+or "forward". The array is real for `rfft` and complex for `irfft`, and otherwise either.
 """
 
 from __future__ import annotations
@@ -15,7 +15,17 @@ import numpy as np
 from framejit.ir import ArrayType, Builder
 from framejit.ops.externs import call_routine
 from framejit.ops.layout import named_order
-from framejit.ops.operands import FLOAT64, apply, as_array, cast, delivered, iota, weak_operand
+from framejit.ops.operands import (
+    FLOAT64,
+    SEQUENCES,
+    apply,
+    as_array,
+    cast,
+    class_of,
+    delivered,
+    iota,
+    weak_operand,
+)
 from framejit.ops.sizes import as_axis, as_sequence, as_size, replaced, require
 from framejit.ops.table import EXTERN, Traced, attempt, call, raises, row, unsupported, wrap
 
@@ -35,6 +45,7 @@ def _transform(
         x = cast(b, x, np.promote_types(x.dtype, np.complex64))
     default = 2 * (x.shape[axis] - 1) if name == "irfft" else x.shape[axis]
     points = default if n is None else as_size(b, n)
+    require(b, x.shape[axis] - 1, "a transform has an input")
     require(b, points - 1, "a transform has at least one point")
     length = b.size_function("floor_divide", points, 2) + 1 if name == "rfft" else points
     type_ = ArrayType.dense(dtype, replaced(x.shape, axis, length), order)
@@ -43,10 +54,10 @@ def _transform(
 
 
 def _over_axes(
-    name: str, default: Any, b: Builder, a: Any, s: Any = None, axes: Any = (), norm: Any = None
+    name: str, default: Any, b: Builder, a: Any, s: Any = None, axes: Any = ..., norm: Any = None
 ) -> Traced:
     x = as_array(b, a)
-    axes = default if isinstance(axes, tuple) and not axes else axes
+    axes = default if axes is ... else axes
     if axes is None and s is not None:
         raise raises("`s` without `axes` is deprecated")
     axes = (
@@ -71,6 +82,8 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
 
 
 def _frequencies(half: bool, b: Builder, n: Any, d: Any = 1.0) -> Any:
+    if class_of(n) is np.ndarray or class_of(d) in SEQUENCES:
+        raise raises("`n` is not an integer, or `d` is not a number")
     size = as_size(b, n)
     require(b, size - 1, "there is a frequency")
     spacing = 1.0 / (wrap(b, size) * weak_operand(b, d))

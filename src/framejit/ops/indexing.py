@@ -55,8 +55,8 @@ def position(b: Builder, index: Any, size: Size) -> Size:
 def slice_span(b: Builder, item: slice, size: Size) -> tuple[Size, Size, Size]:
     """The start, length and step of a slice.
 
-    The lower end is clamped only from below and the upper only from above. If either lies beyond its
-    other limit, the slice is empty anyway, and the start stays affine.
+    The lower end is clamped only from below and the upper only from above. If either lies beyond
+    its other limit, the slice is empty anyway, and the start stays affine.
     """
     step = 1 if item.step is None else as_size(b, item.step)
     forwards = b.decide(b.compare("greater", step, 0), True, "a slice's step is positive")

@@ -15,7 +15,7 @@ import numpy as np
 from framejit.ir import Builder
 from framejit.ops.creation import require_casting
 from framejit.ops.indexing import along, position
-from framejit.ops.layout import iteration_order, named_order
+from framejit.ops.layout import joined_order, named_order
 from framejit.ops.operands import (
     BOOL,
     FLOAT64,
@@ -48,6 +48,7 @@ from framejit.ops.sizes import (
     assures,
     common_shape,
     common_size,
+    is_one,
     replaced,
     require,
 )
@@ -104,7 +105,7 @@ def concatenate(
     dtype = as_dtype(dtype, result_type(*parts))
     for x in parts:
         require_casting(x.dtype, dtype, casting)
-    order = iteration_order(parts, parts[0].ndim, skip_broadcast=False)
+    order = joined_order(parts)
     return delivered(joined([cast(b, x, dtype) for x in parts], axis, order), out)
 
 
@@ -157,7 +158,8 @@ def delete(b: Builder, arr: Any, obj: Any, axis: Any = None) -> Any:
 
 
 def _split(even: bool, b: Builder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
-    x = as_array(b, ary)
+    if class_of(x := ary) is not np.ndarray:
+        raise unsupported("only arrays are split")
     axis = as_axis(b, axis, x.ndim)
     if (
         isinstance(indices_or_sections, list | tuple | range)
@@ -187,7 +189,7 @@ def _split_along(axis: int, ndim: int, b: Builder, ary: Any, indices_or_sections
     x = as_array(b, ary)
     if x.ndim < ndim:
         raise raises("the array has too few dimensions")
-    return _split(True, b, x, indices_or_sections, min(axis, x.ndim - 1))
+    return _split(True, b, ary, indices_or_sections, min(axis, x.ndim - 1))
 
 
 row(np.split, samples="v[:4], 2; m, [1, k], 1; v, 99")(functools.partial(_split, True))
@@ -229,7 +231,11 @@ def roll(b: Builder, a: Any, shift: Any, axis: Any = None) -> Any:
 def _pairs(values: Any, ndim: int) -> list[list[Any]]:
     """An argument of `np.pad` as one (before, after) pair for each axis."""
     items = as_sequence(values)
-    pairs = [as_sequence(item) for item in items] if isinstance(items[0], tuple | list) else [items]
+    pairs = (
+        [as_sequence(item) for item in items]
+        if items and isinstance(items[0], tuple | list)
+        else [items]
+    )
     pairs = [
         pair * 2 if len(pair) == 1 else pair for pair in pairs * (ndim if len(pairs) == 1 else 1)
     ]
@@ -293,7 +299,7 @@ def _spread_out(x: Traced, axis: int, count: Size, fn: str, divisor: Size) -> Tr
 def tile(b: Builder, A: Any, reps: Any) -> Any:
     x, counts = as_array(b, A), [as_size(b, each) for each in as_sequence(reps)]
     x = permuted(x, [*[None] * (len(counts) - x.ndim), *range(x.ndim)])
-    if all(count == 1 for count in counts):
+    if all(is_one(b, count) for count in counts):
         return np.copy(x)
     for axis, count in enumerate(counts, x.ndim - len(counts)):
         if x.shape[axis] == 1:

@@ -7,7 +7,8 @@ same for all sizes, so an estimate settles it. Only strides that are symbols the
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from framejit import shapes
@@ -48,29 +49,37 @@ def _paces(x: Traced) -> list[int | None]:
     return paces
 
 
-def iteration_order(
-    operands: Sequence[Traced], ndim: int, skip_broadcast: bool = True
+def _sorted_axes(
+    axes: Iterable[int], paces: Sequence[Sequence[int | None]], precedes: Callable[[int, int], bool]
 ) -> list[int]:
-    """The order of a ufunc's result: the operands' own where they agree, and otherwise C."""
-    if ndim < 2:
-        return list(range(ndim))
-    paces = [[None] * (ndim - x.ndim) + _paces(x) for x in operands if x.ndim > 1]
-    if skip_broadcast:
-        paces = [[pace or None for pace in each] for each in paces]
-    fastest_first: list[int] = []
-    for axis in reversed(range(ndim)):
-        position = len(fastest_first)
+    """NumPy's insertion sort: an axis moves ahead of another only if no operand objects."""
+    result: list[int] = []
+    for axis in axes:
+        position = len(result)
         for earlier in reversed(range(position)):
-            pairs = [(each[axis], each[fastest_first[earlier]]) for each in paces]
-            votes = [
-                mine < other for mine, other in pairs if mine is not None and other is not None
-            ]
-            if votes and not all(votes):
+            pairs = [(each[axis], each[result[earlier]]) for each in paces]
+            votes = [precedes(p, q) for p, q in pairs if p is not None and q is not None]
+            if not all(votes):
                 break
             if votes:
                 position = earlier
-        fastest_first.insert(position, axis)
-    return fastest_first[::-1]
+        result.insert(position, axis)
+    return result
+
+
+def iteration_order(operands: Sequence[Traced], ndim: int) -> list[int]:
+    """The order of a ufunc's result: the operands' own where they agree, and otherwise C."""
+    paces = [
+        [None] * (ndim - x.ndim) + [pace or None for pace in _paces(x)]
+        for x in operands
+        if x.ndim > 1
+    ]
+    return _sorted_axes(reversed(range(ndim)), paces, operator.lt)[::-1]
+
+
+def joined_order(parts: Sequence[Traced]) -> list[int]:
+    """The order of a concatenation."""
+    return _sorted_axes(range(parts[0].ndim), [_paces(x) for x in parts], operator.gt)
 
 
 def is_contiguous(x: Traced, fortran: bool = False) -> bool:

@@ -1,13 +1,14 @@
 """Finding the row of a callable, a method or an attribute.
 
-Families of rows load on first use, and those of `numpy.fft` and `numpy.random` only once the user's
-program has imported these. SciPy's ufuncs are recognised when met, so SciPy is never imported.
+Families of rows load on first use, and those of a module such as `numpy.random` or `scipy.special`
+only once the user's program has imported it.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import sys
 from types import BuiltinMethodType
 from typing import Any
@@ -21,7 +22,12 @@ _FAMILIES = """
     operators math_functions ufuncs ufunc_methods elementwise indexing selection views creation
     matrices joining reductions statistics products einsum searching linalg queries externs
 """.split()  # noqa: SIM905
-_OPTIONAL_FAMILIES = {"numpy.fft": "fft", "numpy.random": "random"}
+_OPTIONAL_FAMILIES = {
+    "numpy.fft": "fft",
+    "numpy.random": "random",
+    "random": "standard_random",
+    "scipy.special": "special",
+}
 _DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo)
 
 
@@ -36,11 +42,15 @@ def _registered(function: Any) -> Row | None:
         _load(*_FAMILIES)
     if id(function) not in ROWS:
         _load(*(family for name, family in _OPTIONAL_FAMILIES.items() if name in sys.modules))
+    if id(function) not in ROWS and "mpi4py.MPI" in sys.modules:
+        return importlib.import_module("framejit.distributed.rows").ROWS.get(id(function))
     return ROWS.get(id(function))
 
 
 def all_rows() -> list[Row]:
-    _load(*_FAMILIES, *_OPTIONAL_FAMILIES.values())
+    """Every row, with SciPy's only if it has been imported."""
+    _load(*_FAMILIES, "fft", "random", "standard_random")
+    _registered(None)
     return list(dict.fromkeys(ROWS.values()))
 
 
@@ -61,10 +71,10 @@ def find_function(function: Any) -> Row | None:
         return creation.scalar_class_row(function)
     if externs.is_pure_function(function):
         return externs.unchanged_row(function)
-    # A static look-up, so that no `__getattr__` of the user's runs.
-    if any("__framejit_row__" in vars(cls) for cls in type(function).__mro__):
-        return function.__framejit_row__
-    return vars(function).get("__framejit_row__") if type(function).__dictoffset__ else None
+    # A static look-up first, so that no `__getattr__` of the user's runs.
+    if isinstance(function, type) or not inspect.getattr_static(function, "__framejit_row__", None):
+        return None
+    return function.__framejit_row__
 
 
 def _class_of(value: Any) -> type | None:

@@ -15,10 +15,8 @@ from typing import Any
 import numpy as np
 
 from framejit.ir import PY_COMPLEX, PY_FLOAT, PY_INT, Builder
-from framejit.mathlib import is_available
 from framejit.ops.externs import call_routine
 from framejit.ops.operands import (
-    FLOAT64,
     apply,
     class_of,
     operand,
@@ -54,7 +52,7 @@ _UNARY: dict[str, tuple[str, _Outside, bool]] = {
     **{name: (name, _is_infinite, False) for name in ("sin", "cos", "tan")},
     **{name: (name, None, True) for name in ("exp", "exp2", "expm1", "sinh", "cosh")},
 }
-_SPECIAL = {"erf": "erf", "erfc": "erfc", "lgamma": "gammaln"}
+_SPECIAL = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}
 _COMPLEX = {
     name: name for name in ("sqrt", "exp", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
@@ -75,12 +73,11 @@ def _unary(fn: str, outside: _Outside, overflows: bool, b: Builder, x: Any, /) -
     return result
 
 
-def _special(name: str, b: Builder, x: Any, /) -> Traced:
-    fn, x = f"scipy.special.{_SPECIAL[name]}", float_(b, x)
-    # A backed argument would be evaluated for its hint, which would import SciPy.
-    if x.value.hint is None and is_available(fn, [FLOAT64], FLOAT64):
-        return _unary(fn, None, name == "lgamma", b, x)
-    return call_routine(b, f"math.{name}", getattr(math, name), [x], {}, [PY_FLOAT])[0]
+def _special(fn: str, can_fail: bool, b: Builder, x: Any, /) -> Traced:
+    result = _floats(b, f"scipy.special.{fn}", x)
+    if can_fail:
+        require_all(np.isfinite(result), "an argument is not at a pole, and a result is finite")
+    return result
 
 
 def _rounded(fn: str, b: Builder, x: Any, /) -> Traced:
@@ -113,8 +110,8 @@ def _extern(function: Any, results: list[Any], b: Builder, *args: Any) -> Any:
 def _add_rows() -> None:
     for name, rule in _UNARY.items():
         folded(getattr(math, name), "x; -x; k; s")(functools.partial(_unary, *rule))
-    for name in _SPECIAL:
-        folded(getattr(math, name), "x; s")(functools.partial(_special, name))
+    for name, fn in _SPECIAL.items():
+        folded(getattr(math, name), "x; s; -k")(functools.partial(_special, fn, "gamma" in name))
     for name in ("floor", "ceil", "trunc"):
         folded(getattr(math, name), "x; -x; k; s")(functools.partial(_rounded, name))
     for name in ("isnan", "isinf", "isfinite"):
@@ -124,7 +121,6 @@ def _add_rows() -> None:
     for name, fn in _COMPLEX.items():
         folded(getattr(cmath, name), "c; s")(functools.partial(_complex_unary, fn))
     externs: list[tuple[Any, list[Any], str]] = [
-        (math.gamma, [PY_FLOAT], "x"),
         (math.ulp, [PY_FLOAT], "x"),
         (math.fsum, [PY_FLOAT], "v; [x, k]"),
         (math.remainder, [PY_FLOAT], "x, 0.3"),

@@ -42,6 +42,11 @@ def kind_of(dtype: DType) -> str:
     return "f" if is_narrow_float(dtype) else dtype.kind
 
 
+def is_numpys(dtype: DType) -> bool:
+    """Whether NumPy has loops of its own for a dtype, as it has not for those of `ml_dtypes`."""
+    return dtype.isbuiltin != 2
+
+
 def computed_dtype(dtype: DType) -> DType:
     return FLOAT32 if is_narrow_float(dtype) else dtype
 

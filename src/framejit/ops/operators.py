@@ -184,7 +184,9 @@ def folded(function: Callable[..., Any], samples: str, *aliases: Any) -> Callabl
 
     def register(trace: Callable[..., Any]) -> Callable[..., Any]:
         def fold(b: Builder, *args: Any, **kwargs: Any) -> Any:
-            plain = all(is_python(x) or isinstance(x, str) for x in (*args, *kwargs.values()))
+            plain = args and all(
+                is_python(x) or isinstance(x, str) for x in (*args, *kwargs.values())
+            )
             if plain and is_constant((args, kwargs)):
                 return attempt(function, *args, **kwargs)
             return inner.apply(b, args, kwargs)

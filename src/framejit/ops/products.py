@@ -35,7 +35,7 @@ from framejit.ops.sizes import (
     common_shape,
     common_size,
 )
-from framejit.ops.table import Traced, attempt, raises, row, unsupported
+from framejit.ops.table import Traced, attempt, call, raises, row, unsupported
 from framejit.ops.views import flat, moveaxis, reshaped
 
 Labels = Sequence[Hashable]
@@ -114,8 +114,7 @@ def aligned(x: Traced, labels: Labels, wanted: Labels) -> Traced:
 
 
 def contract(x: Traced, left: Labels, y: Traced, right: Labels, kept: Labels) -> Traced:
-    """Multiply two operands with labelled axes, and sum over the shared labels that are not kept."""
-    b = x.b
+    """Multiply two operands with labelled axes, and sum over the shared labels not kept."""
     summed = [label for label in left if label not in kept]
     rows, columns = (
         [k for k in one if k not in other] for one, other in ((left, right), (right, left))
@@ -217,7 +216,7 @@ def vecdot(b: Builder, x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
 
 @row(np.outer, samples="v, w; m, v; s, v")
 def outer(builder: Builder, /, a: Any, b: Any, out: Any = None) -> Any:
-    return np.multiply(flat(builder, a)[:, None], flat(builder, b)[None, :], out=out)
+    return call(builder, np.multiply, flat(builder, a)[:, None], flat(builder, b)[None, :], out)
 
 
 @row(np.kron, samples="m, n; v, w; m, v")

@@ -97,6 +97,9 @@ def tolist(b: Builder, a: Any, /) -> Any:
 def _on_types(function: Any, b: Builder, /, *args: Any, **kwargs: Any) -> Any:
     """A function that looks only at its arguments' types."""
 
+    if function is np.dtype and len(args) + len(kwargs) > 1:
+        raise unsupported("`np.dtype` is compiled with one argument")
+
     def stand_in(x: Any) -> Any:
         if not isinstance(x, Traced):
             return x
@@ -105,7 +108,7 @@ def _on_types(function: Any, b: Builder, /, *args: Any, **kwargs: Any) -> Any:
             if is_python(x)
             else np.zeros((), x.dtype)
             if x.is_array
-            else x.dtype.type()
+            else x.dtype.type(0)
         )
 
     return attempt(function, *mapped(stand_in, args), **constant(kwargs))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, RandomState
 
-from framejit.ir import ArrayType, Builder
+from framejit.ir import ArrayType, Builder, ObjectType
 from framejit.ir.types import scalar_type_of
 from framejit.ops.externs import call_routine
 from framejit.ops.operands import (
@@ -39,7 +39,8 @@ _DISTRIBUTIONS: dict[str, dict[str, Any]] = {
         for name in ("random", "standard_normal", "standard_exponential", "standard_cauchy")
     },
     **dict.fromkeys(["normal", "laplace", "logistic", "gumbel"], _LOCATED),
-    **dict.fromkeys(["exponential", "rayleigh"], {"scale": 1.0}),
+    "exponential": {"scale": 1.0},
+    "rayleigh": {"scale": 1.0},
     "uniform": {"low": 0.0, "high": 1.0},
     "lognormal": {"mean": 0.0, "sigma": 1.0},
     "poisson": {"lam": 1.0},
@@ -207,7 +208,34 @@ def _seed(b: Builder, generator: Any, /, seed: Any = None) -> None:
     )
 
 
+def _vectors(
+    name: str, count: int, b: Builder, generator: Any, /, *args: Any, size: Any = None
+) -> Any:
+    """A distribution over vectors as long as its last parameter's last axis."""
+    if len(args) not in (count, count + 1) or (len(args) > count and size is not None):
+        raise unsupported("a random function is not compiled with these arguments")
+    parameters, size = [operand(b, x) for x in args[:count]], (*args, size)[count]
+    ranks = {"dirichlet": [1], "multinomial": [0, 1], "multivariate_normal": [1, 2]}[name]
+    if [x.ndim for x in parameters] != ranks or any(x.dtype.kind == "c" for x in parameters):
+        raise unsupported("a random function is not compiled with these arguments")
+    shape = None if size is None else tuple(as_shape(b, size))
+    dtype = INT64 if name == "multinomial" else np.float64
+    type_ = ArrayType.dense(dtype, (*(shape or ()), parameters[-1].shape[-1]))
+    return _call(b, name, generator, parameters, {"size": shape}, [type_])
+
+
+def _new_generator(function: Any, cls: type, b: Builder, seed: Any = None) -> Any:
+    if seed is not None and not issubclass(class_of(seed), int | np.integer):
+        raise unsupported("a seed is not an integer")
+    name = f"numpy.random.{function.__name__}"
+    return call_routine(b, name, function, [seed], {}, [ObjectType(cls)], pure=False)[0]
+
+
 def _add_rows() -> None:
+    for function, made in ((np.random.default_rng, Generator), (RandomState, RandomState)):
+        row(function, samples="k; 7", kind=EXTERN)(
+            functools.partial(_new_generator, function, made)
+        )
     traces: dict[str, tuple[Any, str]] = {
         "choice": (_choice, "5; v, k; v; 4, (2, 2), False; v[:2], 3, p=[0.25, 0.75]"),
         "permutation": (_permutation, "k + 3; v; m"),
@@ -215,6 +243,12 @@ def _add_rows() -> None:
         "rand": (functools.partial(_by_dimensions, "random_sample"), "; 2, k"),
         "randn": (functools.partial(_by_dimensions, "standard_normal"), "; 2, k"),
         "seed": (_seed, "k"),
+        "dirichlet": (functools.partial(_vectors, "dirichlet", 1), "[1, k]; abs(v), 3"),
+        "multinomial": (functools.partial(_vectors, "multinomial", 2), "k, [0.5, 0.5], size=3"),
+        "multivariate_normal": (
+            functools.partial(_vectors, "multivariate_normal", 2),
+            "v[:2], [[2, 1], [1, k]]; v[:2], np.eye(2), (k, 3)",
+        ),
     }
     for name, defaults in _DISTRIBUTIONS.items():
         first = {"integers": "k, 9", "randint": "k, 9", "triangular": "0, x, 2"}.get(

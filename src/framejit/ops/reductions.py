@@ -30,13 +30,15 @@ from framejit.ops.operands import (
     permuted,
     require_all,
 )
-from framejit.ops.sizes import as_axes, as_axis, require
+from framejit.ops.selection import unselected
+from framejit.ops.sizes import as_axes, as_axis, as_flag, require
 from framejit.ops.table import Row, Traced, attempt, raises, row, unsupported
 from framejit.ops.ufuncs import ON_BOOLS
 from framejit.ops.views import flat
 from framejit.shapes import Size
 
-SAMPLES = "m; v; s; m, 0; t, -1; t, (0, 2); m, axis=1, keepdims=True; m, keepdims=True"
+SAMPLES = "m; v; s; m, 0; t, -1; t, (0, 2); m, axis=1, keepdims=True; m, keepdims=True; "
+SAMPLES += "m[mask]; m[mask] * n[mask] + 1, keepdims=True"
 _WITHOUT_IDENTITY = ("maximum", "minimum", "fmax", "fmin")
 
 
@@ -96,12 +98,16 @@ def reduce(
     x = operand(b, a)
     axes = reduced_axes(b, x, axis)
     dtype = _accumulator(ufunc, x.dtype, None if dtype is None else as_dtype(dtype))
-    fn, terms, shaped = _function(ufunc, dtype), cast(b, x, dtype), [x]
+    fn, ndim = _function(ufunc, dtype), x.ndim
     if ufunc.__name__ in _WITHOUT_IDENTITY and initial is None:
         if where is not True:
             raise raises("a masked extreme needs `initial`")
         for k in axes:
             require(b, x.shape[k] - 1, "an extreme is not of an empty array")
+    if where is True and ndim == 1 and axes and (whole := unselected(x)):
+        x, where = whole
+        axes = list(range(x.ndim))
+    terms, shaped = cast(b, x, dtype), [x]
     if where is not True:
         shaped.append(mask := operand(b, where))
         if mask.dtype != BOOL:
@@ -114,7 +120,7 @@ def reduce(
         if start.ndim:
             raise raises("`initial` is not a scalar")
         result = ufunc(start, result)
-    return delivered(with_axes_kept(result, x.ndim, axes) if keepdims else result, out)
+    return delivered(with_axes_kept(result, ndim, axes) if as_flag(b, keepdims) else result, out)
 
 
 def _extreme(
@@ -184,7 +190,7 @@ def _position_of(
     for k in axes[1:]:
         position = position * x.shape[k] + iota(b, x.shape, k)
     result = fold("minimum", apply("where", found, position, np.iinfo(INT64).max), axes)
-    return delivered(with_axes_kept(result, x.ndim, axes) if keepdims else result, out)
+    return delivered(with_axes_kept(result, x.ndim, axes) if as_flag(b, keepdims) else result, out)
 
 
 def _nan_position(

@@ -18,7 +18,7 @@ def sample_arguments(row: Row) -> list[str]:
 
 
 def sample_operands(dtype: Any, shape: tuple[int, int, int], seed: int = 0) -> dict[str, Any]:
-    """Operands by name. `t` has the shape; `m`, `n` and `mask` its last two axes; `v`, `w` its last."""
+    """Operands by name. `t` has the shape, matrices its last two axes, and vectors its last."""
     generator, dtype = np.random.default_rng(seed), np.dtype(dtype)
 
     def numbers(*sizes: int) -> Any:

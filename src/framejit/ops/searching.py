@@ -236,6 +236,8 @@ def interp(b: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = 
     given = [operand(b, each) for each in (x, xp, fp)]
     if any(each.dtype.kind == "c" for each in given) or given[1].ndim != 1:
         raise unsupported("this interpolation is not fused")
+    if any(end is not None and operand(b, end).ndim for end in (left, right)):
+        raise raises("`left` or `right` is not a scalar")
     at, knots, values = (cast(b, each, FLOAT64) for each in given)
     (size,) = common_shape(b, knots.shape, values.shape)
     require(b, size - 2, "there are two points to interpolate between")
@@ -337,6 +339,10 @@ def histogram(
         count = edges.size - 1
         require(b, count - 1, "there is a bin")
         require_all(edges[:-1] <= edges[1:], "the edges increase")
+        if weights is not None:
+            require_all(
+                np.isfinite(weights), "the weights are finite, as NumPy subtracts their sums"
+            )
         index = searchsorted(b, edges, x, "right") - 1 - (x == edges[-1])
         index = apply("where", index < 0, operand(b, count), index)
     else:

@@ -1,17 +1,19 @@
 """Indexing by arrays of integers and by masks, as gathers and scatters.
 
 A masked assignment needs neither when each value comes from the position that it goes to, as in
-`x[m] = 2 * y[m]`: that is `where(m, 2 * y, x)`, which fuses. The tracer hands over one operation at
-a time, so this looks back over the newest nodes for how the value was made.
+`x[m] = 2 * y[m]`: that is `where(m, 2 * y, x)`, which fuses. Nor does a reduction of `y[m]`. The
+tracer hands over one operation at a time, so this looks back over the newest nodes for how a value
+was made.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from framejit import shapes
+from framejit import mathlib, shapes
 from framejit.ir import Builder, Node, Value, size_of
 from framejit.ir.ops import has_effect
 from framejit.ops.layout import iteration_order, named_order
@@ -32,6 +34,7 @@ from framejit.ops.table import Traced, raises
 from framejit.shapes import Size
 
 _LOOK_BACK = 400  # nodes
+_MAX_UNSELECTED_COST = 16  # vector instructions, spent also on the elements that a mask leaves out
 
 
 def checked_positions(index: Traced, size: Size) -> Traced:
@@ -71,6 +74,7 @@ class _MaskHistory:
         self.positions: Value | None = None
         # For each selected array, a way to compute it at every position of the mask.
         self.unselected: dict[Value, Callable[[], Value]] = {}
+        self.costs: dict[Value, int] = {}
         nodes = self.b.scope.region.nodes[-_LOOK_BACK:]
         self._order = {node: number for number, node in enumerate(nodes)}
         self._quiet_since = 0
@@ -81,15 +85,18 @@ class _MaskHistory:
     def _follow(self, node: Node) -> None:
         known, args = self.unselected, node.args
         if node.op == "store" and args[0] in known and args[1] in known:
-            known[args[0]] = known[args[1]]
+            known[args[0]], self.costs[args[0]] = known[args[1]], self.costs[args[1]]
         elif node.regions or has_effect(node):
             self.positions, self._quiet_since = None, self._order[node] + 1
             known.clear()
+            self.costs.clear()
         elif node.op == "nonzero" and self._is_same(args[0], self.mask.value):
             self.positions = node.result
         elif node.op == "gather" and self._selects_by_mask(args[0], args[1:]):
-            known[node.result] = lambda: args[0]
+            known[node.result], self.costs[node.result] = lambda: args[0], 0
         elif node.op == "map" and all(arg in known or arg.is_scalar for arg in args):
+            own = mathlib.cost(node.attrs["fn"], [arg.dtype for arg in args])
+            self.costs[node.result] = own + sum(self.costs.get(arg, 0) for arg in set(args))
             sources = [known.get(arg, functools.partial(lambda x: x, arg)) for arg in args]
             known[node.result] = functools.cache(
                 lambda: (
@@ -125,6 +132,22 @@ class _MaskHistory:
             if index is not self.positions:
                 return False
         return True
+
+
+def unselected(x: Traced) -> tuple[Traced, Traced] | None:
+    """For `x = f(y[mask])` with a cheap elementwise f: `f(y)` and the mask, to reduce over."""
+    node = x.value.node
+    for _ in range(_MAX_UNSELECTED_COST):
+        if node is None or node.op not in ("map", "gather"):
+            break
+        arrays = [arg for arg in node.args[node.op == "gather" :] if arg.is_array]
+        node = arrays[0].node
+    if node is None or node.op != "nonzero":
+        return None
+    history = _MaskHistory(Traced(x.b, node.args[0]))
+    if history.costs.get(x.value, math.inf) > _MAX_UNSELECTED_COST:
+        return None
+    return Traced(x.b, history.unselected[x.value]()), history.mask
 
 
 def true_positions(mask: Traced) -> Traced:

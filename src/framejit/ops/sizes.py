@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from framejit import shapes
-from framejit.ir import PY_INT, Builder
+from framejit.ir import PY_BOOL, PY_INT, Builder
 from framejit.ops.table import Traced, raises, unsupported
 from framejit.shapes import Size, SizeExpr
 
@@ -33,6 +33,12 @@ def as_size(b: Builder, item: Any) -> Size:
 
 def as_int(b: Builder, item: Any) -> int:
     return int(b.static(as_size(b, item), "an argument that has to be constant"))
+
+
+def as_flag(b: Builder, item: Any) -> bool:
+    """An option such as `keepdims`, which NumPy takes as an integer and not by its truth."""
+    is_bool = type(item) is bool or (isinstance(item, Traced) and item.value.type == PY_BOOL)
+    return bool(item if is_bool else as_int(b, item))
 
 
 def as_sequence(item: Any) -> list[Any]:
@@ -60,6 +66,8 @@ def as_axes(b: Builder, axes: Any, ndim: int) -> list[int]:
     """Distinct axes; None stands for all."""
     if axes is None:
         return list(range(ndim))
+    if isinstance(axes, Traced) and axes.ndim:
+        raise unsupported("the axes are an array")
     found = [as_axis(b, axis, ndim) for axis in as_sequence(axes)]
     if len(set(found)) < len(found):
         raise raises("an axis is repeated")
@@ -73,8 +81,8 @@ def replaced(items: Sequence[Any], position: int, item: Any) -> list[Any]:
 def assures(b: Builder, nonnegative: Size) -> bool:
     """Whether a size is non-negative by proof, or by a guard on its worst case, which it adds.
 
-    The worst case puts each loop index at an end of its range. So `a[i + k]` in a loop that stays in
-    bounds costs one guard and no check.
+    The worst case puts each loop index at an end of its range. So `a[i + k]` in a loop that stays
+    in bounds costs one guard and no check.
     """
     why = "an index or a size stays in range"
     if b.ensures(nonnegative, why):

@@ -36,7 +36,7 @@ def _default_dtype(x: Traced, dtype: Any) -> DType:
 
 
 def _divided(total: Traced, count: Any) -> Traced:
-    """`total / count` in the total's dtype. NumPy's count is an int64, which widens the division."""
+    """`total / count` in the total's dtype. NumPy divides by an int64, so in float64."""
     b, count = total.b, operand(total.b, count)
     if total.dtype == FLOAT32 and count.dtype == INT64 and not count.ndim:
         if value_range(b.size(count.value))[1] <= _EXACT_IN_FLOAT32:
@@ -140,6 +140,7 @@ def average(
     if weights is None:
         if returned:
             raise unsupported("the sum of absent weights is not fused")
+        require(b, x.size - 1, "an average is not of an empty array")
         return mean(b, x, axis, keepdims=keepdims)
     w = operand(b, weights)
     if w.ndim == 1 != x.ndim and axis is not None:

@@ -8,6 +8,7 @@ table, so a decomposition reads like NumPy code and inherits NumPy's promotion a
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import EllipsisType, NoneType
@@ -74,7 +75,7 @@ def wrap(b: Builder, item: Any) -> Any:
 class Row:
     """What one or more equivalent callables mean.
 
-    `samples` holds argument lists, separated by semicolons, over the names that `samples.py` defines.
+    `samples` holds argument lists, separated by semicolons, over the names of `samples.py`.
     """
 
     name: str
@@ -122,6 +123,8 @@ def public_name(function: Any) -> str:
         return f"{public_name(owner)}.{name}"
     if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
         return f"ufunc.{ufunc.__name__}.{name}"
+    if isinstance(function, np.ufunc) and getattr(np, name, None) is not function:
+        return f"scipy.special.{name}" if "scipy.special" in sys.modules else name
     module = (getattr(function, "__module__", None) or "numpy").removesuffix(".mtrand")
     if not hasattr(function, "__self__"):
         name = getattr(function, "__qualname__", name)

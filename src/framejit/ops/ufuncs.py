@@ -67,7 +67,7 @@ def function_name(ufunc: np.ufunc) -> str | None:
     name = ufunc.__name__
     if getattr(np, name, None) is ufunc:
         return name
-    if getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
+    if getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc:
         return f"scipy.special.{name}"
     return None
 

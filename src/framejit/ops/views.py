@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -137,6 +138,7 @@ for _ndim in (1, 2, 3):
 @row(np.flip, samples="m; t, 1; t, (0, -1)")
 def flip(b: Builder, m: Any, axis: Any = None) -> Any:
     x = operand(b, m)
+    x = x[...] if x.ndim else x
     for k in as_axes(b, axis, x.ndim):
         x = section(x, k, x.shape[k] - 1, x.shape[k], -1)
     return x
@@ -225,7 +227,7 @@ def windows(
 # Reshaping
 
 
-def _resolved_shape(b: Builder, total: Size, shape: Any) -> list[Size]:
+def _resolved_shape(b: Builder, old: Sequence[Size], shape: Any) -> list[Size]:
     sizes = [as_size(b, size) for size in as_sequence(shape)]
     unknown = [
         k
@@ -235,24 +237,32 @@ def _resolved_shape(b: Builder, total: Size, shape: Any) -> list[Size]:
     if len(unknown) > 1 or any(not is_equal(b, sizes[k], -1) for k in unknown):
         raise raises("only one dimension may be unknown")
     for k in unknown:
-        rest = shapes.product(sizes[:k] + sizes[k + 1 :])
-        require(b, rest - 1, "the known dimensions are not empty")
-        sizes[k] = b.size_function("floor_divide", total, rest)
-    common_size(b, total, shapes.product(sizes))
+        above, below = list(old), list[Size]()
+        for size in sizes[:k] + sizes[k + 1 :]:
+            require(b, size - 1, "the known dimensions are not empty")
+            (above.remove if size in above else below.append)(size)
+        sizes[k] = b.size_function("floor_divide", shapes.product(above), shapes.product(below))
+    common_size(b, shapes.product(old), shapes.product(sizes))
     return [b.size(size) for size in sizes]
 
 
-def _groups(old: Sequence[Size], new: Sequence[Size]) -> list[tuple[list[int], list[int]]]:
+def _groups(
+    old: Sequence[Size], new: Sequence[Size], equal: Callable[[Size, Size], bool]
+) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of old and new axes that hold the same number of elements."""
     before, after = ([k for k, size in enumerate(shape) if size != 1] for shape in (old, new))
     groups = []
     while before and after:
         counts = (
             (i, j)
-            for i in range(1, len(before) + 1)
-            for j in range(1, len(after) + 1)
-            if shapes.product(old[k] for k in before[:i])
-            == shapes.product(new[k] for k in after[:j])
+            for i in range(1, len(before))
+            for j in range(1, len(after))
+            if equal(
+                *(
+                    shapes.product(s[k] for k in run)
+                    for s, run in ((old, before[:i]), (new, after[:j]))
+                )
+            )
         )
         i, j = next(counts, (len(before), len(after)))
         groups.append((before[:i], after[:j]))
@@ -265,7 +275,10 @@ def reshaped(x: Traced, shape: Sequence[Size], copy: bool | None = None) -> Trac
     b = x.b
     if 0 in x.shape or 0 in shape:
         return Traced(b, b.view(x.value, shape, ViewMap((0,) * x.ndim, ())))
-    groups = _groups(x.shape, shape)
+    groups = _groups(x.shape, shape, operator.eq)
+    if not (copy or x.value.array.is_dense()):
+        # Sizes that only happen to be equal also let NumPy avoid a copy.
+        groups = _groups(x.shape, shape, lambda p, q: is_equal(b, p, q, likely=False))
     if copy or not all(are_mergeable(b, x, old) for old, _ in groups):
         if copy is False:
             raise raises("the reshape needs a copy")
@@ -296,7 +309,7 @@ def _finest_stride(x: Traced, axes: Sequence[int]) -> Size:
 )
 def reshape(b: Builder, a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     x = as_array(b, a)
-    sizes = _resolved_shape(b, x.size, shape)
+    sizes = _resolved_shape(b, x.shape, shape)
     copy = None if copy is None else bool(copy)
     if isinstance(order, str) and order == "K":
         raise raises("a reshape has no order 'K'")

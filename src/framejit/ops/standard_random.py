@@ -1,0 +1,32 @@
+"""The functions of Python's `random` that give one number: impure externs, as `random.gauss`."""
+
+from __future__ import annotations
+
+import functools
+import random
+from typing import Any
+
+from framejit.ir import PY_FLOAT, PY_INT, Builder, ScalarType
+from framejit.ops.externs import call_routine
+from framejit.ops.operands import class_of
+from framejit.ops.table import EXTERN, Traced, row, unsupported
+
+
+def _draw(name: str, function: Any, result: ScalarType, b: Builder, /, *args: Any) -> Any:
+    allowed = (int,) if result == PY_INT else (int, float)
+    huge = any(type(x) is int and abs(x) >= 2**63 for x in args if not isinstance(x, Traced))
+    if huge or any(class_of(x) not in allowed for x in args):
+        raise unsupported(f"`random.{name}` is compiled only for Python's own numbers")
+    return call_routine(b, f"random.{name}", function, args, {}, [result], pure=False)[0]
+
+
+for _result, _samples in (
+    (PY_FLOAT, {"random": "", "expovariate": "x", "paretovariate": "k"}),
+    (PY_FLOAT, dict.fromkeys(["uniform", "gauss", "normalvariate", "lognormvariate"], "k, x")),
+    (PY_FLOAT, dict.fromkeys(["gammavariate", "betavariate", "weibullvariate"], "k, x")),
+    (PY_INT, {"randint": "k, 9; k, 0", "randrange": "k; 1, 9, k"}),
+):
+    for _name, _text in _samples.items():
+        _function = getattr(random, _name)
+        _trace = functools.partial(_draw, _name, _function, _result)
+        row(_function, samples=_text, kind=EXTERN)(_trace)
