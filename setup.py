@@ -32,7 +32,8 @@ setup(
         for package, folder in FOLDERS.items()
         for name in [package, *(f"{package}.{child}" for child in find_packages(folder))]
     ],
-    package_data={"": ["py.typed", "*.pyi", "*.h", "*.css", "*.js"]},
+    package_data={"": ["py.typed", "*.pyi", "*.css", "csrc/*"]},
+    include_package_data=False,
     ext_modules=[
         Extension(
             name,

@@ -21,8 +21,8 @@ CHECKS = (
 )
 
 
-def link_package() -> None:
-    package = LINKS / "framejit"
+def link_package(folder: Path) -> None:
+    package = folder / "framejit"
     shutil.rmtree(package, ignore_errors=True)
     package.mkdir(parents=True)
     for path in [*(ROOT / "src" / "framejit").iterdir(), *(ROOT / name for name in MAPPED)]:
@@ -30,7 +30,7 @@ def link_package() -> None:
 
 
 def main() -> int:
-    link_package()
+    link_package(LINKS)
     environment = os.environ | {"MYPYPATH": str(LINKS), "PYTHONPATH": str(LINKS)}
     failed = []
     for tool, *arguments in CHECKS:

@@ -27,6 +27,7 @@ LOGS = {
     "output_code": "the emitted LLVM IR and assembly, or GPU source",
     "cache": "hits, misses and evictions of the disk cache",
     "device": "what runs on the GPU, and why the rest does not",
+    "collectives": "each MPI call that compiled code makes, with its size and time",
 }
 DEVICES = ("cpu", "gpu", "cuda", "hip", "metal")
 _TRUE, _FALSE = ("1", "true", "yes", "on"), ("0", "false", "no", "off")

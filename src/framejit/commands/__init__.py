@@ -1,0 +1,1 @@
+"""The commands of `python -m framejit`. Each is imported only when it is run."""

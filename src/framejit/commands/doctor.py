@@ -1,0 +1,131 @@
+"""`python -m framejit doctor`. Each line is found on its own, so one fault hides no other."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from importlib import import_module, metadata
+
+import numpy as np
+
+import framejit
+from framejit.options import PREFIX, config
+
+_EXTENSIONS = "guards._dispatch", "frameeval._frames", "codegen_cpp._runtime"
+_VECTOR_FEATURES = "avx512f", "avx2", "sse2", "sve", "neon"
+
+
+class _Problem(Exception):
+    """Its text is for the user as it is."""
+
+
+def _installation() -> str:
+    return f"{metadata.version('framejit')} in {os.path.dirname(framejit.__file__)}"
+
+
+def _python() -> str:
+    return f"{platform.python_version()} on {platform.platform()}, {sys.executable}"
+
+
+def _numpy() -> str:
+    blas = np.show_config("dicts").get("Build Dependencies", {}).get("blas", {})
+    return f"{np.__version__} with {blas.get('name', 'an unknown BLAS')} {blas.get('version', '')}"
+
+
+def _extensions() -> str:
+    try:
+        for name in _EXTENSIONS:
+            import_module(f"framejit.{name}")
+    except ImportError as error:
+        raise _Problem(f"{error}. Install framejit again with this Python.") from None
+    return "built"
+
+
+def _llvm() -> str:
+    version = ".".join(map(str, import_module("llvmlite.binding").llvm_version_info))
+    return f"{version}, from llvmlite {metadata.version('llvmlite')}"
+
+
+def _cpu() -> str:
+    from framejit.codegen_cpp import jit, process
+
+    target = jit.host_target()
+    features = target.features.split(",")
+    vectors = next((name for name in _VECTOR_FEATURES if f"+{name}" in features), "no known")
+    threads = config.num_threads or process.default_threads()
+    return f"{target.cpu}, {vectors} vectors, threads: {threads}"
+
+
+def _gpu() -> str:
+    return str(import_module("framejit.codegen_gpu").describe_devices())
+
+
+def _cache() -> str:
+    from framejit.commands.cache import describe
+
+    try:
+        if config.cache:
+            os.makedirs(config.cache_dir, mode=0o700, exist_ok=True)
+            tempfile.TemporaryFile(dir=config.cache_dir).close()
+    except OSError as error:
+        raise _Problem(
+            f"cannot write to {config.cache_dir} ({error.strerror}), so every process compiles "
+            f"afresh. Set {PREFIX}CACHE_DIR to another folder."
+        ) from None
+    return describe()
+
+
+def _variables() -> str:
+    names = [
+        name for name in os.environ if name.startswith(PREFIX) or name.endswith("_NUM_THREADS")
+    ]
+    return " ".join(f"{name}={os.environ[name]}" for name in sorted(names)) or "none set"
+
+
+def _trial() -> str:
+    def softmax(x: np.ndarray) -> np.ndarray:
+        e = np.exp(x - x.max(axis=1, keepdims=True))
+        return e / e.sum(axis=1, keepdims=True)
+
+    x = np.linspace(-3, 3, 256 * 1024).reshape(256, 1024)
+    started, graphs = time.perf_counter(), framejit.stats().graphs
+    with config.patch(strict=True, disable=False, cache=False):
+        result = framejit.compile(softmax, fullgraph=True)(x)
+    seconds = time.perf_counter() - started
+    if framejit.stats().graphs == graphs:
+        raise _Problem("nothing was compiled. Is a debugger, coverage or `-W error` in use?")
+    if not np.allclose(result, softmax(x), rtol=1e-12, atol=0):
+        raise _Problem("a compiled softmax differs from NumPy's. Please report this.")
+    return f"a softmax compiled in {seconds:.2f} s, imports included, and agrees with NumPy"
+
+
+_CHECKS: dict[str, Callable[[], str]] = {
+    "framejit": _installation,
+    "Python": _python,
+    "NumPy": _numpy,
+    "Extensions": _extensions,
+    "LLVM": _llvm,
+    "CPU": _cpu,
+    "GPU": _gpu,
+    "Cache": _cache,
+    "Variables": _variables,
+    "Trial": _trial,
+}
+
+
+def main() -> int:
+    problems = 0
+    for name, check in _CHECKS.items():
+        try:
+            finding = check()
+        except Exception as error:
+            problems += 1
+            kind = "" if isinstance(error, _Problem) else f"{type(error).__name__}: "
+            finding = f"PROBLEM: {kind}{error}"
+        print(f"{name:<11} {finding}", flush=True)
+    print(f"Problems: {problems}." if problems else "No problem found.")
+    return min(problems, 1)

@@ -1,0 +1,93 @@
+"""`FRAMEJIT_COMPARE`: each call runs plainly on copies, then compiled on the real arguments."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import io
+import random
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from framejit.diagnostics.copies import faithful_copy
+from framejit.diagnostics.differences import first_difference
+from framejit.options import config
+from framejit.runtime.errors import CompileWarning, UsageError
+from framejit.runtime.functions import CompiledFunction
+
+# The plain run borrows the process's output and random state. A call made meanwhile, from within or
+# by another thread, is not compared: waiting for its turn could deadlock.
+_comparing = threading.Lock()
+
+
+class DifferenceFound(AssertionError):
+    """A compiled function did not behave as the plain one did."""
+
+
+def comparing(compiled: CompiledFunction) -> CompiledFunction:
+    return ComparedFunction(compiled.__framejit_original__, compiled.__framejit_options__)
+
+
+class ComparedFunction(CompiledFunction):
+    """A subclass, so that a compiled caller inlines it as it would without the comparison."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not _comparing.acquire(blocking=False):
+            return super().__call__(*args, **kwargs)
+        try:
+            return _compare(self.__framejit_original__, super().__call__, args, kwargs)
+        finally:
+            _comparing.release()
+
+
+def _compare(plain: Any, compiled: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    name = getattr(plain, "__qualname__", type(plain).__name__)
+    try:
+        # A bound method or a callable object has state of its own, which is copied with it.
+        twin, twin_args, twin_kwargs = faithful_copy((plain, args, kwargs))
+    except Exception as error:
+        message = f"framejit does not compare {name}, whose arguments cannot be copied: {error}"
+        warnings.warn(message, CompileWarning, stacklevel=3)
+        return compiled(*args, **kwargs)
+
+    states = np.random.get_state(legacy=False), random.getstate()
+    with config.patch(disable=True), contextlib.redirect_stdout(io.StringIO()):
+        expected, _ = _observe(twin, twin, twin_args, twin_kwargs)
+    np.random.set_state(states[0])
+    random.setstate(states[1])
+    found, error_raised = _observe(compiled, plain, args, kwargs)
+
+    if not isinstance(error_raised, UsageError):
+        for where, want in expected.items():
+            if difference := first_difference(want, found[where], where):
+                raise DifferenceFound(f"In a call of {name}, {difference}.") from error_raised
+    if error_raised is not None:
+        raise error_raised
+    return found["result"]
+
+
+def _observe(
+    run: Callable[..., Any], function: Any, args: Any, kwargs: Any
+) -> tuple[dict[str, Any], Exception | None]:
+    """All that a caller can see after the call, by name, and what it raised."""
+    result = error = None
+    try:
+        result = run(*args, **kwargs)
+    except Exception as raised:
+        error = raised
+    try:
+        arguments = dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+    except (TypeError, ValueError):
+        arguments = {"args": args, "kwargs": kwargs}
+    seen = {
+        "the exception": f"{type(error).__name__}: {error}" if error else "none",
+        "result": result,
+        **{f"argument {name}": value for name, value in arguments.items()},
+        "self": getattr(function, "__self__", function),
+        "np.random.get_state()": np.random.get_state(legacy=False),
+    }
+    return seen, error

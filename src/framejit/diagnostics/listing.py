@@ -1,0 +1,87 @@
+"""The source of the functions that were captured, with how each line runs."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from framejit.diagnostics.records import Record, Runs
+from framejit.ir import Origin
+
+WORDS = {Runs.NATIVE: "native", Runs.EXTERN: "extern", Runs.CPYTHON: "CPython", None: ""}
+_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
+
+
+@dataclass
+class Line:
+    number: int
+    text: str
+    runs: Runs | None  # None if it had nothing to run, or was not reached
+    notes: list[str] = field(default_factory=list)
+
+
+def listings(records: Iterable[Record]) -> dict[str, list[Line]]:
+    """By file. Source that cannot be found, such as `exec`'s, is left out."""
+    marks: dict[str, dict[int, Runs]] = defaultdict(dict)
+    notes: dict[tuple[str, int], dict[str, None]] = defaultdict(dict)
+    for record in records:
+        start = record.start.filename, record.start.line
+        for (filename, line), runs in record.lines.items():
+            marks[filename][line] = max(runs, marks[filename].get(line, runs))
+        for site in record.breaks:
+            note = f"break [{site.reason}]: {site.detail}".removesuffix(": ")
+            notes[site.origin.filename, site.origin.line][note] = None
+        if record.failures:
+            notes[start][f"recompiled: {record.failures[-1]}"] = None
+        if record.error:
+            notes[start][f"not compiled: {record.error}"] = None
+
+    found = {}
+    for filename, marked in marks.items():
+        source = linecache.getlines(filename)
+        if numbers := _whole_functions(source, set(marked)):
+            found[filename] = [
+                Line(n, source[n - 1].rstrip(), marked.get(n), list(notes.get((filename, n), ())))
+                for n in numbers
+            ]
+    return found
+
+
+def _whole_functions(source: list[str], numbers: set[int]) -> list[int]:
+    try:
+        nodes = list(ast.walk(ast.parse("".join(source))))
+    except (SyntaxError, ValueError):  # a notebook's cell with magics, or a file edited since
+        nodes = []
+    shown = set(numbers)
+    for node in nodes:
+        if isinstance(node, _FUNCTIONS):
+            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+            span = range(first, (node.end_lineno or first) + 1)
+            if not numbers.isdisjoint(span):
+                shown.update(span)
+    return sorted(number for number in shown if 1 <= number <= len(source))
+
+
+def format_places(origins: Iterable[Origin]) -> str:
+    """As in "solver.py:3-5,9 util.py:2"."""
+    by_file: dict[str, set[int]] = defaultdict(set)
+    for origin in origins:
+        by_file[os.path.basename(origin.filename)].add(origin.line)
+    parts = []
+    for name, lines in by_file.items():
+        firsts = sorted(line for line in lines if line - 1 not in lines)
+        lasts = sorted(line for line in lines if line + 1 not in lines)
+        spans = (f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
+        parts.append(f"{name}:{','.join(spans)}")
+    return " ".join(parts)
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e3), ("us", 1e6)):
+        if seconds * scale >= 1:
+            return f"{seconds * scale:.{2 if unit == 's' else 1}f} {unit}"
+    return "<1 us"

@@ -1,0 +1,178 @@
+"""A graph as a user thinks of it: kernels, the array operations fused in each, and loops.
+
+An outline is plain data. It refers to no node, because nodes refer to the user's objects.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from framejit.ir import ArrayType, Graph, Node, Origin, Region, Value, captures
+from framejit.ir.ops import NEW_ARRAY_OPS, WRITE_OPS, arrays_written
+from framejit.ir.printer import Printer
+from framejit.scheduler.inlining import INLINABLE
+
+Kind = Literal["inputs", "kernel", "scalar", "extern", "loop"]
+EXTERN_OPS = ("extern", "matmul")
+_LOOPS = ("for", "loop")
+_ARRAY_OPS = (NEW_ARRAY_OPS | WRITE_OPS) - {"empty", "put", "store_at"}
+# A loop deeper than this counts as one kernel: its steps are too many and too short to time.
+_DEEPEST_LOOP = 2
+
+
+@dataclass(eq=False)
+class Operation:
+    name: str
+    type: str = ""
+    origin: Origin | None = None
+    sources: list[Operation] = field(default_factory=list, repr=False)
+
+
+@dataclass(eq=False)
+class Step:
+    """A loop has `children`, and every other kind has `operations`."""
+
+    kind: Kind
+    title: str
+    operations: list[Operation] = field(default_factory=list)
+    children: list[Step] = field(default_factory=list)
+    traits: str = ""
+    seconds: float = 0.0
+    runs: int = 0
+
+    @property
+    def origins(self) -> list[Origin]:
+        return [operation.origin for operation in self.operations if operation.origin]
+
+
+def leaves(steps: Iterable[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield from leaves(step.children) if step.kind == "loop" else [step]
+
+
+class Outliner:
+    """`steps` is the outline. `owners` has the step of each node that is outermost in one."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.owners: dict[Node, Step] = {}
+        self._printer = Printer()
+        self._fusions = {node: fusion for fusion in graph.fusions for node in fusion[1]}
+        self._makers: dict[Value, list[Operation]] = {}
+        self._kernel_count = 0
+        inputs = Step("inputs", "inputs")
+        for value in graph.inputs:
+            operation = Operation(value.name or "input", self._printer.type(value.type))
+            inputs.operations.append(operation)
+            self._makers[value] = [operation]
+        self.steps = [inputs, *self._region(graph.body, 0)]
+        used = {s for step in leaves(self.steps) for each in step.operations for s in each.sources}
+        inputs.operations = [operation for operation in inputs.operations if operation in used]
+
+    def _region(self, region: Region, depth: int) -> list[Step]:
+        steps: list[Step] = []
+        for node in region.nodes:
+            if node in self.owners or node.op in ("empty", "free"):
+                continue
+            if node in self._fusions:
+                self._add_fusion(node, steps)
+            elif node.op == "extern" or node.op in _ARRAY_OPS:
+                is_extern = node.op in EXTERN_OPS
+                step = Step("extern", _name(node)) if is_extern else self._kernel([node])
+                step.operations.append(self._operation(node, node.args))
+                self.owners[node] = step
+                steps.append(step)
+            elif node.op in _LOOPS and depth < _DEEPEST_LOOP and _has_array_work(node):
+                self._pass_on(node.args, node.regions[0].params)
+                children = self._region(node.regions[0], depth + 1)
+                self._pass_on(node.regions[0].nodes[-1].args, node.results)
+                steps.append(Step("loop", "loop" + _at(node.origin), children=children))
+            elif node.op in (*_LOOPS, "forall"):
+                self.owners[node] = step = self._kernel([node])
+                step.operations.append(self._operation(node, captures(node)))
+                steps.append(step)
+            else:
+                for inner in node.regions:
+                    steps += self._region(inner, depth)
+                    self._pass_on(inner.nodes[-1].args, node.results)
+        return steps
+
+    def _kernel(self, nodes: list[Node]) -> Step:
+        loops = [child for node in nodes for child in node.walk() if child.op == "forall"]
+        traits = [
+            word
+            for attribute, word in (("vector", "vectorised"), ("parallel", "threaded"))
+            if any(loop.attrs.get(attribute) for loop in loops)
+        ]
+        self._kernel_count += 1
+        return Step("kernel", f"kernel {self._kernel_count}", traits=", ".join(traits))
+
+    def _add_fusion(self, first: Node, steps: list[Step]) -> None:
+        fused, written = self._fusions[first]
+        if any(child.op in (*_LOOPS, "forall") for node in written for child in node.walk()):
+            steps.append(self._kernel(written))
+        elif not steps or steps[-1].kind != "scalar":
+            steps.append(Step("scalar", "scalar code"))
+        self.owners.update(dict.fromkeys(written, steps[-1]))
+        seen = set(fused)
+
+        def add(node: Node) -> None:
+            # What was never given memory is computed here, again if another kernel did so too.
+            for arg in node.args:
+                maker = arg.root.node
+                if maker is not None and maker.op in INLINABLE and maker not in seen:
+                    seen.add(maker)
+                    add(maker)
+            steps[-1].operations.append(self._operation(node, node.args))
+
+        for node in dict.fromkeys(fused):
+            add(node)
+
+    def _operation(self, node: Node, operands: list[Value]) -> Operation:
+        written = [array for child in node.walk() for array in arrays_written(child)]
+        shown = [*node.results, *written][:1]
+        types = [value.type for value in shown]
+        # A view's strides and offset are of no interest here.
+        types = [
+            ArrayType.dense(t.dtype, t.shape) if isinstance(t, ArrayType) else t for t in types
+        ]
+        text = "".join(map(self._printer.type, types))
+        operation = Operation(_name(node), text, node.origin, self._sources(operands))
+        for value in (*node.results, *written):
+            self._makers[value.root] = [operation]
+        return operation
+
+    def _pass_on(self, givers: list[Value], receivers: list[Value]) -> None:
+        for giver, receiver in zip(reversed(givers), reversed(receivers), strict=False):
+            self._makers[receiver] = self._makers.get(receiver, []) + self._sources([giver])
+
+    def _sources(self, values: list[Value]) -> list[Operation]:
+        """The operations that these values come from, looking through scalar arithmetic."""
+        found: dict[Operation, None] = {}
+        pending, seen = [value.root for value in reversed(values)], set()
+        while pending:
+            value = pending.pop()
+            if value in self._makers:
+                found.update(dict.fromkeys(self._makers[value]))
+            elif value not in seen and value.node and value.op in ("scalar", "load", "load_at"):
+                seen.add(value)
+                pending += [arg.root for arg in value.node.args]
+        return list(found)
+
+
+def _has_array_work(loop: Node) -> bool:
+    return any(node.op in ("forall", "extern") or node.op in _ARRAY_OPS for node in loop.walk())
+
+
+def _at(origin: Origin | None) -> str:
+    return f" at line {origin.line}" if origin else ""
+
+
+def _name(node: Node) -> str:
+    if node.op == "extern":
+        return str(node.attrs["routine"].name)
+    if node.regions:
+        return "Python loop"
+    fn = node.attrs.get("fn")
+    return str(fn) if node.op == "map" else f"{fn}.{node.op}" if fn else node.op

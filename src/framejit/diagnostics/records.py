@@ -1,0 +1,180 @@
+"""What one compile did, as plain data for the logs, the dumps, the report and `explain`."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import enum
+import io
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from framejit import logs
+from framejit.diagnostics.outline import EXTERN_OPS, Outliner, Step
+from framejit.frameeval.profit import Work
+from framejit.frameeval.state import BreakSite, ResumePoint
+from framejit.guards.failures import Failure
+from framejit.ir import Graph, Origin
+from framejit.ir.printer import Printer
+from framejit.runtime.events import Compilation, Listener
+
+LAST_PASS = "plan"
+CAPTURED = "captured"
+_DECISION_LOGS = ("loops", "fusion", "device")
+
+
+class Runs(enum.IntEnum):
+    """How a line runs. The slowest way that any part of it does is the one shown."""
+
+    NATIVE = 1
+    EXTERN = 2
+    CPYTHON = 3
+
+
+@dataclass(eq=False)
+class Record:
+    start: Origin
+    is_continuation: bool
+    bytecode: str
+    graphs: dict[str, str] = field(default_factory=dict)  # as captured, and after each pass
+    code: dict[str, str] = field(default_factory=dict)  # by the back end's name for each text
+    shapes: list[str] = field(default_factory=list)
+    guards: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # why earlier graphs did not apply
+    breaks: list[BreakSite] = field(default_factory=list)
+    decisions: list[str] = field(default_factory=list)
+    lines: dict[tuple[str, int], Runs] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+    error: str | None = None
+    has_work: bool = False  # as opposed to a graph that only passes values on
+
+    @property
+    def title(self) -> str:
+        verb = "resumed at" if self.is_continuation else "at"
+        return f"{self.start.function} {verb} {self.start}"
+
+    def mark(self, origin: Origin | None, runs: Runs) -> None:
+        while origin is not None:
+            key = origin.filename, origin.line
+            self.lines[key] = max(runs, self.lines.get(key, runs))
+            origin, runs = origin.caller, Runs.NATIVE
+
+
+class Recorder(Listener):
+    """Makes a record of each compile in the thread that it was made in."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+        self._record: Record | None = None
+        self._cleanup = contextlib.ExitStack()
+        self._decisions: list[logs.Message] = []
+        # Writing text takes longer than some stages do, and is left out of their times.
+        self._overheads: dict[str, float] = {}
+        self._last_stage_ended = 0.0
+
+    def lowered(self, compilation: Compilation, graph: Graph, outliner: Outliner) -> None:
+        """Called with the graph that the back end is about to compile."""
+
+    def recorded(self, compilation: Compilation, record: Record) -> None:
+        raise NotImplementedError
+
+    def compile_started(self, compilation: Compilation) -> None:
+        if threading.get_ident() != self.thread:
+            return
+        points = compilation.points
+        is_continuation = len(points) > 1 or points[0].offset > 0
+        self._record = Record(origin_of(points), is_continuation, _bytecode(points[-1]))
+        self._overheads = {"lower": 0.0, "codegen": 0.0}
+        self._decisions = self._cleanup.enter_context(logs.recording(*_DECISION_LOGS))
+
+    def recompile(self, compilation: Compilation, failures: list[Failure]) -> None:
+        if self._record:
+            self._record.failures = [str(failure) for failure in failures]
+
+    def graph_break(self, compilation: Compilation, site: BreakSite) -> None:
+        if self._record:
+            self._record.breaks.append(site)
+
+    def stage(self, compilation: Compilation, name: str, product: Any) -> None:
+        if not self._record:
+            return
+        started = self._last_stage_ended if name == "asm" else time.perf_counter()
+        is_graph = isinstance(product, Graph)
+        (self._record.graphs if is_graph else self._record.code)[name] = str(product)
+        if is_graph and name == LAST_PASS:
+            self.lowered(compilation, product, _outline(self._record, product))
+        self._last_stage_ended = time.perf_counter()
+        stage = "lower" if is_graph else "codegen"
+        self._overheads[stage] += self._last_stage_ended - started
+
+    def compile_finished(self, compilation: Compilation) -> None:
+        record, self._record = self._record, None
+        if not record:
+            return
+        self._cleanup.close()
+        record.decisions = list(dict.fromkeys(text for _, text in self._decisions))
+        record.seconds = _without(compilation.seconds, self._overheads)
+        if compilation.capture:
+            _add_capture(record, compilation.capture.graph)
+        if compilation.entry:
+            record.guards = compilation.entry.guarded.conditions()
+            record.has_work = bool(record.code) or compilation.entry.work is Work.REAL
+        for site in record.breaks:
+            record.mark(site.origin, Runs.CPYTHON)
+        if compilation.error:
+            record.error = f"{type(compilation.error).__name__}: {compilation.error}"
+            for _, _, line in compilation.points[-1].code.co_lines():
+                if line and line >= record.start.line:
+                    record.lines[record.start.filename, line] = Runs.CPYTHON
+        self.recorded(compilation, record)
+
+
+def _without(seconds: dict[str, float], overheads: dict[str, float]) -> dict[str, float]:
+    # A back end that lowers for itself reports both as one stage.
+    own = overheads if "lower" in seconds else {"codegen": sum(overheads.values())}
+    own = own | {"total": sum(overheads.values())}
+    return {name: max(spent - own.get(name, 0.0), 0.0) for name, spent in seconds.items()}
+
+
+def _outline(record: Record, graph: Graph) -> Outliner:
+    outliner = Outliner(graph)
+    record.steps = outliner.steps
+    for node in graph.body.walk():
+        if node.op in EXTERN_OPS:
+            record.mark(node.origin, Runs.EXTERN)
+    return outliner
+
+
+def _add_capture(record: Record, graph: Graph) -> None:
+    record.graphs = {CAPTURED: str(graph), **record.graphs}
+    if not record.steps:
+        _outline(record, graph)
+    for node in graph.walk():
+        record.mark(node.origin, Runs.NATIVE)
+    printer = Printer()
+    record.shapes = [
+        f"{value.name}: {printer.type(value.type)}" for value in graph.inputs if value.is_array
+    ]
+    for symbol, size in graph.equalities.items():
+        record.shapes.append(f"{printer.name(symbol)} == {printer.size(size)}")
+    record.shapes += [node.attrs["why"] for node in graph.prologue.nodes if node.op == "guard"]
+
+
+def origin_of(points: tuple[ResumePoint, ...]) -> Origin:
+    *outer, point = points
+    code = point.code
+    lines = (line for _, end, line in code.co_lines() if end > point.offset and line)
+    line = next(lines, code.co_firstlineno)
+    return Origin(
+        code.co_filename, line, code.co_qualname, origin_of(tuple(outer)) if outer else None
+    )
+
+
+def _bytecode(point: ResumePoint) -> str:
+    """The listing, with an arrow where capture starts."""
+    text = io.StringIO()
+    dis.disassemble(point.code, point.offset, file=text)
+    return text.getvalue()
