@@ -1,0 +1,186 @@
+"""A function's control flow: its loops, an order for its steps, and which locals are live.
+
+Loops are the natural loops of the flow graph, exception edges included, so nothing depends on how a
+CPython version lays out `while` or moves cold code. Each loop gets one added `repeat` step that all
+its back edges go through. In the order, a step comes after all that can reach it without repeating
+a loop, and a loop's steps are consecutive, from its header to its `repeat`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from types import CodeType
+
+from framejit.frameeval.decoder.steps import Step, decode_steps
+from framejit.frameeval.state import local_names
+
+# Code that mentions one of these may read its own locals by name.
+_INTROSPECTING = frozenset(
+    {"locals", "vars", "dir", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_locals"}
+)
+_READING = frozenset(
+    {"load_local", "take_local", "delete_local", "make_cell"}
+    | {"load_cell", "store_cell", "delete_cell"}
+)
+_ASSIGNING = frozenset({"store_local", "take_local", "delete_local"})
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    header: int
+    repeat: int
+    body: set[int]
+    parent: Loop | None = None
+    assigned: set[int] = field(default_factory=set)  # locals
+    iterator_slot: int | None = None  # where on the stack, once the tracer has seen it
+
+
+class Program:
+    def __init__(self, code: CodeType) -> None:
+        self.code = code
+        self.names = local_names(code)
+        self.steps, self.index_at = decode_steps(code)
+        self.loops: dict[int, Loop] = {}  # by header
+        finished = self._add_repeats()
+        self._predecessors: dict[int, list[int]] = {index: [] for index in finished}
+        for index in finished:
+            for successor in self._successors(index):
+                self._predecessors[successor].append(index)
+        self.joins = {index for index, before in self._predecessors.items() if len(before) > 1}
+        # The steps that lead only to a `raise`.
+        self.doomed = self._find_doomed(finished)
+        self.loop_of: dict[int, Loop] = {}  # the innermost
+        self._fill_loops(finished)
+        self.rank = self._order()
+        # For each step, a bit per local that may still be read.
+        self.live = self._liveness(finished)
+
+    def _successors(self, index: int) -> list[int]:
+        step = self.steps[index]
+        found = (step.next, step.target, step.handler and step.handler.target)
+        return [successor for successor in found if successor is not None]
+
+    def _add_repeats(self) -> list[int]:
+        """Send back edges through `repeat` steps, and list the reachable steps in postorder."""
+        finished: list[int] = []
+        open_, seen = {0}, {0}
+        stack = [(0, self._successors(0))]
+        while stack:
+            index, pending = stack[-1]
+            if not pending:
+                open_.remove(index)
+                finished.append(stack.pop()[0])
+            elif (successor := pending.pop()) in open_:
+                if successor not in self.loops:
+                    header = self.steps[successor]
+                    finished.append(len(self.steps))
+                    self.loops[successor] = Loop(successor, len(self.steps), {successor})
+                    self.steps.append(
+                        Step("repeat", None, header.offset, header.line, False, True, successor)
+                    )
+                _retarget(self.steps[index], successor, self.loops[successor].repeat)
+            elif successor not in seen:
+                seen.add(successor)
+                open_.add(successor)
+                stack.append((successor, self._successors(successor)))
+        return finished
+
+    def _find_doomed(self, postorder: list[int]) -> set[int]:
+        doomed: set[int] = set()
+        for index in postorder:
+            step = self.steps[index]
+            if step.op not in ("return", "yield", "repeat") and all(
+                successor in doomed for successor in self._successors(index)
+            ):
+                doomed.add(index)
+        return doomed
+
+    def _fill_loops(self, postorder: list[int]) -> None:
+        for loop in self.loops.values():
+            pending = [loop.repeat]
+            while pending:
+                if (index := pending.pop()) not in loop.body:
+                    loop.body.add(index)
+                    pending += self._predecessors[index]
+            loop.assigned = {self.steps[i].arg for i in loop.body if self.steps[i].op in _ASSIGNING}
+            # A `raise` in the loop's text stays in it, so that it can become a check there.
+            header = self.steps[loop.header]
+            after = header.target if header.op == "for_iter" else None
+            for index in reversed(postorder):
+                if index in self.doomed and index != after:
+                    before = self._predecessors[index]
+                    if before and all(earlier in loop.body for earlier in before):
+                        loop.body.add(index)
+        for loop in sorted(self.loops.values(), key=lambda loop: -len(loop.body)):
+            loop.parent = self.loop_of.get(loop.header)
+            self.loop_of.update(dict.fromkeys(loop.body, loop))
+
+    def _order(self) -> dict[int, int]:
+        waiting = {
+            index: sum(self.steps[earlier].op != "repeat" for earlier in before)
+            for index, before in self._predecessors.items()
+        }
+        rank: dict[int, int] = {}
+        ready = [0]
+        current: Loop | None = None
+
+        def preference(index: int) -> tuple[bool, bool, int]:
+            inside = current is None or index in current.body
+            return not inside, self.steps[index].op == "repeat", index
+
+        while ready:
+            index = min(ready, key=preference) if len(ready) > 1 else ready[0]
+            ready.remove(index)
+            rank[index] = len(rank)
+            if self.steps[index].op == "repeat":
+                current = self.loop_of[index].parent
+                continue
+            current = self.loops.get(index, current)
+            for successor in self._successors(index):
+                waiting[successor] -= 1
+                if not waiting[successor]:
+                    ready.append(successor)
+        return rank
+
+    def _liveness(self, postorder: list[int]) -> list[int]:
+        everything = 2 ** len(self.names) - 1
+        if not _INTROSPECTING.isdisjoint(self.code.co_names):
+            return [everything] * len(self.steps)
+        always = everything - (everything >> len(self.code.co_freevars))
+        if "__class__" in self.code.co_freevars:
+            always |= 1  # `super()` reads the first argument
+        live = [always] * len(self.steps)
+        changed = True
+        while changed:
+            changed = False
+            for index in postorder:
+                step = self.steps[index]
+                mask = 0 if step.next is None else live[step.next]
+                if step.target is not None:
+                    mask |= live[step.target]
+                if step.op == "store_local":
+                    mask &= ~(1 << step.arg)
+                elif step.op in _READING:
+                    mask |= 1 << step.arg
+                elif step.op == "unknown":
+                    mask = everything
+                if step.handler is not None:
+                    mask |= live[step.handler.target]
+                if mask & ~live[index]:
+                    live[index] |= mask
+                    changed = bool(self.loops)
+        return live
+
+    def catches(self, index: int) -> bool:
+        """Whether an exception at this step may be handled, and not just cleaned up after."""
+        handler = self.steps[index].handler
+        return handler is not None and handler.target not in self.doomed
+
+
+def _retarget(step: Step, old: int, new: int) -> None:
+    if step.next == old:
+        step.next = new
+    if step.target == old:
+        step.target = new
+    if step.handler is not None and step.handler.target == old:
+        step.handler = step.handler._replace(target=new)

@@ -1,0 +1,89 @@
+"""The symbolic bytecode interpreter: from a paused stack of frames to a graph, guards and exits.
+
+    variables, machine, context     what a path holds, and the questions a step may ask of it
+    inputs                          outside values: guards and graph inputs
+    steps, control                  the decoder's steps
+    operators, attributes, calls, frames, builtins, polyfills, containers, iteration, text
+                                    Python's data model
+    numeric                         the op table
+    paths, merging, forms, regions  forks and joins
+    loops, rolling, real_lists      loops
+    snapshots, rebuilding           exits
+
+It runs none of the user's code and changes none of the user's objects.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from framejit.frameeval.state import Capture, ExitKind, ResumePoint, TraceOptions
+from framejit.frameeval.tracer import limits, paths, snapshots
+from framejit.frameeval.tracer.context import Lessons, Trace
+from framejit.frameeval.tracer.machine import Frame, Restart, State
+from framejit.frameeval.tracer.regions import Assembler
+from framejit.guards.sources import Slot
+from framejit.ir import InvalidGraph
+
+__all__ = ["compile_frame"]
+
+
+def compile_frame(
+    points: Sequence[ResumePoint], slots: Sequence[Any], options: TraceOptions
+) -> Capture:
+    lessons = Lessons()
+    for restarts in range(limits.RESTARTS + 1):
+        try:
+            return _capture(Trace(points[-1], options, lessons), points, slots)
+        except Restart as restart:
+            program = lessons.program(points[-1].code)
+            start = program, program.steps[program.index_at[points[-1].offset]].offset
+            stuck = restart.site in lessons.breaks or restarts == limits.RESTARTS - 1
+            lessons.breaks[start if stuck else restart.site] = restart.refusal
+    raise InvalidGraph("the tracer found no place to hand over to CPython")
+
+
+def _entry_state(t: Trace, points: Sequence[ResumePoint], slots: Sequence[Any]) -> State:
+    state = State([], t.b.root)
+    start = 0
+    for point in points:
+        program = t.lessons.program(point.code)
+        names = [point.code.co_name, *program.names, *["an operand"] * point.stack_depth]
+        function, *values = (
+            t.inputs.outside(Slot(index, name), slots[index])
+            for index, name in enumerate(names, start)
+        )
+        start += len(names)
+        pc, count = program.index_at[point.offset], len(program.names)
+        if point is not points[-1]:
+            # The frame is inside the instruction, whose last step gives its result.
+            while not program.steps[pc + 1].first:
+                pc += 1
+        caller = t.origin(state.frame) if state.frames else None
+        state.frames.append(
+            Frame(program, function, values[:count], values[count:], pc, caller=caller)
+        )
+        t.entered_in_loop |= pc in program.loop_of
+    return state
+
+
+def _capture(t: Trace, points: Sequence[ResumePoint], slots: Sequence[Any]) -> Capture:
+    t.b.take_snapshot = lambda: snapshots.replay(t, t.before)
+    t.b.raise_snapshot = lambda: snapshots.at_raise(t, t.before)
+    state = _entry_state(t, points, slots)
+    t.resume(state)
+    t.b.checkpoint(snapshots.replay(t, state))
+    paths.run(t, [state], None)
+    replays, returns = (
+        {number for number, exit_ in t.exits.items() if exit_.kind is kind}
+        for kind in (ExitKind.REPLAY, ExitKind.RETURN)
+    )
+    graph = t.b.graph
+    graph.body.nodes = Assembler(replays, returns).assemble(t.b.root)
+    guards, inputs = t.inputs.finish()
+    exits = {n.snapshot.exit: t.exits[n.snapshot.exit] for n in graph.walk() if n.snapshot}
+    # The trace is a cycle that holds the call's arguments, which must not wait for the collector.
+    observed = t.inputs.observed
+    t.release()
+    return Capture(graph, guards, inputs, exits, observed)

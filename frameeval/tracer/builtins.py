@@ -1,0 +1,485 @@
+"""The built-ins and standard-library functions that the tracer implements itself."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import enum
+import functools
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from framejit import ops
+from framejit.frameeval.tracer import (
+    attributes,
+    calls,
+    containers,
+    frames,
+    iteration,
+    limits,
+    merging,
+    numeric,
+    operators,
+    polyfills,
+    text,
+)
+from framejit.frameeval.tracer.context import Trace, refuse, will_raise
+from framejit.frameeval.tracer.inputs import class_entry
+from framejit.frameeval.tracer.machine import Inline, Mismatch
+from framejit.frameeval.tracer.variables import (
+    Compound,
+    Obj,
+    Union,
+    Var,
+    is_array,
+    is_atom,
+    is_constant,
+    is_kind,
+)
+from framejit.guards.sources import EMPTY
+from framejit.ir import Value
+
+Handler = Callable[..., Var]
+_HANDLERS: dict[int, Handler] = {}  # by the identity of the built-in
+_PURE = (bin, chr, hex, oct, ord, bytes, frozenset, np.dtype, np.finfo, np.iinfo)
+_QUIET_MODES = ("ignore", "warn", None)
+
+
+def handles(*functions: Any) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        _HANDLERS.update(dict.fromkeys(map(id, functions), handler))
+        return handler
+
+    return register
+
+
+def is_pure(function: Any) -> bool:
+    """Whether it may be called now, on constants."""
+    is_math = type(function) is types.BuiltinFunctionType and function.__module__ in (
+        "math",
+        "cmath",
+    )
+    return is_math or any(function is each for each in _PURE)
+
+
+def fold_call(t: Trace, function: Any, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:
+    why = f"an argument of `{function.__name__}`"
+    constants = {name: t.constant(value, why) for name, value in kwargs.items()}
+    return numeric.lift(t, t.fold(function, *t.constant(tuple(args), why), **constants))
+
+
+def needs_loop(t: Trace, iterable: Var) -> bool:
+    """Whether its items come from Python code, or are too many to hold one by one."""
+    var = t.look(iterable)
+    if iteration.is_generator(var):
+        return True
+    if attributes.is_user_instance(var):
+        return not is_kind(var, "named") and class_entry(t.class_of(var), "__iter__") is not EMPTY
+    return isinstance(var, enum.EnumType)
+
+
+# Types
+
+
+@handles(type)
+def _type(t: Trace, var: Var, /) -> Var:
+    return t.class_of(var)
+
+
+def _classes(t: Trace, var: Var) -> list[type]:
+    var = t.look(var)
+    if type(var) is tuple:
+        return [cls for item in var for cls in _classes(t, item)]
+    if type(var) is types.UnionType:
+        return _classes(t, var.__args__)
+    if not (is_atom(var) and isinstance(var, type)):
+        refuse(f"`isinstance` is given a `{t.name_of(var)}`")
+    check = class_entry(type(var), "__instancecheck__")
+    if not any(check is class_entry(meta, "__instancecheck__") for meta in (type, abc.ABCMeta)):
+        refuse(f"The metaclass of `{var.__name__}` has its own `__instancecheck__`")
+    return [var]
+
+
+@handles(isinstance)
+def is_instance(t: Trace, var: Var, classes: Var, /) -> Var:
+    wanted, var = tuple(_classes(t, classes)), t.narrow(var)
+    if type(var) is Union:
+        positions = t.possible_members(var)
+        answers = [is_instance(t, var.members[position], classes) for position in positions]
+        return merging.select(t, [t.tag_is(var, position) for position in positions[:-1]], answers)
+    cls = t.class_of(var)
+    if class_entry(cls, "__class__") is not vars(object)["__class__"]:
+        refuse(f"`{cls.__name__}` has its own `__class__`")
+    return issubclass(cls, wanted)
+
+
+@handles(issubclass)
+def _is_subclass(t: Trace, cls: Var, classes: Var, /) -> Var:
+    return t.fold(issubclass, t.constant(cls, "a class"), tuple(_classes(t, classes)))
+
+
+@handles(callable)
+def _callable(t: Trace, var: Var, /) -> Var:
+    return t.inputs.class_attribute(t.class_of(var), "__call__") is not EMPTY
+
+
+@handles(super)
+def new_super(t: Trace, *args: Var) -> Var:
+    if not args:
+        frame = t.state.frame
+        names = frame.program.names
+        if "__class__" not in frame.code.co_freevars or not frame.code.co_argcount:
+            will_raise("`super()` is used outside a method")
+        instance = frame.locals[0]
+        if names[0] in frame.code.co_cellvars:
+            instance = t.field(t.look(instance), "cell_contents")
+        args = t.field(t.look(frame.locals[names.index("__class__")]), "cell_contents"), instance
+    return Compound("super", args) if len(args) == 2 else calls.opaque("super")
+
+
+@handles(object.__new__)
+def _new_object(t: Trace, cls: Var, /) -> Var:
+    return calls.blank_instance(t, t.constant(cls, "a class"), {})
+
+
+@handles(tuple.__new__)
+def _new_named(t: Trace, cls: Var, items: Var, /) -> Var:
+    named = t.constant(cls, "a class")
+    if class_entry(named, "_fields") is EMPTY or named.__dictoffset__:
+        calls.opaque(named.__name__)
+    if needs_loop(t, items):
+        maker = Compound("partial", (tuple.__new__, (named,), ()))
+        return frames.polyfill(t, polyfills.call_with_list, maker, items)
+    return Compound("named", iteration.unpack(t, items), named)
+
+
+# Attributes
+
+
+@handles(getattr)
+def _get_attribute(t: Trace, owner: Var, name: Var, default: Var = EMPTY, /) -> Var:
+    name = t.constant(name, "an attribute's name")
+    if default is EMPTY:
+        return attributes.get(t, owner, name)
+    found = attributes.find(t, owner, name)
+    if type(found) is Inline:
+        return frames.polyfill(t, polyfills.get_or_default, owner, name, default)
+    return default if found is EMPTY else found
+
+
+@handles(hasattr)
+def _has_attribute(t: Trace, owner: Var, name: Var, /) -> Var:
+    var = t.look(owner)
+    if numeric.is_numeric(var):
+        return class_entry(t.class_of(var), t.constant(name, "an attribute's name")) is not EMPTY
+    found = attributes.find(t, var, t.constant(name, "an attribute's name"))
+    if type(found) is Inline:
+        return frames.polyfill(t, polyfills.has_attribute, owner, name)
+    return found is not EMPTY
+
+
+@handles(setattr)
+def _set_attribute(t: Trace, owner: Var, name: Var, value: Var, /) -> Var:
+    result = attributes.set_(t, owner, t.constant(name, "an attribute's name"), value)
+    return refuse("`setattr` runs a setter") if type(result) is Inline else None
+
+
+# Numbers and strings
+
+
+def _conversion(function: Any) -> Handler:
+    special = "__index__" if function is operator.index else f"__{function.__name__}__"
+
+    def convert(t: Trace, /, *args: Var, **kwargs: Var) -> Var:
+        operands = [numeric.operand(t, arg) for arg in args]
+        first = operands[0] if operands else None
+        if isinstance(first, enum.IntEnum) and function in (int, float, operator.index):
+            return function(first._value_)
+        if attributes.is_user_instance(first) and not kwargs:
+            if function in (int, float, complex, operator.index):
+                method = attributes.special_method(t, first, special)
+                cls = int if function is operator.index else function
+                if method is EMPTY or len(args) > 1:
+                    numeric.refuse_operand(t, first)
+                return frames.polyfill(t, polyfills.converted, method, cls)
+            return operators.call_special(t, first, special, *operands[1:])
+        foldable = all(is_constant(x) and not isinstance(x, np.generic) for x in operands)
+        if foldable or text.is_text(first):
+            return fold_call(t, function, operands, kwargs)
+        row = ops.find_function(function)
+        return (
+            calls.opaque(function.__name__)
+            if row is None
+            else numeric.apply(t, row, operands, kwargs)
+        )
+
+    return convert
+
+
+@handles(bool)
+def _bool(t: Trace, var: Var = False, /) -> Var:
+    return operators.truth(t, var)
+
+
+@handles(operator.not_)
+def _not(t: Trace, var: Var, /) -> Var:
+    truth = operators.truth(t, var)
+    return calls.opaque("operator.not_") if type(truth) is Inline else operators.negate(t, truth)
+
+
+@handles(polyfills.pick)
+def _pick(t: Trace, condition: Var, first: Var, second: Var) -> Var:
+    truth = operators.truth(t, condition)
+    if type(truth) is bool:
+        return first if truth else second
+    if type(truth) is Value:
+        try:
+            return merging.select(t, [truth], [first, second])
+        except Mismatch:
+            pass
+    return frames.polyfill(t, polyfills.pick, condition, first, second)
+
+
+def _extreme(name: str, polyfill: Any) -> Handler:
+    """`min` and `max`, with no frame in the usual case of a few numbers."""
+
+    def trace(t: Trace, /, *args: Var, **kwargs: Var) -> Var:
+        operands = [numeric.operand(t, arg) for arg in args]
+        if (
+            kwargs
+            or len(args) < 2
+            or not all(numeric.is_numeric(x) and not is_array(x) for x in operands)
+        ):
+            return frames.inline(t, polyfill, args, kwargs)
+        best = operands[0]
+        for item in operands[1:]:
+            best = _pick(t, operators.binary(t, name, item, best), item, best)
+            if type(best) is Inline:
+                return frames.inline(t, polyfill, args, kwargs)
+        return best
+
+    return trace
+
+
+@handles(polyfills.is_computed)
+def _is_computed(t: Trace, var: Var) -> Var:
+    return not is_constant(t.peek(var))
+
+
+@handles(polyfills.sorted_by)
+def _sorted_by(t: Trace, items: Var, keys: Var, reverse: Var) -> Var:
+    found = iteration.unpack(t, items)
+    order = t.constant(iteration.unpack(t, keys), "what is sorted")
+    if not all(type(key) in (int, float, str, tuple) for key in order):
+        refuse("Only numbers and strings are sorted")
+    backwards = t.constant(reverse, "the direction of a sort")
+    positions = t.fold(sorted, range(len(found)), key=order.__getitem__, reverse=backwards)
+    return t.new_list(found[position] for position in positions)
+
+
+@handles(format)
+def _format(t: Trace, var: Var, specification: Var = "", /) -> Var:
+    return text.formatted(t, format, var, specification)
+
+
+# Containers and iterators
+
+
+def _collector(cls: type, collect: Handler) -> Handler:
+    def trace(t: Trace, iterable: Var = (), /, **kwargs: Var) -> Var:
+        if kwargs and cls is not dict:
+            will_raise(f"`{cls.__name__}` takes no keywords")
+        if needs_loop(t, iterable):
+            if cls is list:
+                return frames.polyfill(t, polyfills.to_list, iterable)
+            return frames.polyfill(t, polyfills.call_with_list, cls, iterable, **kwargs)
+        return collect(t, iterable, **kwargs)
+
+    return trace
+
+
+def _new_list(t: Trace, iterable: Var) -> Var:
+    var = t.look(iterable)
+    if not containers.is_sequence(var) and iteration.is_plain_iterable(t, var):
+        count = iteration.remaining(t, iteration.iterate(t, var))
+        if not isinstance(count, int) or count > limits.GUARDED_ITEMS:
+            return frames.polyfill(t, polyfills.to_list, var)
+    return containers.copy_list(t, var)
+
+
+def _new_tuple(t: Trace, iterable: Var) -> Var:
+    return iterable if type(t.look(iterable)) is tuple else iteration.unpack(t, iterable)
+
+
+@handles(slice)
+def _slice(t: Trace, *bounds: Var) -> Var:
+    return t.fold(slice, *bounds)
+
+
+@handles(reversed)
+def _reversed(t: Trace, sequence: Var, /) -> Var:
+    var = t.look(sequence)
+    if attributes.is_user_instance(var) and not is_kind(var, "named"):
+        return operators.call_special(t, var, "__reversed__")
+    return iteration.iterate(t, var, backwards=True)
+
+
+@handles(enumerate)
+def _enumerate(t: Trace, iterable: Var, start: Var = 0) -> Var:
+    if needs_loop(t, iterable):
+        return frames.polyfill(t, polyfills.enumerate_, iterable, start)
+    return iteration.new_enumerate(t, t.look(iterable), start)
+
+
+@handles(zip)
+def _zip(t: Trace, /, *iterables: Var, strict: Var = False) -> Var:
+    if any([needs_loop(t, each) for each in iterables]):
+        return frames.polyfill(t, polyfills.zip_, *iterables, strict=strict)
+    return iteration.new_zip(t, list(map(t.look, iterables)), bool(t.constant(strict, "`strict`")))
+
+
+@handles(next)
+def _next(t: Trace, iterator: Var, /, *default: Var) -> Var:
+    var = t.look(iterator)
+    if iteration.is_generator(var):
+        return frames.polyfill(t, polyfills.next_, var, *default)
+    if not iteration.is_iterator(t, var) or len(default) > 1:
+        refuse(f"`next` is called on a `{t.name_of(var)}` from outside", "opaque-iterator")
+    item = iteration.next_item(t, var)
+    if item is EMPTY:
+        return default[0] if default else t.throw(StopIteration)
+    return item
+
+
+# The standard library
+
+
+@handles(functools.partial)
+def _partial(t: Trace, function: Var, /, *args: Var, **kwargs: Var) -> Var:
+    if not _callable(t, function):
+        will_raise("The first argument of `partial` is not callable")
+    return Compound("partial", (function, args, tuple(kwargs.items())))
+
+
+def _getter(cls: type) -> Handler:
+    return lambda t, key, /: Compound("getter", (key,), cls)
+
+
+def apply_getter(t: Trace, getter: Compound, args: Sequence[Var]) -> Var:
+    if len(args) == 1 and getter.static is operator.itemgetter:
+        return operators.get_item(t, args[0], getter.parts[0])
+    if len(args) == 1 and "." not in (name := t.constant(getter.parts[0], "an attribute's name")):
+        return attributes.get(t, args[0], name)
+    return calls.opaque(getter.static.__name__)
+
+
+def _replace(t: Trace, instance: Var, /, **changes: Var) -> Var:
+    table = t.inputs.class_attribute(t.class_of(instance), "__dataclass_fields__")
+    fields = {} if table is EMPTY else t.inputs.pin(table)
+    if not fields or not all(f.init and f._field_type.name == "_FIELD" for f in fields.values()):
+        calls.opaque("dataclasses.replace")
+    return frames.polyfill(
+        t, polyfills.replace, instance, tuple(fields), t.new_fields(dict, changes)
+    )
+
+
+@handles(np.errstate)
+def _errstate(t: Trace, /, **modes: Var) -> Var:
+    pairs = tuple(
+        (name, t.constant(mode, "a mode of `np.errstate`")) for name, mode in modes.items()
+    )
+    known = ("all", "divide", "over", "under", "invalid")
+    if not all(name in known and mode in _QUIET_MODES for name, mode in pairs):
+        refuse("`np.errstate` asks for floating-point errors to be reported", "errstate")
+    return t.new(np.errstate, Compound("errstate", (), pairs))
+
+
+def switch_errstate(t: Trace, context: Obj, entering: bool) -> None:
+    contexts = t.state.contexts
+    if entering == any(each is context for each in contexts):
+        will_raise("An `np.errstate` is entered twice")
+    t.state.contexts = (
+        (*contexts, context) if entering else tuple(c for c in contexts if c is not context)
+    )
+
+
+# framejit's own
+
+
+def _graph_break(t: Trace) -> Var:
+    refuse("`framejit.graph_break` is called", "explicit")
+
+
+def _cond(t: Trace, /, *args: Var, **kwargs: Var) -> Var:
+    return frames.inline(t, polyfills.cond, args, kwargs)
+
+
+def _check(t: Trace, /, *args: Var, **kwargs: Var) -> None:
+    truth = operators.truth(t, (*args, *kwargs.values(), False)[0])
+    if type(truth) is Inline:
+        calls.opaque("framejit.check")
+    t.b.check(truth if type(truth) is Value else t.b.const(truth), "`framejit.check` holds")
+
+
+_INTRINSICS = {"graph_break": _graph_break, "cond": _cond, "check": _check}
+
+
+def by_code(function: types.FunctionType) -> Handler | None:
+    """The handler of a Python function, if it has one."""
+    if function.__code__ is dataclasses.replace.__code__:
+        return _replace
+    name = vars(function).get("__framejit_intrinsic__")
+    return _INTRINSICS.get(name) if name == function.__code__.co_name else None
+
+
+def _operator(name: str) -> Handler:
+    return lambda t, a, b, /: operators.binary(t, name, a, b)
+
+
+def _unary(function: Any) -> Handler:
+    return lambda t, a, /: operators.unary(t, function, a)
+
+
+def _string(function: Any) -> Handler:
+    return lambda t, var="", /: text.formatted(t, function, var)
+
+
+@functools.cache
+def _table() -> dict[int, Handler]:
+    """All handlers. Those of other modules are added late, since these import each other."""
+    conversions = (int, float, complex, abs, round, divmod, pow, operator.index, operator.abs)
+    others = {
+        len: operators.length,
+        iter: operators.get_iterator,
+        range: iteration.new_range,
+        print: text.print_,
+        min: _extreme("lt", polyfills.min_),
+        max: _extreme("gt", polyfills.max_),
+        list: _collector(list, _new_list),
+        tuple: _collector(tuple, _new_tuple),
+        dict: _collector(dict, containers.new_dict),
+        set: _collector(set, containers.new_set),
+        operator.truth: operators.truth,
+        operator.is_: operators.is_,
+        operator.is_not: lambda t, a, b, /: operators.negate(t, operators.is_(t, a, b)),
+        operator.contains: operators.contains,
+        operator.getitem: operators.get_item,
+        operator.setitem: operators.set_item,
+        operator.delitem: operators.delete_item,
+        **{cls: _getter(cls) for cls in (operator.itemgetter, operator.attrgetter)},
+        **{function: _string(function) for function in (str, repr, ascii)},
+        **{function: _conversion(function) for function in conversions},
+        **{
+            function: _unary(function) for function in (operator.neg, operator.pos, operator.invert)
+        },
+        **{operators.function_of(name): _operator(name) for name in operators.BINARY},
+    }
+    return _HANDLERS | {id(function): handler for function, handler in others.items()}
+
+
+def handler_of(function: Any) -> Handler | None:
+    return _table().get(id(function))

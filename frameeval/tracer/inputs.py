@@ -1,0 +1,358 @@
+"""Looking at values from outside: the guards that this takes, and the graph's inputs.
+
+Nothing is guarded until it is looked at, and then only as far as it was: its presence, its class or
+its value. A mutable object or an array is one variable however it was reached, and guards keep it so.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from framejit import logs, ops
+from framejit.frameeval.state import TraceOptions
+from framejit.frameeval.tracer.regions import TraceBuilder
+from framejit.frameeval.tracer.variables import Compound, Obj, Outside, Var
+from framejit.guards import conditions as guard
+from framejit.guards.sources import (
+    EMPTY,
+    Attribute,
+    ClassAttribute,
+    Fixed,
+    Item,
+    Source,
+    TypeOf,
+    describe,
+)
+from framejit.ir import ObjectType, Value, can_hold
+from framejit.ir.aliasing import written_inputs
+from framejit.ir.types import PY_INT, free_symbols, scalar_type_of
+
+_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8
+_SMALL_INT = 2**31
+_SINGLETONS = (types.NoneType, bool, types.EllipsisType, types.NotImplementedType)
+_DESCRIPTORS = (
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+    types.ClassMethodDescriptorType,
+    types.MemberDescriptorType,
+    types.GetSetDescriptorType,
+)
+_NUMERIC_PACKAGES = ("numpy", "scipy", "ml_dtypes")
+_CHANGED = "changed"
+
+
+def is_builtin_class(cls: type) -> bool:
+    """Whether a class is written in C and cannot be changed, so that it needs no guards."""
+    return not cls.__flags__ & _HEAP_TYPE or bool(cls.__flags__ & _IMMUTABLE_TYPE)
+
+
+def class_entry(cls: type, name: str) -> Any:
+    for base in type.__dict__["__mro__"].__get__(cls):
+        if name in (entries := type.__dict__["__dict__"].__get__(base)):
+            return entries[name]
+    return EMPTY
+
+
+def package_of(thing: type | types.FunctionType) -> str:
+    module = thing.__module__
+    return module.partition(".")[0] if type(module) is str else ""
+
+
+def _is_random_generator(cls: type) -> bool:
+    random = sys.modules.get("numpy.random")
+    return random is not None and (cls is random.Generator or cls is random.RandomState)
+
+
+def _is_big_int(value: Any) -> bool:
+    return type(value) is int and scalar_type_of(value) is None
+
+
+def _is_unsupported_array(value: Any) -> bool:
+    return not can_hold(value)
+
+
+class Inputs:
+    def __init__(self, b: TraceBuilder, options: TraceOptions) -> None:
+        self.b, self.options = b, options
+        self.guards: list[guard.Guard] = []
+        self.observed: dict[Any, Any] = dict(options.observed)
+        self.source_of: dict[Value, Source] = {}
+        self.pinned: dict[int, Source] = {}  # by identity: what a recipe must not keep alive
+        self.interned: dict[int, Var] = {}
+        self.mutated: set[type] = set()
+        self._examples: dict[Value, Any] = {}
+        self._outsides: dict[Source, Outside] = {}
+        self._realised: dict[Outside, Var] = {}
+        self._guarded: set[tuple[Any, ...]] = set()
+        self._read_only: set[Source] = set()
+
+    # Sources
+
+    def outside(self, source: Source, example: Any) -> Outside:
+        if source not in self._outsides:
+            self._outsides[source] = Outside(source, example)
+        return self._outsides[source]
+
+    def attribute(self, owner: Outside | Obj, name: str) -> Outside:
+        """An attribute that is known to take no Python code to read."""
+        assert owner.source is not None
+        try:
+            example = object.__getattribute__(owner.example, name)
+        except (AttributeError, ValueError):  # the second is an empty cell's
+            example = EMPTY
+        return self.outside(Attribute(owner.source, name), example)
+
+    def item(self, owner: Outside | Obj, key: Any) -> Outside:
+        assert owner.source is not None
+        container = owner.example
+        if isinstance(container, dict):
+            example = dict.get(container, key, EMPTY)
+        else:
+            example = (list if isinstance(container, list) else tuple).__getitem__(container, key)
+        return self.outside(Item(owner.source, key), example)
+
+    def class_attribute(self, cls: type, name: str) -> Var:
+        """A class's raw entry for a name, or EMPTY."""
+        entry = class_entry(cls, name)
+        if is_builtin_class(cls):
+            return entry
+        found = self.outside(ClassAttribute(self.source_of_pinned(cls), name), entry)
+        return self.realise(found) if entry is EMPTY else found
+
+    # Guards
+
+    def require(self, condition: guard.Guard, *key: Any) -> None:
+        """Add a guard, unless one of its kind is already on its source."""
+        key = (type(condition), condition.source, *key)  # type: ignore[union-attr]
+        if key not in self._guarded:
+            self._guarded.add(key)
+            self.guards.append(condition)
+
+    def is_present(self, outside: Outside) -> bool:
+        if outside.example is EMPTY:
+            self.realise(outside)
+        elif outside not in self._realised:
+            self.require(guard.IsPresent(outside.source))
+        return outside.example is not EMPTY
+
+    def class_of(self, outside: Outside) -> type:
+        cls = type(outside.example)
+        if outside.example is EMPTY:
+            self.realise(outside)
+        else:
+            self.require(guard.HasType(outside.source, cls))
+            if not is_builtin_class(cls):
+                self.pinned.setdefault(id(cls), TypeOf(outside.source))
+        return cls
+
+    def pin(self, outside: Outside) -> Any:
+        """Make it a constant by its identity."""
+        self.require(guard.Is(outside.source, outside.example))
+        value = outside.example
+        if value is not EMPTY and type(value) not in _SINGLETONS:
+            self.pinned.setdefault(id(value), outside.source)
+        return value
+
+    def source_of_pinned(self, constant: Any) -> Source:
+        """What no guard has pinned is a library's: a class that a row has returned, say."""
+        return self.pinned.get(id(constant)) or Fixed(constant, type(constant).__name__)
+
+    def pinned_attribute(self, constant: Any, name: str) -> Outside:
+        return self.attribute(Outside(self.source_of_pinned(constant), constant), name)
+
+    def has_changed(self, key: Any, seen: Any) -> bool:
+        """Note what is seen now, and say whether any capture at this place saw something else."""
+        before = self.options.observed.get(key, seen)
+        if self.observed.get(key) != _CHANGED:
+            self.observed[key] = seen if before == seen else _CHANGED
+        return before != seen
+
+    # Realisation
+
+    def realise(self, outside: Outside) -> Var:
+        if outside not in self._realised:
+            self._realised[outside] = self._realise(outside, outside.example)
+        return self._realised[outside]
+
+    def _realise(self, outside: Outside, value: Any) -> Var:
+        cls, source = type(value), outside.source
+        if value is EMPTY or cls in _SINGLETONS or cls in _DESCRIPTORS:
+            return self.pin(outside)
+        if cls is str or cls is bytes:
+            self.require(guard.Equals(source, value))
+            return value
+        if issubclass(cls, type | types.ModuleType | np.dtype | enum.Enum):
+            if issubclass(cls, enum.Enum):
+                self.class_of(outside)
+            return self.pin(outside)
+        if scalar_type_of(value) is not None:
+            return self._scalar(outside, value)
+        if can_hold(value):
+            return self._intern(outside, lambda: self._array(source, value))
+        if cls is types.BuiltinMethodType or cls is types.MethodType:
+            return self._method(outside, value)
+        if self._is_library_constant(value):
+            return self.pin(outside)
+        self.class_of(outside)
+        if cls is tuple or (issubclass(cls, tuple) and class_entry(cls, "_fields") is not EMPTY):
+            self.require(guard.HasLength(source, tuple.__len__(value)))
+            items = tuple(self.item(outside, index) for index in range(tuple.__len__(value)))
+            return items if cls is tuple else Compound("named", items, cls)
+        if cls is slice or cls is range:
+            bounds = tuple(self.attribute(outside, name) for name in ("start", "stop", "step"))
+            return slice(*bounds) if cls is slice else Compound("range", bounds)
+        if cls is functools.partial:
+            keywords = self.attribute(outside, "keywords")
+            self.class_of(keywords)
+            self.require(guard.HasKeys(keywords.source, tuple(value.keywords)))
+            pairs = tuple((key, self.item(keywords, key)) for key in value.keywords)
+            parts = self.attribute(outside, "func"), self.attribute(outside, "args"), pairs
+            return Compound("partial", parts)
+        if cls is frozenset and all(type(item) in (int, str) for item in value):
+            return self.pin(outside)
+        if cls is types.FunctionType:
+            self.require(guard.Is(Attribute(source, "__code__"), value.__code__))
+            return Obj(cls, source, value)
+        if cls is int:
+            self.require(guard.Satisfies(source, _is_big_int, "needs more than 64 bits"))
+            return Obj(cls, source, value)
+        if cls is np.ndarray:
+            self.require(guard.Satisfies(source, _is_unsupported_array, "is not a plain array"))
+            return Obj(cls, source, value)
+        if _is_random_generator(cls):
+            return self._intern(outside, lambda: self.object_input(source, cls))
+        return self._intern(outside, lambda: Obj(cls, source, value))
+
+    @staticmethod
+    def _is_library_constant(value: Any) -> bool:
+        cls = type(value)
+        if cls is types.FunctionType:
+            return package_of(value) in _NUMERIC_PACKAGES or "__framejit_row__" in vars(value)
+        if class_entry(cls, "__framejit_row__") is not EMPTY or cls is np.finfo:
+            return True
+        if package_of(cls) == "numpy" and cls.__module__.endswith("index_tricks_impl"):
+            return cls.__name__ not in ("ndindex", "ndenumerate")
+        return cls.__name__ in ("ufunc", "_ArrayFunctionDispatcher", "cython_function_or_method")
+
+    def _method(self, outside: Outside, method: Any) -> Var:
+        owner = method.__self__
+        builtin = type(method) is types.BuiltinMethodType
+        if builtin and (owner is None or type(owner) is types.ModuleType):
+            return self.pin(outside)
+        if _is_random_generator(type(owner)):
+            if getattr(sys.modules["numpy.random"], method.__name__, None) is method:
+                if ops.find_function(method):
+                    return self.pin(outside)
+        # Any other bound method is a new object each time that it is fetched.
+        self.class_of(outside)
+        receiver = self.attribute(outside, "__self__")
+        if builtin:
+            return Compound(
+                "method", (receiver,), self.realise(self.attribute(outside, "__name__"))
+            )
+        return Compound("bound", (self.attribute(outside, "__func__"), receiver))
+
+    def _intern(self, outside: Outside, make: Callable[[], Var]) -> Var:
+        key = id(outside.example)
+        if key not in self.interned:
+            self.interned[key] = make()
+            return self.interned[key]
+        known = self.interned[key]
+        first = known.source if type(known) is Obj else self.source_of[known]
+        self.require(guard.SameObject(outside.source, first), first)
+        return known
+
+    def _add_input(self, value: Value, source: Source) -> Value:
+        self.source_of[value] = source
+        for kept in (value, *free_symbols(value.type)):
+            self.b.keep(kept)
+        return value
+
+    def object_input(self, source: Source, cls: type | None = None) -> Value:
+        for value, known in self.source_of.items():
+            if known == source and isinstance(value.type, ObjectType):
+                return value
+        return self._add_input(self.b.input(ObjectType(cls), describe(source)), source)
+
+    def _scalar(self, outside: Outside, value: Any) -> Var:
+        source, type_ = outside.source, scalar_type_of(value)
+        assert type_ is not None
+        if self._is_default(source) and not self.has_changed(source, repr(value)):
+            self.require(guard.Equals(source, value))
+            return value
+        result = self.b.input(type_, describe(source), value)
+        if type_ == PY_INT:
+            small = -_SMALL_INT <= value <= _SMALL_INT
+            if not self.has_changed((source, "small"), small) and small:
+                result.low, result.high = -_SMALL_INT, _SMALL_INT
+            self.require(guard.IsIntWithin(source, result.low, result.high))
+        else:
+            self.require(guard.HasType(source, type(value)))
+        return self._add_input(result, source)
+
+    def _is_default(self, source: Source) -> bool:
+        """Whether it is a default argument or one of NumPy's constants, which start as constants."""
+        match source:
+            case Item(Attribute(_, "__defaults__" | "__kwdefaults__")):
+                return True
+        return source in self._read_only
+
+    def library_constant(self, outside: Outside) -> Outside:
+        self._read_only.add(outside.source)
+        return outside
+
+    def _array(self, source: Source, array: np.ndarray[Any, Any]) -> Value:
+        changed = [
+            self.has_changed((source, array.ndim, axis), extent)
+            for axis, extent in enumerate(array.shape)
+        ]
+        dynamic = self.options.dynamic
+        axes = [axis for axis, has in enumerate(changed) if dynamic or (has and dynamic is None)]
+        if axes:
+            logs.log("shapes", f"axes {axes} of {describe(source)} are symbolic")
+        value = self.b.array_input(array, describe(source), axes)
+        self.require(guard.IsArray(source, value.array))
+        self._examples[value] = array
+        return self._add_input(value, source)
+
+    # The finished graph
+
+    def finish(self) -> tuple[list[guard.Guard], list[Source]]:
+        """Drop the unused inputs, and return all the guards and the other inputs' sources."""
+        graph = self.b.graph
+        used = {value for node in graph.walk() for value in node.uses()}
+        graph.inputs = [value for value in graph.inputs if value in used]
+        self._separate_arrays()
+        for cls in self.mutated:
+            objects = [obj for obj in self.interned.values() if type(obj) is Obj and obj.cls is cls]
+            if len(objects) > 1:
+                self.guards.append(guard.Distinct(tuple(obj.source for obj in objects)))
+        implied = {key[1] for key in self._guarded if key[0] is not guard.IsPresent}
+        guards = [
+            condition
+            for condition in self.guards
+            if not (isinstance(condition, guard.IsPresent) and condition.source in implied)
+        ]
+        return guards, [self.source_of[value] for value in graph.inputs]
+
+    def _separate_arrays(self) -> None:
+        graph = self.b.graph
+        others = [value for value in graph.inputs if value.is_array]
+        for written in written_inputs(graph) if len(others) > 1 else ():
+            others.remove(written)
+            apart = []
+            for other in others:
+                if np.may_share_memory(self._examples[written], self._examples[other]):
+                    graph.may_overlap.add(frozenset((written, other)))
+                else:
+                    apart.append(self.source_of[other])
+            if apart:
+                self.guards.append(guard.Disjoint(self.source_of[written], tuple(apart)))

@@ -1,0 +1,193 @@
+"""Deciding how to trace a loop: unrolled, rolled, rolled after a peeled iteration, or not at all.
+
+What a loop costs, and whether it can be rolled, shows only by tracing it. So each way is an attempt
+that can be taken back, and a plan remembers the outcome for the next time that the same loop is met,
+which keeps the work on a nest of loops about linear in its depth.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from framejit import logs
+from framejit.frameeval.tracer import control, iteration, limits, paths, rolling
+from framejit.frameeval.tracer.context import RolledLoop, Trace
+from framejit.frameeval.tracer.machine import Fork, Mismatch, NeedsUnrolling, State
+from framejit.frameeval.tracer.variables import Obj
+from framejit.ir import Unsupported
+from framejit.shapes import Size
+
+
+@dataclass
+class Plan:
+    too_large: bool = False  # to unroll by choice
+    must_unroll: bool = False
+    cannot_unroll: bool = False
+    peeled: int = 0
+    uncounted: bool = False  # the body advances the iterator itself
+    real_lists: set[Any] = field(default_factory=set)
+    carried: dict[Any, Any] = field(default_factory=dict)  # by place: (what came in, its form)
+
+
+class Attempt:
+    """Tracing that can be taken back. It goes on in `state`, a copy in a segment of its own."""
+
+    def __init__(self, t: Trace, entry: State) -> None:
+        self.t = t
+        self.state = entry.copy(entry.scope.continued())
+        self._mark, self._size = t.b.mark(), t.graph_size()
+        self._saved = dict(t.elements), t.recursive_calls.copy(), t.rolled_loops
+
+    def cost(self) -> int:
+        rolled = self.t.rolled_loops - self._saved[2]
+        return self.t.graph_size() - self._size + rolled * limits.ROLLED_LOOP_VALUES
+
+    def discard(self) -> None:
+        t = self.t
+        t.b.roll_back(self._mark)
+        t.discarded_values += t.graph_size() - self._size
+        t.elements, t.recursive_calls, t.rolled_loops = self._saved
+
+
+class _GiveUp(Exception):
+    pass
+
+
+def _log(t: Trace, state: State, message: str) -> None:
+    if logs.enabled("loops"):
+        logs.log("loops", f"The loop at {t.origin(state.frame)} {message}")
+
+
+def _iterator_and_count(t: Trace, state: State) -> tuple[Obj | None, Size | None]:
+    """A `for` loop's iterator, and how many items are left if that can be told."""
+    t.resume(state)
+    if state.frame.step.op not in ("for_iter", "send"):
+        return None, None
+    try:
+        iterator = control.iterator_of(t, state.frame)
+        return iterator, iteration.remaining(t, iterator) if iteration.is_iterator(
+            t, iterator
+        ) else None
+    except (Fork, Unsupported):
+        return None, None
+
+
+def trace(t: Trace, state: State) -> list[State]:
+    """Trace the loop whose header a path has reached, and return the paths that leave it."""
+    frame = state.frame
+    iterator, count = _iterator_and_count(t, state)
+    is_opaque = iterator is not None and not iteration.is_iterator(t, iterator)
+    if is_opaque or frame.site in t.lessons.breaks or t.steps >= limits.STEPS:
+        return control.advance(t, state)
+    extent = paths.Extent.of(state, frame.program.loops[frame.pc])
+    plan = t.lessons.plans.setdefault(extent, Plan())
+    if iterator is not None and isinstance(count, int):
+        forced = count <= 1 or iteration.is_over_objects(t, iterator)
+        chosen = count <= limits.UNROLLED_COUNT and not plan.too_large
+        if (forced and count <= limits.FORCED_UNROLLED_COUNT) or chosen:
+            attempt = Attempt(t, state)
+            try:
+                left = _unroll(t, attempt, extent, None if forced else count)
+            except _GiveUp:
+                attempt.discard()
+                plan.too_large = True
+            else:
+                _log(t, state, f"is unrolled: it has {max(count, 0)} iterations")
+                return left
+    can_unroll = not plan.cannot_unroll and (count is None or t.is_short(count))
+    problem = "its index is needed as a constant"
+    if not (plan.must_unroll and can_unroll):
+        attempt, marker = Attempt(t, state), RolledLoop(None, can_unroll and count is not None)
+        try:
+            return _peel_and_roll(t, attempt.state, extent, plan, marker, 0)
+        except Mismatch as mismatch:
+            problem = str(mismatch)
+        except NeedsUnrolling as need:
+            if need.loop is not marker:
+                raise
+        attempt.discard()
+    if can_unroll:
+        attempt = Attempt(t, state)
+        try:
+            t.resume(attempt.state)
+            if count is not None:
+                t.b.static(count, "the number of iterations of an unrolled loop")
+            left = _unroll(t, attempt, extent, None, must_be_static=count is None)
+        except _GiveUp:
+            attempt.discard()
+            plan.cannot_unroll = True
+        else:
+            plan.must_unroll = True
+            _log(t, state, f"is unrolled: {problem}")
+            return left
+    _log(t, state, f"is left to CPython: {problem}")
+    t.resume(Attempt(t, state).state)
+    control.leave(
+        t, Unsupported("unstable-loop", f"The loop cannot be compiled, because {problem}")
+    )
+    return []
+
+
+def _iterate(
+    t: Trace, states: list[State], extent: paths.Extent
+) -> tuple[list[State], list[State]]:
+    """Trace one iteration. Return the paths that are back at the header, and those that left."""
+    header = states[0].frame.pc
+    for state in states:
+        state.at_iteration = True
+    again, left = paths.run(t, states, extent)
+    for state in again:
+        state.frame.pc = header
+    return again, left
+
+
+def _unroll(
+    t: Trace,
+    attempt: Attempt,
+    extent: paths.Extent,
+    count: int | None,
+    must_be_static: bool = False,
+) -> list[State]:
+    """With a `count`, give up if that many iterations would cost too much."""
+    states, left = [attempt.state], []
+    most = limits.SELECTED_ITEMS if must_be_static else limits.FORCED_UNROLLED_COUNT
+    for done in range(1, most + 2):
+        states, leaving = _iterate(t, states, extent)
+        left += leaving
+        if not states:
+            return left
+        if count is not None and attempt.cost() * count > limits.UNROLLED_VALUES * done:
+            break
+        if must_be_static and len(left) > limits.PEELED_ITERATIONS:
+            break
+    raise _GiveUp
+
+
+def _peel_and_roll(
+    t: Trace, state: State, extent: paths.Extent, plan: Plan, marker: RolledLoop, peeled: int
+) -> list[State]:
+    iterator, count = _iterator_and_count(t, state)
+    while peeled >= plan.peeled:
+        attempt = Attempt(t, state)
+        try:
+            counted = None if plan.uncounted else count
+            return rolling.roll(
+                t, attempt.state, extent, plan, marker, iterator, counted, peeled == 0
+            )
+        except rolling.Uncounted:
+            plan.uncounted = True
+        except Mismatch as mismatch:
+            if peeled == limits.PEELED_ITERATIONS:
+                raise
+            _log(t, state, f"has an iteration peeled: {mismatch}")
+            plan.peeled += 1
+        attempt.discard()
+    state = Attempt(t, state).state
+    if count is not None:
+        t.resume(state)
+        control.specialise(t, t.b.compare("greater", count, 0), f"a loop runs {peeled + 1} times")
+    again, left = _iterate(t, [state], extent)
+    for state in again:
+        left += _peel_and_roll(t, state, extent, plan, marker, peeled + 1)
+    return left

@@ -1,0 +1,421 @@
+"""Python's operators on every kind of variable. Numbers and arrays go to the op table."""
+
+from __future__ import annotations
+
+import enum
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from framejit import ops
+from framejit.frameeval.tracer import (
+    attributes,
+    calls,
+    containers,
+    frames,
+    iteration,
+    merging,
+    numeric,
+    polyfills,
+    text,
+)
+from framejit.frameeval.tracer.context import Trace, refuse, will_raise
+from framejit.frameeval.tracer.inputs import class_entry
+from framejit.frameeval.tracer.variables import (
+    Compound,
+    Obj,
+    Outside,
+    Union,
+    Var,
+    is_array,
+    is_atom,
+    is_constant,
+    is_instance_of,
+    is_kind,
+    plain,
+    same,
+)
+from framejit.guards.conditions import SameObject
+from framejit.guards.sources import EMPTY
+from framejit.ir import PY_BOOL, ObjectType, Value
+from framejit.ir.ops import is_fresh
+
+_SWAPPED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
+ARITHMETIC = "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split()  # noqa: SIM905
+BINARY = (*_SWAPPED, *ARITHMETIC, *(f"i{name}" for name in ARITHMETIC))
+_MAX_FOLDED_BITS = 1 << 16
+
+
+def function_of(name: str) -> Any:
+    return getattr(operator, f"__{name}__")
+
+
+def _is_numpy(var: Var) -> bool:
+    if type(var) is Value:
+        return var.is_array or (var.is_scalar and not var.type.python)  # type: ignore[union-attr]
+    return issubclass(type(var), np.generic)
+
+
+def _is_foldable(var: Var) -> bool:
+    """Whether it is a constant whose operators are Python's own."""
+    if type(var) is tuple:
+        return all(map(_is_foldable, var))
+    if isinstance(var, type):
+        return type(var) is type
+    return is_constant(var) and not isinstance(var, np.generic | enum.Enum | types.ModuleType)
+
+
+def _fold(t: Trace, name: str, a: Any, b: Any) -> Var:
+    if (
+        name.lstrip("i") in ("pow", "lshift", "mul")
+        and type(b) is int
+        and abs(b) > _MAX_FOLDED_BITS
+    ):
+        if type(a) in (str, bytes, tuple) or (type(a) is int and not name.endswith("mul")):
+            refuse("The result is too large to be a constant", "limit")
+    return t.fold(function_of(name), a, b)
+
+
+def _plain_enum(t: Trace, var: Var, name: str) -> Var:
+    """An `IntEnum` or `StrEnum` member as the int or str whose operator it uses."""
+    if isinstance(var, enum.Enum):
+        method = class_entry(type(var), f"__{name.removeprefix('i')}__")
+        if type(method) is types.WrapperDescriptorType and method.__objclass__ in (int, str):
+            return method.__objclass__(var._value_)
+    return var
+
+
+def binary(t: Trace, name: str, left: Var, right: Var) -> Var:
+    a, b = numeric.operand(t, left), numeric.operand(t, right)
+    if not (is_array(a) or is_array(b)):
+        a, b = _plain_enum(t, a, name), _plain_enum(t, b, name)
+    if _is_foldable(a) and _is_foldable(b):
+        return _fold(t, name, a, b)
+    if numeric.is_numeric(a) and numeric.is_numeric(b):
+        return numeric.call(t, function_of(name), a, b)
+    a, b = t.look(a), t.look(b)
+    if attributes.is_user_instance(a) or attributes.is_user_instance(b):
+        return _binary_by_methods(t, name, a, b)
+    stem = name if name in _SWAPPED else name.removeprefix("i")
+    if stem == "mod" and text.is_text(a):
+        return text.formatted(t, str.__mod__, a, b)
+    if stem == "mul" and not (is_array(a) or is_array(b)):
+        sequence, count = (a, b) if containers.is_sequence(a) else (b, a)
+        if containers.is_sequence(sequence) and not (name == "imul" and type(a) is Obj):
+            return containers.repeated(t, sequence, count)
+    if name == "iadd" and is_instance_of(a, list) and not _is_numpy(b):
+        containers.extend(t, a, b)
+        return a
+    if ((_is_numpy(a) or _is_numpy(b)) and name != "imul") or is_array(a):
+        if name in ("eq", "ne") and not (is_array(a) or is_array(b)) and (a is None or b is None):
+            return name == "ne"
+        return numeric.call(t, function_of(name), a, b)
+    if (
+        containers.is_sequence(a)
+        and containers.is_sequence(b)
+        and (type(a) is Obj) == (type(b) is Obj)
+    ):
+        if name in _SWAPPED:
+            return _compare_sequences(t, name, a, b)
+        if stem == "add" and type(a) is Obj:
+            result = containers.copy_list(t, a)
+            containers.extend(t, result, b)
+            return result
+        if stem == "add":
+            return containers.items(t, a) + containers.items(t, b)
+    if stem == "or" and is_instance_of(a, dict) and is_instance_of(b, dict):
+        result = a if name == "ior" else containers.new_dict(t, a)
+        containers.update(t, result, b)
+        return result
+    if text.is_text(a) and text.is_text(b) and stem == "add":
+        return text.formatted(t, operator.add, a, b)
+    if text.is_text(a) or text.is_text(b):
+        if name not in ("eq", "ne") or (text.is_text(a) and text.is_text(b)):
+            return _fold(t, name, *t.constant((a, b), "an operand beside a string"))
+    if name in ("eq", "ne") and _never_equal(t, a, b):
+        return name == "ne"
+    if name in ("eq", "ne") and all(
+        is_instance_of(x, types.FunctionType) or is_atom(x) for x in (a, b)
+    ):
+        return is_(t, a, b) == (name == "eq")
+    return numeric.refuse_operand(t, b if numeric.is_numeric(a) or is_constant(a) else a)
+
+
+def _never_equal(t: Trace, a: Var, b: Var) -> bool:
+    def kind(var: Var) -> Any:
+        if numeric.is_numeric(var):
+            return "number"
+        cls = tuple if is_kind(var, "named") else t.class_of(var)
+        return cls if cls in (tuple, list, dict, str, types.NoneType) else None
+
+    return kind(a) is not None and kind(b) is not None and kind(a) != kind(b)
+
+
+def _compare_sequences(t: Trace, name: str, a: Var, b: Var) -> Var:
+    left, right = containers.items(t, a), containers.items(t, b)
+    for x, y in zip(left, right, strict=False):
+        _refuse_identity_shortcut(t, x, y)
+    return frames.polyfill(t, polyfills.compare_sequences, function_of(name), left, right)
+
+
+def _refuse_identity_shortcut(t: Trace, a: Var, b: Var) -> None:
+    """Containers take an object to equal itself, which `==` does not say of arrays and NaN."""
+    a, b = t.peek(a), t.peek(b)
+    if a is b and (is_array(a) or (type(a) is Value and a.is_scalar and a.dtype.kind in "fc")):
+        refuse("A container is compared by the identity of an item")
+
+
+def _python_method(t: Trace, var: Var, name: str) -> Var:
+    """An operator that the class defines in Python, unbound, or EMPTY if it has none."""
+    if not attributes.is_user_instance(var):
+        return EMPTY
+    cls = t.class_of(var)
+    entry = t.inputs.class_attribute(cls, name)
+    if entry is EMPTY or t.class_of(entry) is not types.WrapperDescriptorType:
+        return entry
+    if t.look(entry).__objclass__ is not object and not is_kind(var, "named"):
+        numeric.refuse_operand(t, var)
+    if name == "__ne__" and (equal := _python_method(t, var, "__eq__")) is not EMPTY:
+        return Compound("partial", (polyfills.negated, (equal,), ()))
+    return EMPTY
+
+
+def _binary_by_methods(t: Trace, name: str, a: Var, b: Var) -> Var:
+    in_place = name not in _SWAPPED and name not in ARITHMETIC
+    stem = name[1:] if in_place else name
+    reflected = f"__{_SWAPPED.get(name) or 'r' + stem}__"
+    forward = [(_python_method(t, a, f"__{name}__"), False)] if in_place else []
+    methods = [
+        (_python_method(t, a, f"__{stem}__"), False),
+        (_python_method(t, b, reflected), True),
+    ]
+    left, right = t.class_of(a), t.class_of(b)
+    if left is right and name not in _SWAPPED:
+        methods.pop()
+    elif left is not right and any(base is left for base in right.__mro__):
+        if name in _SWAPPED or class_entry(right, reflected) is not class_entry(left, reflected):
+            methods.reverse()
+    found = tuple(method for method in forward + methods if method[0] is not EMPTY)
+    if not found and (is_kind(a, "named") or is_kind(b, "named")):
+        return binary(t, name, *(x.parts if is_kind(x, "named") else x for x in (a, b)))
+    if _is_numpy(a) or (_is_numpy(b) and not found):
+        numeric.refuse_operand(t, b if _is_numpy(a) else a)
+    if not found and name in ("eq", "ne"):
+        return is_(t, a, b) == (name == "eq")
+    return frames.polyfill(t, polyfills.binary, found, a, b)
+
+
+def unary(t: Trace, function: Any, operand: Var) -> Var:
+    var = numeric.operand(t, operand)
+    if _is_foldable(var):
+        return t.fold(function, var)
+    if attributes.is_user_instance(var):
+        return call_special(t, var, f"__{function.__name__}__")
+    return numeric.call(t, function, var)
+
+
+def call_special(t: Trace, var: Var, name: str, /, *args: Var, **kwargs: Var) -> Var:
+    method = attributes.special_method(t, var, name)
+    if method is EMPTY:
+        refuse(f"A `{t.name_of(var)}` has no `{name}`")
+    return calls.call(t, method, args, kwargs)
+
+
+def truth(t: Trace, operand: Var) -> Var:
+    """`bool(operand)`."""
+    var = numeric.operand(t, operand)
+    if type(var) is Value and var.type == PY_BOOL:
+        return var
+    if type(var) is tuple or _is_foldable(var) or type(var) is types.ModuleType:
+        return bool(var)
+    if numeric.is_numeric(var):
+        return numeric.call(t, operator.truth, var)
+    if attributes.is_user_instance(var):
+        if _python_method(t, var, "__bool__") is not EMPTY:
+            method = attributes.special_method(t, var, "__bool__")
+            return frames.polyfill(t, polyfills.truth_from_bool, method)
+        if _python_method(t, var, "__len__") is not EMPTY:
+            method = attributes.special_method(t, var, "__len__")
+            return frames.polyfill(t, polyfills.truth_from_length, method)
+        return not is_kind(var, "named") or bool(var.parts)
+    if is_instance_of(var, list, dict, set) or is_kind(var, "view", "range", "text"):
+        return plain(t.b.compare("greater", t.size(length(t, var)), 0))
+    if type(var) is Value or (
+        type(var) is Obj and var.source and var.cls is not types.FunctionType
+    ):
+        numeric.refuse_operand(t, var)
+    return True
+
+
+def negate(t: Trace, condition: Var) -> Var:
+    return plain(t.b.logical_not(condition)) if type(condition) is Value else not condition
+
+
+def length(t: Trace, operand: Var) -> Var:
+    var = t.look(operand)
+    if _python_method(t, var, "__len__") is not EMPTY:
+        return frames.polyfill(t, polyfills.length, attributes.special_method(t, var, "__len__"))
+    if is_instance_of(var, set):
+        return len(containers.as_set(t, var))
+    if containers.is_sequence(var) or is_instance_of(var, dict) or is_kind(var, "view"):
+        return t.integer(containers.length(t, var))
+    if is_kind(var, "range"):
+        return t.integer(iteration.range_length(t, var))
+    if _is_foldable(var) or is_kind(var, "text"):
+        return t.fold(len, t.constant(var, "a string"))
+    return numeric.call(t, len, var)
+
+
+def is_(t: Trace, left: Var, right: Var) -> Var:
+    a, b = t.narrow(left), t.narrow(right)
+    for union, other in ((a, b), (b, a)):
+        if type(union) is Union and type(other) is not Union:
+            positions = t.possible_members(union)
+            answers = [is_(t, union.members[position], other) for position in positions]
+            return merging.select(
+                t, [t.tag_is(union, position) for position in positions[:-1]], answers
+            )
+    a, b = t.choose(a), t.choose(b)
+    if a is b:
+        return True
+    for outside, other in ((a, b), (b, a)):
+        if type(outside) is Outside and is_atom(other) and t.class_of(outside) is not type(other):
+            return False
+    a, b = t.look(a), t.look(b)
+    for value, other in ((a, b), (b, a)):
+        if type(value) is Value and value.type == PY_BOOL and type(other) is bool:
+            return value if other else negate(t, value)
+    if a is b or (is_atom(a) and is_atom(b)):
+        return a is b
+    if type(a) is Obj and type(b) is Obj:
+        if a.source is None or b.source is None:
+            return False
+        t.inputs.require(SameObject(a.source, b.source, a.example is b.example), b.source)
+        return a.example is b.example
+    if is_array(a) and is_array(b):
+        sources = t.inputs.source_of
+        if a in sources and b in sources:
+            t.inputs.require(SameObject(sources[a], sources[b], False), sources[b])
+            return False
+        newer = max(a, b, key=lambda value: (value not in sources, value.serial))
+        if is_fresh(newer) or newer.op in ("view", "strided"):
+            return False
+    elif any(type(x) is Value and isinstance(x.type, ObjectType) for x in (a, b)):
+        if a is None or b is None:
+            return t.class_of(b if a is None else a) is None
+    elif type(a) is Obj or type(b) is Obj or t.class_of(a) is not t.class_of(b):
+        return False
+    refuse("`is` compares two objects whose identity is not known until the program runs")
+
+
+def contains(t: Trace, container: Var, item: Var) -> Var:
+    var = t.look(container)
+    if _python_method(t, var, "__contains__") is not EMPTY:
+        method = attributes.special_method(t, var, "__contains__")
+        return frames.polyfill(t, polyfills.truth_of_call, method, item)
+    if is_kind(var, "view") and var.static == "keys":
+        var = t.look(var.parts[0])
+    if is_instance_of(var, dict):
+        return containers.lookup(t, var, item) is not EMPTY
+    wanted = numeric.operand(t, item)
+    if is_instance_of(var, set):
+        var = frozenset(containers.as_set(t, var))
+    if text.is_text(var) or (_is_foldable(var) and _is_foldable(wanted)):
+        return t.fold(operator.contains, *t.constant((var, wanted), "an operand of `in`"))
+    if is_array(var):
+        return numeric.call(
+            t, operator.truth, numeric.call(t, np.any, binary(t, "eq", var, wanted))
+        )
+    if (type(var) is range or is_kind(var, "range")) and numeric.is_numeric(wanted):
+        start, stop, step = iteration.range_bounds(t, var)
+        if step == 1:
+            position = t.size(wanted)
+            tests = [
+                t.b.compare("less_equal", start, position),
+                t.b.compare("less", position, stop),
+            ]
+            return plain(t.b.scalar("bitwise_and", tests, PY_BOOL))
+    if type(var) is frozenset and is_array(wanted):
+        will_raise("An array is not hashable")
+    if containers.is_sequence(var) and not (type(var) is Obj and containers.is_real(t, var)):
+        for each in containers.items(t, var):
+            if same(t.peek(each), wanted) and type(wanted) is not Value:
+                return True
+            _refuse_identity_shortcut(t, each, wanted)
+    elif not (iteration.is_plain_iterable(t, var) or iteration.is_generator(var)):
+        refuse(f"`in` looks into a `{t.name_of(var)}`")
+    return frames.polyfill(t, polyfills.contains, var, wanted)
+
+
+def get_item(t: Trace, container: Var, index: Var) -> Var:
+    var = t.look(container)
+    if is_array(var):
+        return numeric.call(t, operator.getitem, var, index)
+    if _python_method(t, var, "__getitem__") is not EMPTY:
+        return call_special(t, var, "__getitem__", index)
+    if containers.is_sequence(var):
+        return containers.get_item(t, var, index)
+    if is_instance_of(var, dict):
+        found = containers.lookup(t, var, index)
+        return t.throw(KeyError, index) if found is EMPTY else found
+    if (type(var) is range or is_kind(var, "range")) and type(t.look(index)) is not slice:
+        start, _, step = iteration.range_bounds(t, var)
+        position = containers.checked_index(
+            t, index, iteration.range_length(t, var), "range object"
+        )
+        return t.integer(start + position * step)
+    if text.is_text(var) or type(var) in (bytes, range):
+        return t.fold(operator.getitem, *t.constant((var, index), "an index into a string"))
+    if var is np.s_:
+        return index
+    if is_atom(var) and (row := ops.find_method(var, "__getitem__")):
+        return numeric.apply(t, row, [var, index], {})
+    return numeric.call(t, operator.getitem, var, index)
+
+
+def set_item(t: Trace, container: Var, index: Var, value: Var) -> Var:
+    var = t.look(container)
+    if _python_method(t, var, "__setitem__") is not EMPTY:
+        return call_special(t, var, "__setitem__", index, value)
+    if is_instance_of(var, list):
+        return containers.set_item(t, var, index, value)
+    if is_instance_of(var, dict):
+        return containers.store(t, var, index, value)
+    if not is_array(var):
+        numeric.refuse_operand(t, var)
+    return numeric.call(t, operator.setitem, var, index, value)
+
+
+def delete_item(t: Trace, container: Var, index: Var) -> Var:
+    var = t.look(container)
+    if is_instance_of(var, list):
+        return containers.delete_item(t, var, index)
+    if is_instance_of(var, dict):
+        containers.remove(t, var, index)
+        return None
+    return call_special(t, var, "__delitem__", index)
+
+
+def get_iterator(t: Trace, iterable: Var) -> Var:
+    var = t.look(iterable)
+    if iteration.is_generator(var):
+        return var
+    if _python_method(t, var, "__iter__") is not EMPTY:
+        if _python_method(t, var, "__next__") is not EMPTY:
+            refuse(f"A `{t.name_of(var)}` is an iterator written in Python", "opaque-iterator")
+        return frames.polyfill(
+            t, polyfills.iterate_object, attributes.special_method(t, var, "__iter__")
+        )
+    if (
+        type(var) is Obj
+        and var.source
+        and type(class_entry(var.cls, "__next__")) is types.WrapperDescriptorType
+    ):
+        if var.cls.__module__ in ("builtins", "itertools"):
+            return var
+    if is_atom(var) and isinstance(var, enum.EnumType):
+        members = t.inputs.class_attribute(var, "_member_map_")
+        var = tuple(t.inputs.item(members, name) for name in var._member_names_)
+    return iteration.iterate(t, var)

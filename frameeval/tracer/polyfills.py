@@ -1,0 +1,421 @@
+"""Built-ins that call back into the program, written in Python so that the tracer can inline them.
+
+They are traced, and only `construct` and `cond` are ever run. A `raise TypeError` here does not
+reach the program: it says that the real built-in would raise, and CPython is left to do so.
+"""
+
+# mypy: disallow-untyped-defs=False, check-untyped-defs=False
+
+import functools
+import itertools
+import math
+import operator
+import sys
+
+import numpy as np
+
+MISSING, END = object(), object()  # values that no program has
+COMPENSATED_SUM = sys.version_info >= (3, 12)
+STANDS_FOR = {}
+
+
+def stands_for(builtin):
+    def register(function):
+        function.__framejit_stands_for__ = builtin
+        STANDS_FOR[id(builtin)] = function
+        return function
+
+    return register
+
+
+def construct(instance, initialise, /, *args, **kwargs):
+    if (result := initialise(instance, *args, **kwargs)) is not None:
+        raise TypeError(f"__init__() should return None, not '{type(result).__name__}'")
+    return instance
+
+
+def cond(pred, true_fn, false_fn, operands=()):
+    return true_fn(*operands) if pred else false_fn(*operands)
+
+
+RESUMABLE = (construct, cond)
+
+
+def pick(condition, first, second):
+    """The tracer selects between scalars here with no branch."""
+    return first if condition else second
+
+
+# Protocols
+
+
+def binary(methods, left, right):
+    """Try each `(method, swapped)` in turn."""
+    for method, swapped in methods:
+        result = method(right, left) if swapped else method(left, right)
+        if result is not NotImplemented:
+            return result
+    raise TypeError
+
+
+def negated(method, left, right):
+    result = method(left, right)
+    return result if result is NotImplemented else not result
+
+
+def truth_from_bool(method):
+    result = method()
+    if type(result) is not bool:
+        raise TypeError
+    return result
+
+
+def length(method):
+    result = operator.index(method())
+    if result < 0:
+        raise TypeError
+    return result
+
+
+def truth_from_length(method):
+    return length(method) != 0
+
+
+def truth_of_call(method, item):
+    return bool(method(item))
+
+
+def converted(method, cls):
+    result = method()
+    if type(result) is not cls:
+        raise TypeError
+    return result
+
+
+def contains(items, wanted):
+    for item in items:  # noqa: SIM110
+        if item == wanted:
+            return True
+    return False
+
+
+def compare_sequences(compare, left, right):
+    if len(left) != len(right) and (compare is operator.eq or compare is operator.ne):
+        return compare is operator.ne
+    for a, b in zip(left, right, strict=False):
+        if not a == b:  # noqa: SIM201
+            if compare is operator.eq or compare is operator.ne:
+                return compare is operator.ne
+            return compare(a, b)
+    return compare(len(left), len(right))
+
+
+def get_or_default(owner, name, default):
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        return default
+
+
+def has_attribute(owner, name):
+    return get_or_default(owner, name, MISSING) is not MISSING
+
+
+def get_or_fall_back(getter, fallback, owner, name):
+    try:
+        return getter(owner)
+    except AttributeError:
+        return fallback(owner, name)
+
+
+def iterate_object(method):
+    return iter(method())
+
+
+def to_list(iterable):
+    items = []
+    for item in iterable:
+        items.append(item)
+    return items
+
+
+def call_with_list(function, iterable, /, *args, **kwargs):
+    return function(to_list(iterable), *args, **kwargs)
+
+
+def replace(instance, names, changes):
+    for name in names:
+        if name not in changes:
+            changes[name] = getattr(instance, name)
+    return type(instance)(**changes)
+
+
+# Built-ins
+
+
+@stands_for(next)
+def next_(iterator, default=MISSING, /):
+    for item in iterator:
+        return item
+    if default is MISSING:
+        raise StopIteration
+    return default
+
+
+@stands_for(sum)
+def sum_(iterable, /, start=0):
+    total, error = start, 0.0
+    if isinstance(total, str):
+        raise TypeError
+    for item in iterable:
+        # From 3.12, `sum` carries the rounding error along while all its terms are Python floats.
+        if COMPENSATED_SUM and type(item) is float and type(total) is float:
+            new = total + item
+            error += pick(abs(total) >= abs(item), (total - new) + item, (item - new) + total)
+            total = new
+        elif COMPENSATED_SUM and type(item) is int and type(total) is float:
+            total = total + item
+        else:
+            total, error = _compensated(total, error) + item, 0.0
+    return _compensated(total, error)
+
+
+def _compensated(total, error):
+    if COMPENSATED_SUM and type(total) is float and is_computed(error):
+        return pick((error != 0.0) & math.isfinite(error), total + error, total)
+    return total
+
+
+def is_computed(value):
+    """The tracer says whether it is anything but a constant."""
+
+
+@stands_for(math.prod)
+def prod(iterable, /, *, start=1):
+    for item in iterable:
+        start = start * item
+    return start
+
+
+def _extreme(beats, args, key, default):
+    best = best_key = MISSING
+    for item in args[0] if len(args) == 1 else args:
+        item_key = item if key is None else key(item)
+        if best is MISSING:
+            best, best_key = item, item_key
+        elif key is None:
+            best = pick(beats(item, best), item, best)
+        else:
+            best, best_key = pick(beats(item_key, best_key), (item, item_key), (best, best_key))
+    if best is MISSING:
+        if default is MISSING or len(args) != 1:
+            raise TypeError
+        return default
+    return best
+
+
+@stands_for(min)
+def min_(*args, key=None, default=MISSING):
+    return _extreme(operator.lt, args, key, default)
+
+
+@stands_for(max)
+def max_(*args, key=None, default=MISSING):
+    return _extreme(operator.gt, args, key, default)
+
+
+@stands_for(any)
+def any_(iterable, /):
+    for item in iterable:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+@stands_for(all)
+def all_(iterable, /):
+    for item in iterable:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+@stands_for(sorted)
+def sorted_(iterable, /, *, key=None, reverse=False):
+    items = to_list(iterable)
+    return sorted_by(items, items if key is None else [key(item) for item in items], reverse)
+
+
+def sorted_by(items, keys, reverse):
+    """The tracer sorts by constant keys."""
+
+
+@stands_for(functools.reduce)
+def reduce(function, iterable, initial=MISSING, /):
+    for item in iterable:
+        initial = item if initial is MISSING else function(initial, item)
+    if initial is MISSING:
+        raise TypeError
+    return initial
+
+
+@stands_for(map)
+def map_(function, /, *iterables):
+    if len(iterables) == 1:
+        for item in iterables[0]:
+            yield function(item)
+    else:
+        for items in zip(*iterables):  # noqa: B905
+            yield function(*items)
+
+
+@stands_for(filter)
+def filter_(function, iterable, /):
+    for item in iterable:
+        if item if function is None else function(item):
+            yield item
+
+
+@stands_for(enumerate)
+def enumerate_(iterable, start=0):
+    start = operator.index(start)
+    for item in iterable:
+        yield start, item
+        start += 1
+
+
+@stands_for(zip)
+def zip_(first, /, *others, strict=False):
+    others = [iter(other) for other in others]
+    for item in first:
+        items = [item]
+        for other in others:
+            following = next(other, END)
+            if following is END:
+                if strict:
+                    raise TypeError
+                return
+            items.append(following)
+        yield tuple(items)
+    if strict:
+        for other in others:
+            if next(other, END) is not END:
+                raise TypeError
+
+
+@stands_for(itertools.chain)
+def chain(*iterables):
+    for iterable in iterables:
+        for item in iterable:  # noqa: UP028
+            yield item
+
+
+@stands_for(itertools.count)
+def count(start=0, step=1):
+    while True:
+        yield start
+        start = start + step
+
+
+@stands_for(itertools.repeat)
+def repeat(object, times=None):
+    for _ in count() if times is None else range(times):
+        yield object
+
+
+@stands_for(itertools.starmap)
+def starmap(function, iterable, /):
+    for items in iterable:
+        yield function(*items)
+
+
+@stands_for(itertools.accumulate)
+def accumulate(iterable, func=None, *, initial=None):
+    total = MISSING
+    if initial is not None:
+        total = initial
+        yield total
+    for item in iterable:
+        total = item if total is MISSING else total + item if func is None else func(total, item)
+        yield total
+
+
+@stands_for(itertools.pairwise)
+def pairwise(iterable, /):
+    iterator = iter(iterable)
+    previous = next(iterator, END)
+    for item in iterator:
+        yield previous, item
+        previous = item
+
+
+@stands_for(itertools.islice)
+def islice(iterable, /, *bounds):
+    start, stop = (0, bounds[0]) if len(bounds) == 1 else bounds[:2]
+    step = bounds[2] if len(bounds) == 3 and bounds[2] is not None else 1
+    start = 0 if start is None else start
+    if start < 0 or step < 1 or (stop is not None and stop < 0):
+        raise TypeError
+    if stop is not None and stop <= 0 and start <= 0:
+        return
+    for index, item in enumerate(iterable):
+        if index >= start and (index - start) % step == 0 and (stop is None or index < stop):
+            yield item
+        if stop is not None and index + 1 >= max(stop, start):
+            return
+
+
+@stands_for(itertools.takewhile)
+def takewhile(predicate, iterable, /):
+    for item in iterable:
+        if not predicate(item):
+            return
+        yield item
+
+
+def _pool(iterable):
+    return iterable if type(iterable) is range else tuple(iterable)
+
+
+def _product(pools, prefix):
+    if not pools:
+        yield prefix
+    else:
+        for item in pools[0]:
+            for items in _product(pools[1:], (*prefix, item)):  # noqa: UP028
+                yield items
+
+
+@stands_for(itertools.product)
+def product(*iterables, repeat=1):
+    for items in _product(tuple([_pool(each) for each in iterables]) * repeat, ()):  # noqa: UP028
+        yield items
+
+
+def _combinations(pool, start, size, prefix):
+    if size == 0:
+        yield prefix
+    else:
+        for index in range(start, len(pool)):
+            for items in _combinations(pool, index + 1, size - 1, (*prefix, pool[index])):  # noqa: UP028
+                yield items
+
+
+@stands_for(itertools.combinations)
+def combinations(iterable, r):
+    for items in _combinations(_pool(iterable), 0, r, ()):  # noqa: UP028
+        yield items
+
+
+@stands_for(np.ndindex)
+def ndindex(*shape):
+    sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    for index in _product(tuple([range(size) for size in sizes]), ()):  # noqa: UP028
+        yield index
+
+
+@stands_for(np.ndenumerate)
+def ndenumerate(arr):
+    arr = np.asarray(arr)
+    for index in ndindex(arr.shape):
+        yield index, arr[index]

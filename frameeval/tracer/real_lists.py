@@ -1,0 +1,272 @@
+"""Lists that the graph itself holds, because their length is not known until it runs.
+
+A list starts in the tracer, as a tuple of variables. When paths disagree about its length it is
+*materialised*: from then on it is a real Python list that externs append to and read. What goes into
+it is *boxed*, and a mutable object that is boxed has left the tracer for good.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from framejit import shapes
+from framejit.frameeval.tracer import rebuilding, snapshots
+from framejit.frameeval.tracer.context import Trace, refuse
+from framejit.frameeval.tracer.inputs import is_builtin_class
+from framejit.frameeval.tracer.machine import Mismatch
+from framejit.frameeval.tracer.variables import (
+    Compound,
+    Obj,
+    Outside,
+    Union,
+    Var,
+    is_atom,
+    is_kind,
+)
+from framejit.guards.sources import EMPTY
+from framejit.ir import (
+    OBJECT,
+    PY_INT,
+    ArrayType,
+    ObjectType,
+    Operand,
+    Routine,
+    ScalarType,
+    Type,
+    Unsized,
+    Unsupported,
+    Value,
+    can_hold,
+)
+from framejit.ir.builder import MAX_EXTENT
+from framejit.ir.types import scalar_type_of
+from framejit.shapes import Size
+
+MayEscape = Callable[[Obj], bool]
+
+
+def _list_of(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def _tuple_of(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def _dict_of(*flat: Any) -> dict[Any, Any]:
+    return rebuilding.without_absent(dict(zip(flat[::2], flat[1::2], strict=True)))
+
+
+def _named_of(cls: Any, *items: Any) -> Any:
+    return tuple.__new__(cls, items)
+
+
+def _instance_of(cls: Any, *flat: Any) -> Any:
+    made = rebuilding.blank_maker(cls)(cls)
+    for name, value in zip(flat[::2], flat[1::2], strict=True):
+        rebuilding.set_attribute(made, name, value)
+    return made
+
+
+def _call(t: Trace, name: str, function: Any, args: Sequence[Value], *results: Type) -> list[Value]:
+    """An extern that keeps its place in the order and fails only if memory runs out."""
+    operands = tuple(map(Operand, range(len(args))))
+    routine = Routine(name, function, operands, pure=False, keeps=function is not _text_of)
+    return t.b.extern(routine, args, results, snapshots.unhandled(t))
+
+
+def _text_of(function: Any, *args: Any) -> str:
+    return function(*args)
+
+
+def allocate(t: Trace, function: Any, args: Sequence[Value], cls: type | None = None) -> Value:
+    return _call(t, "object.new", function, args, ObjectType(cls))[0]
+
+
+def format_now(t: Trace, function: Any, args: Sequence[Value]) -> Value:
+    return allocate(t, _text_of, [t.b.const(function), *args], str)
+
+
+def box(t: Trace, var: Var, may_escape: MayEscape = lambda obj: True) -> Value:
+    """A graph value that an extern gets as the variable's Python object."""
+
+    def each(variables: Any) -> list[Value]:
+        return [box(t, item, may_escape) for item in variables]
+
+    var = t.narrow(var)
+    if type(var) is Outside:
+        if scalar_type_of(var.example) is None and not can_hold(var.example):
+            return t.inputs.object_input(var.source)
+        var = t.peek(var)
+    if type(var) is Value:
+        return var
+    if is_atom(var):
+        source = t.inputs.pinned.get(id(var))
+        return t.b.const(var) if source is None else t.inputs.object_input(source)
+    if type(var) is tuple:
+        return allocate(t, _tuple_of, each(var), tuple)
+    if type(var) is Union:
+        return allocate(t, rebuilding.choice, each((var.tag, *var.members)))
+    if type(var) is slice:
+        return allocate(t, slice, each((var.start, var.stop, var.step)), slice)
+    if is_kind(var, "text"):
+        return format_now(t, var.static, each(var.parts))
+    if is_kind(var, "range"):
+        return allocate(t, range, each(var.parts), range)
+    if is_kind(var, "named"):
+        return allocate(t, _named_of, each((var.static, *var.parts)))
+    if type(var) is Obj:
+        if var.source is not None:
+            return t.inputs.object_input(var.source)
+        contents = t.contents(var)
+        if contents.kind == "real":
+            return contents.parts[0]
+        if var.cls is list and may_escape(var):
+            return materialise(t, var, may_escape)
+        is_instance = not is_builtin_class(var.cls) or var.cls.__name__ == "SimpleNamespace"
+        if contents.kind == "fields" and (var.cls is dict or is_instance) and may_escape(var):
+            t.update(var, Compound("running"))  # so that a cycle is refused
+            flat = each(
+                x for pair in zip(contents.static, contents.parts, strict=True) for x in pair
+            )
+            if var.cls is dict:
+                made = allocate(t, _dict_of, flat, dict)
+            else:
+                made = allocate(t, _instance_of, [box(t, var.cls), *flat])
+            t.update(var, Compound("real", (made,)))
+            return made
+    refuse(f"A `{t.name_of(var)}` cannot be kept in a list whose length depends on the data")
+
+
+def materialise(t: Trace, obj: Obj, may_escape: MayEscape | None = None) -> Value:
+    """The real list. With `may_escape`, which is for joins, it fails by `Mismatch`."""
+    contents, heap = t.contents(obj), t.state.heap
+    if contents.kind == "real":
+        return contents.parts[0]
+    if contents.kind == "running":
+        refuse("A list holds itself")
+    t.update(obj, Compound("running"))
+    try:
+        items = [box(t, item, may_escape or (lambda _: True)) for item in contents.parts]
+    except Unsupported as refusal:
+        t.state.heap = heap
+        if may_escape is None:
+            raise
+        raise Mismatch(refusal.detail) from None
+    for item in contents.parts:
+        note_element(t, obj, item)
+    if obj.source is None:
+        (value,) = _call(t, "list.new", _list_of, items, ObjectType(list))
+    else:
+        value = t.inputs.object_input(obj.source, list)
+        if contents.kind == "items":
+            _call(t, "list.clear", list.clear, [value])
+        for example in obj.example[:1] + obj.example[-1:]:
+            _note_example(t, obj, example)
+        for item in items:
+            _call(t, "list.append", list.append, [value, item])
+    t.update(obj, Compound("real", (value,)))
+    if may_escape is None and obj.source is not None:
+        t.commit()
+    return value
+
+
+# What the items are believed to be. An array's size is None where it varies.
+
+
+def _believe(t: Trace, obj: Obj, type_: Type | None) -> None:
+    t.elements[obj] = t.elements.get(obj, frozenset()) | {type_}
+
+
+def _note_example(t: Trace, obj: Obj, example: Any) -> None:
+    if can_hold(example):
+        _believe(t, obj, ArrayType(example.dtype, example.shape, ()))
+    else:
+        _believe(t, obj, scalar_type_of(example))
+
+
+def note_element(t: Trace, obj: Obj, var: Var) -> None:
+    var = t.narrow(var)
+    if type(var) is Union:
+        for member in var.members:
+            note_element(t, obj, member)
+    elif type(var) is Outside:
+        _note_example(t, obj, var.example)
+    elif type(var) is Value and var.is_array:
+        sizes = [t.b.size(size) for size in var.shape]
+        shape: Any = tuple(None if t.b.hint(size) is None else size for size in sizes)
+        _believe(t, obj, ArrayType(var.dtype, shape, ()))
+    else:
+        _believe(t, obj, var.type if type(var) is Value and var.is_scalar else scalar_type_of(var))
+
+
+def _element(t: Trace, obj: Obj) -> list[ScalarType] | Unsized | None:
+    believed = t.elements.get(obj, frozenset())
+    scalars = [type_ for type_ in believed if isinstance(type_, ScalarType)]
+    arrays = [type_ for type_ in believed if isinstance(type_, ArrayType)]
+    if believed and len(scalars) == len(believed):
+        return sorted(scalars, key=repr)
+    if len(arrays) == len(believed) and len({(a.dtype, a.ndim) for a in arrays}) == 1:
+        axes = zip(*(array.shape for array in arrays), strict=True)
+        return Unsized(arrays[0].dtype, [a[0] if len(set(a)) == 1 else None for a in axes])
+    return None
+
+
+def as_operand(t: Trace, obj: Obj) -> Value:
+    """The list for a row of the op table, with the type that NumPy would find for its items."""
+    value, element = materialise(t, obj), _element(t, obj)
+    type_: Type | None = None
+    if isinstance(element, list):
+        common = ScalarType(np.result_type(*(each.dtype for each in element)))
+        type_ = element[0] if len(element) == 1 else common
+    elif element is not None and None not in element.shape:
+        type_ = ArrayType.dense(element.dtype, element.shape)  # type: ignore[arg-type]
+    value.type = ObjectType(list, type_)
+    return value
+
+
+# Operations
+
+
+def length(t: Trace, obj: Obj) -> Size:
+    (count,) = _call(t, "list.len", len, [materialise(t, obj)], PY_INT)
+    count.low, count.high = 0, MAX_EXTENT
+    return shapes.SizeExpr.of(count)
+
+
+def _classify(types_: Sequence[ScalarType], dtypes: Sequence[Any], item: Any) -> tuple[Any, ...]:
+    tag = [type_.cls for type_ in types_].index(type(item))
+    return tag, *(dtype.type(item if dtype == types_[tag].dtype else 0) for dtype in dtypes)
+
+
+def read(t: Trace, obj: Obj, index: Size) -> Var:
+    """The item at an index that is known to be in range."""
+    args = [materialise(t, obj), t.b.size_value(index)]
+    (item,) = _call(t, "list.getitem", operator.getitem, args, OBJECT)
+    element = _element(t, obj)
+    if element is None:
+        return item
+    if isinstance(element, Unsized) or len(element) == 1:
+        return t.b.unbox(item, element if isinstance(element, Unsized) else element[0])
+    dtypes = list(dict.fromkeys(type_.dtype for type_ in element))
+    routine = Routine(
+        "object.classify", functools.partial(_classify, element, dtypes), (Operand(0),)
+    )
+    tag, *values = t.b.extern(routine, [item], [PY_INT, *map(ScalarType, dtypes)])
+    payloads = dict(zip(dtypes, values, strict=True))
+    members = tuple(t.b.scalar("convert", [payloads[type_.dtype]], type_) for type_ in element)
+    return Union(tag, members, payloads)
+
+
+def change(t: Trace, obj: Obj, method: str, *args: Value, item: Var = EMPTY) -> None:
+    """Call a list method that cannot fail on these arguments. `item` goes into the list."""
+    operands = [materialise(t, obj), *args]
+    if item is not EMPTY:
+        operands.append(box(t, item))
+        note_element(t, obj, item)
+    _call(t, f"list.{method.strip('_')}", getattr(list, method), operands)

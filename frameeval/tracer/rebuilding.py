@@ -1,0 +1,116 @@
+"""The functions that exits call to make real objects. None of them runs the user's code."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from framejit.guards.sources import EMPTY
+
+FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__annotations__", "", "__annotate__")
+
+
+def function(code: types.CodeType, home: Any, *attributes: Any) -> Any:
+    made = types.FunctionType(code, home.__globals__, None, None, attributes[3])
+    for name, value in zip(FUNCTION_ATTRIBUTES, attributes, strict=True):
+        if name == "__annotations__" and value is not None:
+            value = dict(zip(value[::2], value[1::2], strict=True))
+        elif name == "__kwdefaults__" and value is not None:
+            value = dict(value)
+        if name and value is not None:
+            setattr(made, name, value)
+    return made
+
+
+def partial(target: Any, args: tuple[Any, ...], pairs: Any) -> Any:
+    return functools.partial(target, *args, **dict(pairs))
+
+
+def view(name: str, mapping: dict[Any, Any]) -> Any:
+    return getattr(mapping, name)()
+
+
+def blank_maker(cls: type) -> Any:
+    """The `__new__` that makes an instance with nothing in it."""
+    return next(base for base in cls.__mro__ if base.__module__ in ("builtins", "types")).__new__
+
+
+def set_attribute(owner: Any, name: str, value: Any) -> None:
+    if value is not EMPTY:
+        object.__setattr__(owner, name, value)
+        return
+    try:
+        object.__delattr__(owner, name)
+    except AttributeError:
+        return
+
+
+def set_item(mapping: dict[Any, Any], key: Any, value: Any) -> None:
+    if value is EMPTY:
+        mapping.pop(key, None)
+    else:
+        mapping[key] = value
+
+
+def without_absent(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    return {key: value for key, value in mapping.items() if value is not EMPTY}
+
+
+def counter(position: int, stop: int, step: int) -> Iterator[int]:
+    return iter(range(position, stop, step))
+
+
+def cursor(sequence: Any, position: int, stop: Any, step: int) -> Iterator[Any]:
+    iterator: Any = iter(sequence) if step == 1 else reversed(sequence)
+    if hasattr(iterator, "__setstate__"):
+        iterator.__setstate__(position)
+    else:
+        next(itertools.islice(iterator, position, position), None)
+    return iterator
+
+
+def seek(iterator: Any, position: int) -> None:
+    """Move an outside iterator over a range or an array on to this value or index."""
+    _, (sequence,), *index = iterator.__reduce__()
+    if type(sequence) is range:
+        # From 3.12 the range is what is left, and the state counts from its start.
+        iterator.__setstate__((position - sequence.start) // sequence.step)
+    elif index:
+        iterator.__setstate__(position)
+
+
+def zipped(strict: bool, *iterators: Iterator[Any]) -> Iterator[Any]:
+    return zip(*iterators, strict=strict)
+
+
+def generator(target: Any, *values: Any) -> Any:
+    """Call a generator function, or the built-in that it stands for, with its bound arguments."""
+    code = target.__code__
+    positional, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+    args = list(values[:positional])
+    keywords = dict(zip(code.co_varnames[positional:named], values[positional:named], strict=True))
+    if code.co_flags & inspect.CO_VARARGS:
+        args += values[named]
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        keywords |= values[-1]
+    return vars(target).get("__framejit_stands_for__", target)(*args, **keywords)
+
+
+def finished_generator() -> Iterator[Any]:
+    made = (item for item in range(0))
+    made.close()
+    return made
+
+
+def errstate(pairs: Any) -> Any:
+    return np.errstate(**dict(pairs))
+
+
+def choice(tag: int, *options: Any) -> Any:
+    return options[tag]

@@ -1,0 +1,229 @@
+"""Turns the tracer's forks and joins into the graph's nested regions.
+
+Where paths will meet is not known when they part: it depends on exceptions, returns from inlined
+calls and unrolled iterations. So code goes into straight segments that form a dominator tree. A
+join hangs from the last segment that all its paths went through, and `assemble` finally wraps that
+segment's fork in one `block` per join, for the paths to `break` out of.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from framejit.ir import OBJECT, PY_BOOL, Builder, Node, Region, Routine, Snapshot, Value
+from framejit.ir.ops import has_effect
+from framejit.ir.scalar_builder import Scope
+
+# Externs that keep their place in the order, but change nothing that came before them.
+_HARMLESS = frozenset({"list.new", "list.len", "list.getitem", "object.new"})
+
+
+def _routine_name(node: Node | None) -> str:
+    return node.attrs["routine"].name if node is not None and node.op == "extern" else ""
+
+
+def next_serial() -> int:
+    """A number above every existing value's serial, and below every later one's."""
+    return Value(OBJECT).serial
+
+
+@dataclass(eq=False)
+class Segment(Scope):
+    depth: int = 0
+    fork: Node | None = None  # the `if` or loop that ends it
+    fork_serial: int = 0
+    arms: list[Segment] = field(default_factory=list)  # one per region of the fork
+    follow: Segment | None = None  # what comes next, or after a `for` has run out
+    joins: list[tuple[Node, Segment]] = field(default_factory=list)
+
+    def child(self) -> Segment:
+        return Segment(
+            Region(),
+            self,
+            self.facts,
+            resume=self.resume,
+            resume_serial=self.resume_serial,
+            depth=self.depth + 1,
+        )
+
+    def continued(self) -> Segment:
+        """A new segment after this one, in place of any that was there."""
+        self.follow = self.child()
+        return self.follow
+
+    def end_with(self, fork: Node) -> list[Segment]:
+        self.fork, self.fork_serial = fork, next_serial()
+        self.arms = [self.child() for _ in fork.regions]
+        return self.arms
+
+    def add_join(self) -> tuple[Node, Segment]:
+        """The node that paths under this segment break to, and the segment that follows it."""
+        assert self.fork is not None
+        own = not self.joins and self.fork.op != "for"
+        self.joins.append((self.fork if own else Node("block", regions=[Region()]), self.child()))
+        return self.joins[-1]
+
+
+def common_dominator(segments: Sequence[Segment]) -> Segment:
+    found: Any = segments[0]
+    other: Any
+    for other in segments[1:]:
+        while found is not other:
+            if found.depth > other.depth:
+                found = found.parent
+            else:
+                other = other.parent
+    return found
+
+
+@dataclass
+class Mark:
+    """The prologue as it was, so that a discarded pass over a loop leaves no guard behind."""
+
+    length: int
+    scope: Scope
+    equalities: dict[Value, Any]
+    bounds: dict[Value, tuple[int, int]]
+
+
+class TraceBuilder(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.root = Segment(Region(), self._prologue)
+        self.scope = self.root
+        self.raise_snapshot: Callable[[], Snapshot] = self._empty_snapshot
+        # The inputs and their sizes, which outlive a discarded pass, with their first bounds.
+        self.permanent: dict[Value, tuple[int, int]] = {}
+
+    def extern(
+        self,
+        routine: Routine,
+        args: Sequence[Value],
+        results: Sequence[Any],
+        on_raise: Snapshot | None = None,
+    ) -> list[Value]:
+        if not routine.pure and on_raise is None:
+            on_raise = self.raise_snapshot()
+        return super().extern(routine, args, results, on_raise)
+
+    def _note_effect(self, node: Node) -> None:
+        name = _routine_name(node)
+        if name in _HARMLESS:
+            return
+        if name.startswith("list.") and _routine_name(node.args[0].node) == "list.new":
+            # A snapshot from before the list was made rebuilds it from its items.
+            for scope in self.scope.chain():
+                if node.args[0].serial < scope.resume_serial:
+                    scope.resume = None
+            return
+        super()._note_effect(node)
+
+    def known_tag(self, tag: Value, position: int) -> bool | None:
+        """What a fork has said about `tag == position`. It adds no node."""
+        key = ("equal", PY_BOOL, tag, self.const(position))
+        for scope in self.scope.chain():
+            if key in scope.values:
+                return self.truth(scope.values[key])
+        return None
+
+    def keep(self, value: Value) -> None:
+        self.permanent[value] = value.low, value.high
+
+    def mark(self) -> Mark:
+        prologue = self._prologue
+        saved = Scope(prologue.region, None, prologue.facts)
+        saved.values, saved.truths = dict(prologue.values), dict(prologue.truths)
+        values = [*self.permanent, *prologue.values.values()]
+        bounds = {value: (value.low, value.high) for value in values}
+        return Mark(len(prologue.region.nodes), saved, dict(self.graph.equalities), bounds)
+
+    def roll_back(self, mark: Mark) -> None:
+        prologue, nodes = self._prologue, self.graph.prologue.nodes
+        nodes[mark.length :] = [n for n in nodes[mark.length :] if n.op in ("extent", "stride")]
+        prologue.facts = mark.scope.facts
+        prologue.values, prologue.truths = dict(mark.scope.values), dict(mark.scope.truths)
+        self.graph.equalities = dict(mark.equalities)
+        for value, bounds in (self.permanent | mark.bounds).items():
+            value.low, value.high = bounds
+
+
+def _last(segment: Segment) -> Segment:
+    while segment.fork is None and segment.follow is not None:
+        segment = segment.follow
+    return segment
+
+
+class Assembler:
+    def __init__(self, replays: set[int], returns: set[int]) -> None:
+        self.replays, self.returns = replays, returns
+
+    def assemble(self, segment: Segment | None) -> list[Node]:
+        nodes: list[Node] = []
+        while segment is not None:
+            nodes += segment.region.nodes
+            if segment.fork is None:
+                segment = segment.follow
+                continue
+            inner, rest = self._fork(segment, segment.fork)
+            for target, after in segment.joins:
+                if target is not segment.fork:
+                    target.regions[0].nodes = inner + self.assemble(rest)
+                    inner = [target]
+                rest = after
+            nodes += inner
+            segment = rest
+        return nodes
+
+    def _fork(self, segment: Segment, fork: Node) -> tuple[list[Node], Segment | None]:
+        """The fork's nodes, and the segment that goes on after them in the same region."""
+        joined = bool(segment.joins) and segment.joins[0][0] is fork
+        if fork.op == "if" and not joined:
+            rare = [self._is_dead_end(arm, 3) for arm in segment.arms]
+            straight = [_last(arm).fork is None for arm in segment.arms]
+            if any(rare) or straight[0] != straight[1]:
+                side = min(
+                    (0, 1),
+                    key=lambda k: (not rare[k], not straight[k], len(segment.arms[k].region.nodes)),
+                )
+                arm = self.assemble(segment.arms[side])
+                return self._side_exit(fork, side, arm, rare[side]), segment.arms[1 - side]
+        for region, arm in zip(fork.regions, segment.arms, strict=True):
+            region.nodes = self.assemble(arm)
+        falls_through = joined or fork.op == "for"
+        return [fork] if falls_through else [fork, Node("unreachable")], segment.follow
+
+    def _is_dead_end(self, arm: Segment, forks: int) -> bool:
+        """Whether all its paths soon hand over to CPython, by a break or to raise."""
+        arm = _last(arm)
+        if arm.fork is not None:
+            simple = forks > 0 and not arm.joins and arm.fork.op == "if"
+            return simple and all(self._is_dead_end(inner, forks - 1) for inner in arm.arms)
+        last = arm.region.nodes[-1]
+        return last.snapshot is not None and last.snapshot.exit not in self.returns
+
+    def _side_exit(self, fork: Node, side: int, arm: list[Node], rare: bool) -> list[Node]:
+        """Leave if the condition takes this side; by a `check`, which passes can move, if we may."""
+        snapshot = arm[-1].snapshot
+        as_check = (
+            snapshot is not None
+            and snapshot.exit in self.replays
+            and not any(
+                n.regions or has_effect(n) or n.snapshot not in (None, snapshot) for n in arm
+            )
+            and {result for node in arm for result in node.results}.isdisjoint(snapshot.values)
+        )
+        nodes, condition = [], fork.args[0]
+        if as_check == (side == 0):
+            nodes = [Node("scalar", [condition], [Value(PY_BOOL)], {"fn": "invert"})]
+            nodes[0].origin, condition = fork.origin, nodes[0].result
+        if as_check:
+            why = {"why": "no exception is raised"}
+            return [
+                *nodes,
+                Node("check", [condition], (), why, snapshot=snapshot, origin=fork.origin),
+            ]
+        fork.args, fork.attrs["rare"] = [condition], rare
+        fork.regions = [Region(nodes=arm), Region(nodes=[Node("break", target=fork)])]
+        return [*nodes, fork]

@@ -1,0 +1,308 @@
+"""Exits: the recipes that turn a path's state back into Python objects and frames.
+
+Changes to outside objects are not made while the graph runs. Each exit writes back the contents
+that they have on its path, which nothing can tell from the writes themselves, because none of the
+user's code runs in between.
+"""
+
+from __future__ import annotations
+
+import types
+from typing import Any, NoReturn
+
+import numpy as np
+
+from framejit.frameeval.state import (
+    BreakSite,
+    Call,
+    Choice,
+    Collect,
+    Constant,
+    Exit,
+    ExitKind,
+    Original,
+    Output,
+    Recipe,
+    ResumePoint,
+)
+from framejit.frameeval.tracer import rebuilding
+from framejit.frameeval.tracer.context import Trace
+from framejit.frameeval.tracer.machine import Frame, Restart, Role, State
+from framejit.frameeval.tracer.variables import Compound, Obj, Outside, Union, Var, is_atom
+from framejit.guards.sources import EMPTY, Slot
+from framejit.ir import Snapshot, Unsupported, Value
+
+_EMPTY = Constant(EMPTY)
+_NONE = Constant(None)
+# Breaks after which the code that CPython runs may read the frames' locals by name.
+_MAY_INTROSPECT = ("opaque-call", "explicit")
+_MAKERS: dict[str, Any] = {
+    "range": range,
+    "bound": types.MethodType,
+    "partial": rebuilding.partial,
+    "super": super,
+    "counter": rebuilding.counter,
+    "cursor": rebuilding.cursor,
+    "enumerate": enumerate,
+    "unstarted": rebuilding.generator,
+    "finished": rebuilding.finished_generator,
+}
+
+
+def _may_be_absent(var: Var) -> bool:
+    if type(var) is Union:
+        return any(map(_may_be_absent, var.members))
+    return var is EMPTY or (type(var) is Outside and var.example is EMPTY)
+
+
+class _Recorder:
+    def __init__(self, t: Trace, state: State) -> None:
+        self.t, self.state = t, state
+        self.values: list[Value] = []
+        self.effects: list[Recipe] = []
+        self._recipes: dict[int, Recipe | None] = {}
+        for obj, contents in state.heap.items():
+            if obj.source is not None:
+                self._write_back(obj, contents)
+        for context in state.contexts:
+            self.effects.append(Call(np.errstate.__enter__, (self.recipe(context),)))
+
+    def finish(self, exit_: Exit) -> Snapshot:
+        exit_.effects = tuple(self.effects)
+        number = len(self.t.exits)
+        self.t.exits[number] = exit_
+        return Snapshot(number, self.values)
+
+    def recipes(self, variables: Any) -> tuple[Recipe, ...]:
+        return tuple(map(self.recipe, variables))
+
+    def recipe(self, var: Var) -> Recipe:
+        if is_atom(var):
+            source = self.t.inputs.pinned.get(id(var))
+            return Constant(var) if source is None else Original(source)
+        if id(var) not in self._recipes:
+            self._recipes[id(var)] = None
+            self._recipes[id(var)] = self._build(var)
+        found = self._recipes[id(var)]
+        if found is None:
+            raise self._cycle(var)
+        return found
+
+    def _cycle(self, var: Var) -> Restart:
+        site = var.site if type(var) is Obj else self.t.site()
+        return Restart(site, Unsupported("unsupported-object", "A container holds itself"))
+
+    def _build(self, var: Var) -> Recipe:
+        cls = type(var)
+        if cls is Outside:
+            return Original(var.source)
+        if cls is Value:
+            if var in self.t.inputs.source_of:
+                return Original(self.t.inputs.source_of[var])
+            self.values.append(var)
+            return Output(len(self.values) - 1)
+        if cls is tuple:
+            return Collect(tuple, self.recipes(var))
+        if cls is slice:
+            return Call(slice, self.recipes((var.start, var.stop, var.step)))
+        if cls is Union:
+            narrowed = self.t.narrow(var)
+            if narrowed is not var:
+                return self.recipe(narrowed)
+            return Choice(self.recipe(var.tag), self.recipes(var.members))
+        if cls is Compound:
+            return self._compound(var)
+        contents = self.t.contents(var, self.state)
+        if var.source is not None and contents.kind != "enumerate":
+            return Original(var.source)
+        return self._object(var, contents)
+
+    def _compound(self, var: Compound) -> Recipe:
+        if var.kind == "traceback":
+            raise Restart(var.static, Unsupported("raises", "An exception needs its traceback"))
+        parts = self.recipes(var.parts)
+        match var.kind:
+            case "named":
+                return Call(tuple.__new__, (self.recipe(var.static), Collect(tuple, parts)))
+            case "function":
+                return Call(rebuilding.function, (*self.recipes(var.static), *parts))
+            case "method":
+                return Call(getattr, (*parts, Constant(var.static)))
+            case "view":
+                return Call(rebuilding.view, (Constant(var.static), *parts))
+            case "text" | "getter":
+                return Call(var.static, parts)
+            case "zip":
+                return Call(rebuilding.zipped, (Constant(var.static[0]), *parts))
+            case "errstate":
+                return Call(rebuilding.errstate, (Constant(var.static),))
+        return Call(_MAKERS[var.kind], parts)
+
+    def _object(self, obj: Obj, contents: Compound) -> Recipe:
+        if contents.kind in ("suspended", "running"):
+            detail = "CPython would have to take over while this generator is half run"
+            raise Restart(obj.site, Unsupported("generator", detail))
+        if contents.kind == "real":
+            return self.recipe(contents.parts[0])
+        if contents.kind == "items":
+            items = Collect(list, self.recipes(contents.parts))
+            return items if obj.cls is list else Call(obj.cls, (items,))
+        if contents.kind != "fields":
+            return self._compound(contents)
+        if obj.cls is dict:
+            pairs = zip(contents.static, contents.parts, strict=True)
+            made = Collect(dict, self.recipes(item for pair in pairs for item in pair))
+            gaps = any(map(_may_be_absent, contents.parts))
+            return Call(rebuilding.without_absent, (made,)) if gaps else made
+        # An instance or a cell is made first and filled afterwards, so it may be part of a cycle.
+        if obj.cls is types.CellType:
+            empty = Call(types.CellType, ())
+        else:
+            empty = Call(rebuilding.blank_maker(obj.cls), (self.recipe(obj.cls),))
+        self._recipes[id(obj)] = empty
+        self._write_back(obj, contents)
+        return empty
+
+    def _write_back(self, obj: Obj, contents: Compound) -> None:
+        if contents.kind in ("real", "enumerate"):
+            return
+        target = self.recipe(obj)
+        if contents.kind == "fields":
+            setter: Any = rebuilding.set_item if obj.cls is dict else rebuilding.set_attribute
+            direct: Any = dict.__setitem__ if obj.cls is dict else object.__setattr__
+            for key, var in zip(contents.static, contents.parts, strict=True):
+                if var is not self.t.initial_field(obj, key):
+                    args = target, self.recipe(key), self.recipe(var)
+                    self.effects.append(Call(setter if _may_be_absent(var) else direct, args))
+        elif contents.kind in ("counter", "cursor"):
+            position = contents.parts[contents.kind == "cursor"]
+            self.effects.append(Call(rebuilding.seek, (target, self.recipe(position))))
+        else:
+            items = Collect(list, self.recipes(contents.parts))
+            if contents.kind == "items":
+                self.effects.append(Call(list.__setitem__, (target, Constant(slice(None)), items)))
+            else:
+                self.effects.append(Call(list.extend, (target, items)))
+
+    def frame(self, frame: Frame, live: int, depth: int | None = None) -> list[Recipe]:
+        """A frame's slots. Those on the stack from `depth` up are about to be dropped."""
+        slots = [self.recipe(frame.function)]
+        cells = frame.code.co_cellvars + frame.code.co_freevars
+        for index, (name, var) in enumerate(zip(frame.program.names, frame.locals, strict=True)):
+            # An outside object is kept even if dead, since the name may be what keeps it alive.
+            if live >> index & 1 or type(var) is Outside:
+                slots.append(self.recipe(var))
+            else:
+                slots.append(Call(types.CellType, ()) if name in cells else _EMPTY)
+        kept = frame.stack[:depth]
+        return [*slots, *self.recipes(kept), *[_NONE] * (len(frame.stack) - len(kept))]
+
+
+def _point(frame: Frame) -> ResumePoint:
+    return ResumePoint(frame.code, frame.step.offset, len(frame.stack))
+
+
+def _move_out(state: State, depth: int, refusal: Unsupported) -> NoReturn:
+    """Break where the user's code started the frame at this depth, rather than inside it."""
+    frame = state.frames[depth]
+    if frame.generator is not None:
+        raise Restart(frame.generator.site, refusal)
+    caller = next(f for f in reversed(state.frames[:depth]) if f.role is Role.USER)
+    raise Restart(caller.site, refusal)
+
+
+def _paused(t: Trace, state: State, exit_: Exit, refusal: Unsupported, keep_all: bool) -> Snapshot:
+    for depth, frame in enumerate(state.frames):
+        if not frame.resumable:
+            _move_out(state, depth, refusal)
+    if not state.frame.step.resumable:
+        raise Restart(t.site(), refusal)
+    recorder = _Recorder(t, state)
+    recorder.recipe(state.handling)
+    for frame in state.frames:
+        exit_.points += (_point(frame),)
+        exit_.slots += tuple(
+            recorder.frame(frame, -1 if keep_all else frame.program.live[frame.pc])
+        )
+    return recorder.finish(exit_)
+
+
+def replay(t: Trace, state: State) -> Snapshot:
+    detail = "CPython could not take over in the middle of this operation, as it may need to"
+    return _paused(
+        t, state, Exit(ExitKind.REPLAY), Unsupported("unsupported-object", detail), False
+    )
+
+
+def try_replay(t: Trace, state: State) -> Snapshot | None:
+    try:
+        return replay(t, state)
+    except Restart:
+        return None
+
+
+def anchor(t: Trace) -> None:
+    """Give the checks that follow a place to replay from, before CPython can no longer take over."""
+    if t.b.scope.resume is None:
+        try:
+            t.b.replay_snapshot()
+        except Restart:
+            return
+
+
+def at_break(t: Trace, state: State, refusal: Unsupported) -> Snapshot:
+    in_loop = any(frame.pc in frame.program.loop_of for frame in state.frames)
+    if state.frame.role is not Role.USER:
+        depth = len(state.frames) - 1
+        while state.frames[depth - 1].role is not Role.USER:
+            depth -= 1
+        if state.frames[depth].role is Role.LIBRARY:
+            name = state.frames[depth].code.co_qualname
+            refusal = Unsupported(
+                "opaque-call", f"`{name}` is library code that only CPython can run"
+            )
+        _move_out(state, depth, refusal)
+    origin = t.origin(state.frame)
+    assert origin is not None
+    site = BreakSite(refusal.reason, refusal.detail, origin, in_loop)
+    snapshot = None
+    if refusal.reason in _MAY_INTROSPECT and not t.loops:
+        try:
+            snapshot = _paused(t, state, Exit(ExitKind.BREAK, site=site), refusal, True)
+        except Restart:
+            snapshot = None  # a dead name is not worth a second break
+    return snapshot or _paused(t, state, Exit(ExitKind.BREAK, site=site), refusal, False)
+
+
+def at_return(t: Trace, state: State, result: Var) -> Snapshot:
+    recorder = _Recorder(t, state)
+    return recorder.finish(Exit(ExitKind.RETURN, result=recorder.recipe(result)))
+
+
+def at_raise(t: Trace, state: State) -> Snapshot:
+    """For an exception from an extern. Only what the handlers need is kept."""
+    try:
+        recorder, exit_ = _Recorder(t, state), Exit(ExitKind.RAISE)
+        recorder.recipe(state.handling)
+        for frame in state.frames:
+            if not frame.resumable:
+                break
+            handler = frame.step.handler
+            live = frame.program.live[handler.target] if handler else 0
+            exit_.points += (_point(frame),)
+            exit_.slots += tuple(recorder.frame(frame, live, handler.depth if handler else 0))
+    except Restart:
+        if any(frame.program.catches(frame.pc) for frame in state.frames):
+            raise
+        return unhandled(t)
+    return recorder.finish(exit_)
+
+
+def unhandled(t: Trace) -> Snapshot:
+    """For an extern that fails only when memory runs out: the exception goes to the caller."""
+    if t.out_of_memory is None:
+        point = ResumePoint(t.entry.code, 0)
+        slots = (Original(Slot(0, t.entry.code.co_name)), *[_EMPTY] * (point.slot_count - 1))
+        t.out_of_memory = Snapshot(len(t.exits), [])
+        t.exits[len(t.exits)] = Exit(ExitKind.RAISE, points=(point,), slots=slots)
+    return t.out_of_memory

@@ -1,0 +1,520 @@
+"""The steps that do not change where a path goes. `control` has the others.
+
+A step may be abandoned half way, to fork or to break, so it changes nothing but the path's state
+and the graph, and adds its effect to the graph last.
+"""
+
+from __future__ import annotations
+
+import collections.abc
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from framejit.frameeval.tracer import (
+    attributes,
+    builtins,
+    calls,
+    containers,
+    frames,
+    iteration,
+    operators,
+    polyfills,
+    text,
+)
+from framejit.frameeval.tracer.context import Trace, refuse, will_raise
+from framejit.frameeval.tracer.machine import Frame, Inline
+from framejit.frameeval.tracer.variables import Compound, Outside, Var, is_atom, is_instance_of
+from framejit.guards.sources import EMPTY, Fixed, Global, Slot
+
+Action = Callable[[Trace, Frame, Any], Any]
+# By the step's name. A producer's result, which may be an `Inline`, is pushed.
+ACTIONS: dict[str, Action] = {}
+PRODUCERS: dict[str, Action] = {}
+_CONTENTS = "cell_contents"
+_SELF_MATCHING = (bool, bytes, dict, float, frozenset, int, list, set, str, tuple)
+
+
+def action(function: Action) -> Action:
+    ACTIONS[function.__name__.strip("_")] = function
+    return function
+
+
+def producer(function: Action) -> Action:
+    PRODUCERS[function.__name__.strip("_")] = function
+    return function
+
+
+def take(frame: Frame, count: int) -> list[Var]:
+    taken = frame.stack[len(frame.stack) - count :]
+    del frame.stack[len(frame.stack) - count :]
+    return taken
+
+
+# The stack
+
+
+@action
+def _nop(t: Trace, frame: Frame, _: None) -> None:
+    pass
+
+
+@action
+def _unknown(t: Trace, frame: Frame, name: str) -> None:
+    refuse(f"The instruction {name} is not compiled", "unsupported-syntax")
+
+
+@producer
+def _push(t: Trace, frame: Frame, constant: Any) -> Var:
+    return constant
+
+
+@action
+def _pop(t: Trace, frame: Frame, count: int) -> None:
+    take(frame, count)
+
+
+@producer
+def _copy(t: Trace, frame: Frame, depth: int) -> Var:
+    return frame.stack[-depth]
+
+
+@action
+def _swap(t: Trace, frame: Frame, depth: int) -> None:
+    frame.stack[-1], frame.stack[-depth] = frame.stack[-depth], frame.stack[-1]
+
+
+# Variables
+
+
+@producer
+def _load_local(t: Trace, frame: Frame, index: int) -> Var:
+    var = frame.locals[index]
+    # Other outside values were found to be present when they were fetched.
+    unsure = type(var) is not Outside or (type(var.source) is Slot and t.entry.offset)
+    if unsure and not t.is_present(var):
+        will_raise(f"`{frame.program.names[index]}` is not bound")
+    return t.narrow(var)
+
+
+@action
+def _store_local(t: Trace, frame: Frame, index: int) -> None:
+    frame.locals[index] = frame.stack.pop()
+
+
+@producer
+def _take_local(t: Trace, frame: Frame, index: int) -> Var:
+    var, frame.locals[index] = frame.locals[index], EMPTY
+    return var
+
+
+@action
+def _delete_local(t: Trace, frame: Frame, index: int) -> None:
+    _load_local(t, frame, index)
+    frame.locals[index] = EMPTY
+
+
+@action
+def _make_cell(t: Trace, frame: Frame, index: int) -> None:
+    frame.locals[index] = t.new_fields(types.CellType, {_CONTENTS: frame.locals[index]})
+
+
+@action
+def _copy_free_variables(t: Trace, frame: Frame, count: int) -> None:
+    frame.locals[-count:] = frames.closure_of(t, frame.function)
+
+
+@producer
+def _load_cell(t: Trace, frame: Frame, index: int) -> Var:
+    var = t.field(t.look(frame.locals[index]), _CONTENTS)
+    if not t.is_present(var):
+        will_raise(f"`{frame.program.names[index]}` is not bound")
+    return t.narrow(var)
+
+
+@action
+def _store_cell(t: Trace, frame: Frame, index: int) -> None:
+    t.set_field(t.look(frame.locals[index]), _CONTENTS, frame.stack.pop())
+
+
+@action
+def _delete_cell(t: Trace, frame: Frame, index: int) -> None:
+    _load_cell(t, frame, index)
+    t.set_field(t.look(frame.locals[index]), _CONTENTS, EMPTY)
+
+
+@producer
+def _load_global(t: Trace, frame: Frame, name: str) -> Var:
+    home = frames.home_of(t, frame.function)
+    function = home if is_atom(home) else home.example
+    if type(function.__globals__) is not dict:
+        refuse("The function's globals are not a plain dict")
+    example = function.__globals__.get(name, EMPTY)
+    if example is EMPTY:
+        example = function.__builtins__.get(name, EMPTY)
+    if is_atom(home):
+        return example
+    if (written := attributes.written_global(t, function.__globals__, name)) is not EMPTY:
+        return written
+    found = t.inputs.outside(Global(home.source, name), example)
+    return found if t.is_present(found) else will_raise(f"`{name}` is not defined")
+
+
+@action
+def _store_global(t: Trace, frame: Frame, name: str) -> None:
+    namespace = t.look(t.inputs.attribute(frames.home_of(t, frame.function), "__globals__"))
+    if not is_instance_of(namespace, dict):
+        refuse("The function's globals are not a plain dict")
+    t.set_field(namespace, name, frame.stack.pop())
+
+
+@producer
+def _import(t: Trace, frame: Frame, name: str) -> Var:
+    level, names = take(frame, 2)
+    modules = Outside(Fixed(sys.modules, "sys.modules"), sys.modules)
+    module = t.look(t.inputs.item(modules, name)) if level == 0 else EMPTY
+    if type(module) is not types.ModuleType:
+        refuse(f"`{name}` is imported for the first time", "unsupported-syntax")
+    return module if names else t.inputs.item(modules, name.partition(".")[0])
+
+
+# Operators and attributes
+
+
+@producer
+def _unary(t: Trace, frame: Frame, function: Any) -> Var:
+    return operators.unary(t, function, frame.stack.pop())
+
+
+@producer
+def _binary(t: Trace, frame: Frame, name: str) -> Var:
+    return operators.binary(t, name, *take(frame, 2))
+
+
+@producer
+def _truth(t: Trace, frame: Frame, _: None) -> Var:
+    return operators.truth(t, frame.stack.pop())
+
+
+@producer
+def _negate(t: Trace, frame: Frame, _: None) -> Var:
+    return operators.negate(t, frame.stack.pop())
+
+
+@producer
+def _is(t: Trace, frame: Frame, _: None) -> Var:
+    return operators.is_(t, *take(frame, 2))
+
+
+@producer
+def _is_none(t: Trace, frame: Frame, _: None) -> Var:
+    return operators.is_(t, frame.stack.pop(), None)
+
+
+@producer
+def _contains(t: Trace, frame: Frame, _: None) -> Var:
+    item, container = take(frame, 2)
+    return operators.contains(t, container, item)
+
+
+def _index(frame: Frame, is_slice: bool) -> Var:
+    return slice(*take(frame, 2)) if is_slice else frame.stack.pop()
+
+
+@producer
+def _get_item(t: Trace, frame: Frame, is_slice: bool) -> Var:
+    index = _index(frame, is_slice)
+    return operators.get_item(t, frame.stack.pop(), index)
+
+
+@producer
+def _set_item(t: Trace, frame: Frame, is_slice: bool) -> Var:
+    index = _index(frame, is_slice)
+    value, container = take(frame, 2)
+    return operators.set_item(t, container, index, value)
+
+
+@producer
+def _delete_item(t: Trace, frame: Frame, _: None) -> Var:
+    return operators.delete_item(t, *take(frame, 2))
+
+
+@producer
+def _get_attribute(t: Trace, frame: Frame, name: str) -> Var:
+    return attributes.get(t, frame.stack.pop(), name)
+
+
+@producer
+def _get_super_attribute(t: Trace, frame: Frame, name: str) -> Var:
+    function, cls, instance = take(frame, 3)
+    if t.look(function) is not super:
+        refuse("`super` is not the built-in")
+    return attributes.super_attribute(t, cls, instance, name)
+
+
+@producer
+def _set_attribute(t: Trace, frame: Frame, name: str) -> Var:
+    value, owner = take(frame, 2)
+    return attributes.set_(t, owner, name, value)
+
+
+@producer
+def _delete_attribute(t: Trace, frame: Frame, name: str) -> Var:
+    return attributes.set_(t, frame.stack.pop(), name, EMPTY)
+
+
+# Containers and strings
+
+
+@producer
+def _build_tuple(t: Trace, frame: Frame, count: int) -> Var:
+    return tuple(take(frame, count))
+
+
+@producer
+def _build_list(t: Trace, frame: Frame, count: int) -> Var:
+    return t.new_list(take(frame, count))
+
+
+@producer
+def _build_set(t: Trace, frame: Frame, count: int) -> Var:
+    return containers.new_set(t, tuple(take(frame, count)))
+
+
+@producer
+def _build_dict(t: Trace, frame: Frame, count: int) -> Var:
+    flat = take(frame, 2 * count)
+    return containers.new_dict(t, tuple(zip(flat[::2], flat[1::2], strict=True)))
+
+
+@producer
+def _build_keyed_dict(t: Trace, frame: Frame, count: int) -> Var:
+    keys = t.look(frame.stack.pop())
+    return containers.new_dict(t, tuple(zip(keys, take(frame, count), strict=True)))
+
+
+@producer
+def _build_slice(t: Trace, frame: Frame, count: int) -> Var:
+    return slice(*take(frame, count))
+
+
+@producer
+def _list_to_tuple(t: Trace, frame: Frame, _: None) -> Var:
+    return iteration.unpack(t, frame.stack.pop())
+
+
+@action
+def _add_to_collection(t: Trace, frame: Frame, arg: tuple[str, int]) -> None:
+    method, depth = arg
+    operand = frame.stack.pop()
+    collection = t.look(frame.stack[-depth])
+    if collection.cls is dict and not is_instance_of(t.look(operand), dict):
+        refuse("The operand of `**` is not a dict")
+    containers.METHODS[collection.cls][method](t, collection, operand)
+
+
+@action
+def _dict_add(t: Trace, frame: Frame, depth: int) -> None:
+    key, value = take(frame, 2)
+    containers.store(t, t.look(frame.stack[-depth]), key, value)
+
+
+@producer
+def _to_sequence(t: Trace, frame: Frame, depth: int) -> Var:
+    var = frame.stack.pop(-depth)
+    return frames.polyfill(t, polyfills.to_list, var) if builtins.needs_loop(t, var) else var
+
+
+@action
+def _unpack(t: Trace, frame: Frame, arg: tuple[int, int | None]) -> None:
+    before, after = arg
+    items = list(iteration.unpack(t, frame.stack.pop(), before if after is None else None))
+    if len(items) < before + (after or 0) or (after is None and len(items) > before):
+        will_raise(f"{len(items)} items are unpacked into another number of names")
+    if after is not None:
+        end = len(items) - after
+        items[before:end] = [t.new_list(items[before:end])]
+    frame.stack += reversed(items)
+
+
+@producer
+def _get_iter(t: Trace, frame: Frame, _: None) -> Var:
+    return operators.get_iterator(t, frame.stack.pop())
+
+
+@producer
+def _format(t: Trace, frame: Frame, arg: tuple[Any, bool]) -> Var:
+    conversion, has_specification = arg
+    specification = frame.stack.pop() if has_specification else ""
+    var = frame.stack.pop()
+    if conversion is not None:
+        var = text.formatted(t, conversion, var)
+    return text.formatted(t, format, var, specification)
+
+
+@producer
+def _build_string(t: Trace, frame: Frame, count: int) -> Var:
+    return text.formatted(t, text.join, *take(frame, count))
+
+
+# Functions and calls
+
+
+@producer
+def _make_function(t: Trace, frame: Frame, _: None) -> Var:
+    code = frame.stack.pop()
+    if type(code) is Outside:
+        code = t.inputs.pin(code)
+    return Compound("function", (None,) * 5, (code, frames.home_of(t, frame.function)))
+
+
+@producer
+def _set_function_attribute(t: Trace, frame: Frame, flag: int) -> Var:
+    value, function = take(frame, 2)
+    if type(function) is not Compound:
+        refuse("A function is made across a graph break")
+    value = tuple(containers.pairs(t, value)) if flag == 2 else t.look(value)
+    parts = list(function.parts)
+    parts[flag.bit_length() - 1] = value
+    return Compound("function", tuple(parts), function.static)
+
+
+def _callee(t: Trace, frame: Frame) -> tuple[Var, list[Var]]:
+    """Every version calls with two slots: a function beside a NULL, or one and its first argument."""
+    first, second = take(frame, 2)
+    if not t.is_present(first):
+        return second, []
+    return first, [second] if t.is_present(second) else []
+
+
+@producer
+def _call(t: Trace, frame: Frame, arg: tuple[int, tuple[str, ...] | None]) -> Var:
+    count, names = arg
+    if names is None:
+        names = t.constant(frame.stack.pop(), "the names of keyword arguments")
+    keywords = dict(zip(names, take(frame, len(names)), strict=True))
+    args = take(frame, count - len(names))
+    function, leading = _callee(t, frame)
+    return calls.call(t, function, leading + args, keywords)
+
+
+@producer
+def _call_unpacked(t: Trace, frame: Frame, has_keywords: bool) -> Var:
+    mapping = frame.stack.pop() if has_keywords else EMPTY
+    keywords = dict(containers.pairs(t, mapping)) if t.is_present(mapping) else {}
+    if not all(type(name) is str for name in keywords):
+        will_raise("A keyword is not a string")
+    args = iteration.unpack(t, frame.stack.pop())
+    return calls.call(t, _callee(t, frame)[0], args, keywords)
+
+
+@producer
+def _start_generator(t: Trace, frame: Frame, _: None) -> Var:
+    if frame.generator is None:
+        refuse("The function is a generator or a coroutine", "generator")
+    return None
+
+
+# `with`
+
+
+@producer
+def _get_special(t: Trace, frame: Frame, name: str) -> Var:
+    manager = t.look(frame.stack.pop())
+    if not attributes.is_user_instance(manager):
+        refuse(f"A `{t.name_of(manager)}` is a context manager that only CPython can run")
+    method = attributes.special_method(t, manager, name)
+    return will_raise(f"The object has no `{name}`") if method is EMPTY else method
+
+
+@producer
+def _enter_with(t: Trace, frame: Frame, _: None) -> Var:
+    frame.stack.append(frame.stack[-1])
+    enter = _get_special(t, frame, "__enter__")
+    frame.stack.append(_get_special(t, frame, "__exit__"))
+    return calls.call(t, enter, [], {})
+
+
+@producer
+def _exit_with_exception(t: Trace, frame: Frame, slots: int) -> Var:
+    exception = t.look(frame.stack[-1])
+    if exception.source is not None:
+        refuse("An exception from outside the graph leaves a `with` block")
+    function, *leading = filter(t.is_present, frame.stack[-3 - slots : -3])
+    details = [exception.cls, exception, t.field(exception, "__traceback__")]
+    return calls.call(t, function, leading + details, {})
+
+
+# Exception handlers
+
+
+@action
+def _begin_handler(t: Trace, frame: Frame, _: None) -> None:
+    if type(frame.stack[-1]) is Outside:
+        refuse("An exception from outside the graph is handled")
+    frame.stack.insert(-1, t.state.handling)
+    t.state.handling = frame.stack[-1]
+
+
+@action
+def _end_handler(t: Trace, frame: Frame, _: None) -> None:
+    if t.state.handling is None:
+        refuse("An exception from outside the graph is handled")
+    t.state.handling = frame.stack.pop()
+
+
+@producer
+def _match_exception(t: Trace, frame: Frame, _: None) -> Var:
+    classes = t.constant(frame.stack.pop(), "the class in an `except` clause")
+    classes = classes if type(classes) is tuple else (classes,)
+    if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
+        will_raise("An `except` clause names something that is no exception class")
+    return any(cls in t.class_of(frame.stack[-1]).__mro__ for cls in classes)
+
+
+# `match`
+
+
+@producer
+def _get_length(t: Trace, frame: Frame, _: None) -> Var:
+    return operators.length(t, frame.stack[-1])
+
+
+@producer
+def _match_kind(t: Trace, frame: Frame, kind: str) -> Var:
+    cls = t.class_of(frame.stack[-1])
+    wanted = collections.abc.Sequence if kind == "sequence" else collections.abc.Mapping
+    return issubclass(cls, wanted) and not issubclass(cls, str | bytes | bytearray)
+
+
+@producer
+def _match_keys(t: Trace, frame: Frame, _: None) -> Var:
+    subject = t.look(frame.stack[-2])
+    keys = t.constant(frame.stack[-1], "a key in a pattern")
+    if not is_instance_of(subject, dict) or len(set(keys)) < len(keys):
+        refuse(f"A `{t.name_of(subject)}` is matched as a mapping")
+    found = tuple(containers.lookup(t, subject, key) for key in keys)
+    return None if any(value is EMPTY for value in found) else found
+
+
+@producer
+def _match_class(t: Trace, frame: Frame, positional: int) -> Var:
+    subject, pattern, keywords = take(frame, 3)
+    cls, names = t.constant((pattern, keywords), "a class pattern")
+    if not t.decide(builtins.is_instance(t, t.choose(subject), cls)):
+        return None
+    found: list[Var] = []
+    if positional:
+        declared = t.inputs.class_attribute(cls, "__match_args__")
+        if declared is EMPTY and positional == 1 and issubclass(cls, _SELF_MATCHING):
+            found.append(subject)
+        else:
+            leading = () if declared is EMPTY else t.constant(declared, "`__match_args__`")
+            names = (*leading[:positional], *names)
+            if len(leading) < positional or len(set(names)) < len(names):
+                will_raise("A class pattern has the wrong arguments")
+    found += [attributes.find(t, subject, name) for name in names]
+    if any(type(value) is Inline for value in found):
+        refuse("A class pattern reads a property")
+    return None if any(value is EMPTY for value in found) else tuple(found)
