@@ -7,8 +7,8 @@ from typing import Any
 
 from framejit.codegen_cpp import _runtime, cache, host, jit, process
 from framejit.codegen_cpp.targets import Target, named_target
-
 from framejit.ir import Graph
+from framejit.options import config
 
 __all__ = ["assembly", "compile_graph", "llvm_source"]
 
@@ -28,10 +28,11 @@ def compile_graph(
         observe("llvm", program.source)
         observe("asm", jit.assembly(program.source, target))
     key = cache.key_of(jit.version(), repr(target), program.source)
-    code = stored = cache.read(key)
+    code = stored = cache.read(key) if config.cache else None
     if code is None:
         code = jit.object_code(program.source, target)
-        cache.write(key, code)
+        if config.cache:
+            cache.write(key, code)
     addresses = {name: function.address for name, function in program.imports.items()}
     address, library = jit.load(code, host.ENTRY, addresses)
     compiled = _runtime.CompiledGraph(

@@ -24,7 +24,6 @@ from framejit.codegen_cpp.registers import (
     store_scalar,
     to_memory,
 )
-
 from framejit.ir import DType
 
 # Up to this many parts apart, whole vectors and shuffles beat one load per lane.

@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +17,6 @@ from pathlib import Path
 from framejit import logs
 from framejit.options import config
 
-MAX_BYTES = 256 << 20
 _SUFFIX = ".fjo"
 _DIGEST_BYTES = 32
 _TRIM_EVERY = 64  # writes, on average; each write cannot afford to list the folder
@@ -26,10 +24,7 @@ _ABANDONED_SECONDS = 3600
 
 
 def folder() -> Path:
-    if config.cache_dir:
-        return Path(config.cache_dir).expanduser()
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return Path(os.environ.get("XDG_CACHE_HOME") or usual).expanduser() / "framejit"
+    return Path(config.cache_dir)
 
 
 def key_of(*parts: str) -> str:
@@ -50,7 +45,8 @@ def read(key: str) -> bytes | None:
                 logs.log("cache", f"ignoring {path}, which others could have written")
                 return None
             data = file.read(status.st_size) or b""
-    except (OSError, RuntimeError, ValueError):
+    except (OSError, ValueError):
+        logs.log("cache", f"no code is stored under {key[:16]}")
         return None
     code = data[_DIGEST_BYTES:]
     if data[:_DIGEST_BYTES] != _checksum(key, code):
@@ -72,9 +68,10 @@ def write(key: str, code: bytes) -> None:
             file.write(_checksum(key, code) + code)
         partial.replace(place / (key + _SUFFIX))
         logs.log("cache", f"stored {len(code)} bytes in {place}")
-        if int(key[:8], 16) % _TRIM_EVERY == 0 or len(code) > MAX_BYTES // _TRIM_EVERY // 8:
-            trim(MAX_BYTES)
-    except (OSError, RuntimeError, ValueError) as error:
+        limit = config.cache_size_mb << 20
+        if int(key[:8], 16) % _TRIM_EVERY == 0 or len(code) > limit // _TRIM_EVERY // 8:
+            trim(limit)
+    except (OSError, ValueError) as error:
         logs.log("cache", f"could not store the code: {error}")
         if partial is not None:
             with contextlib.suppress(OSError):
@@ -98,3 +95,4 @@ def trim(max_bytes: int) -> None:
     for path in doomed:
         with contextlib.suppress(OSError):
             path.unlink()
+            logs.log("cache", f"removed {path}")

@@ -20,7 +20,7 @@ class Divergence:
         self.varying = set(varying)
         self.masked: set[Node] = set()
         self.escaped: set[Node] = set()  # nodes that some lanes may leave without reaching the next
-        self.jumps: dict[Node, list[Node]] = {}  # to each target, in program order
+        self.jumps: dict[Node, list[Node]] = {}  # to each target, in order, `else` first
         self.repeated: set[Node] = set()  # jumps in a loop inside their target
         self._paths: list[list[Node]] = []
         self._nodes: list[Node] = []
@@ -44,7 +44,7 @@ class Divergence:
                 self.escaped.update(path[1:])
                 if any(passed.op in ("loop", "for") for passed in path[1:]):
                     self.repeated.add(node)
-            for region in node.regions:
+            for region in reversed(node.regions):
                 self._survey(region.nodes, [*enclosing, node])
 
     def _visit(self, node: Node) -> None:

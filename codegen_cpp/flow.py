@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from framejit import mathlib
 from framejit.codegen_cpp.primitives import Bounds, Primitives
 from framejit.codegen_cpp.registers import (
     FLOAT32,
@@ -22,8 +23,6 @@ from framejit.codegen_cpp.registers import (
 )
 from framejit.codegen_cpp.targets import Target
 from framejit.codegen_cpp.writer import Function, Module
-
-from framejit import mathlib
 from framejit.ir import Const, DType, Graph, Node, Value
 from framejit.ir.flow import carried_params
 from framejit.ir.functions import is_primitive

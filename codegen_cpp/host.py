@@ -23,8 +23,7 @@ from framejit.codegen_cpp.roots import Roots
 from framejit.codegen_cpp.sites import ANY_SIZE, CELL_WORDS, Item, Kind, Site, item_for
 from framejit.codegen_cpp.targets import Target
 from framejit.codegen_cpp.writer import Module
-
-from framejit.ir import Const, Graph, Node, Operand, Routine, Snapshot, Value
+from framejit.ir import Const, DType, Graph, Node, Operand, Routine, ScalarType, Snapshot, Value
 from framejit.ir.native import NativeFunction
 from framejit.ir.types import free_symbols as symbols_of_type
 from framejit.shapes import Size, free_symbols
@@ -266,18 +265,35 @@ class _HostEmitter(KernelEmitter):
     # Python
 
     def emit_unbox(self, node: Node) -> None:
-        self._call(node, Site(native="unbox"))
+        self._call(node, Site(native="unbox"), node.args)
 
     def emit_extern(self, node: Node) -> None:
         routine = node.attrs["routine"]
         if isinstance(routine.function, NativeFunction):
             self._call_directly(node, routine)
             return
-        site = Site(natives.callable_for(routine, len(node.args)), routine.pure)
-        if found := natives.native_for(node):
-            site.native, site.payload, threaded = found
-            self.unit.is_threaded |= threaded
-        self._call(node, site)
+        site, values = Site(pure=routine.pure), []
+        if native := natives.native_for(node):
+            values = [self._converted(value, dtype) for value, dtype in native.operands]
+            site.native, site.options, site.native_operands = (
+                native.name,
+                native.options,
+                len(values),
+            )
+            self.unit.is_threaded |= native.is_threaded
+            values += [value for value in dict.fromkeys(node.args) if value not in values]
+        positions = list(map(values.index, node.args)) if native else range(len(node.args))
+        values = values or node.args
+        site.target = natives.callable_for(routine, positions, len(values))
+        self._call(node, site, values)
+
+    def _converted(self, value: Value, dtype: DType | None) -> Value:
+        """A native routine reads a scalar from the site's words, even if it is a constant."""
+        if dtype is None or (value.dtype == dtype and not isinstance(value, Const)):
+            return value
+        converted = Value(ScalarType(dtype))
+        self.values[converted] = self.apply("convert", [self.get(value)], dtype)
+        return converted
 
     def _call_directly(self, node: Node, routine: Routine) -> None:
         """The address comes through the table of imports, which differs between processes."""
@@ -304,9 +320,9 @@ class _HostEmitter(KernelEmitter):
             value_ = from_memory(code, text, function.result)
             self.values[result] = self.apply("convert", [value_], result.dtype)
 
-    def _call(self, node: Node, site: Site) -> None:
+    def _call(self, node: Node, site: Site, operands: Sequence[Value]) -> None:
         assert node.snapshot is not None
-        code, crossing = self.code, _Crossing(self, site, node.args)
+        code, crossing = self.code, _Crossing(self, site, operands)
         measured = {n.result for value in node.results for n in self._measures.get(value, ())}
         for result in node.results:
             site.results.append(item_for(result.type, len(site.words), self.slot_count))

@@ -12,6 +12,7 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+
 from framejit.codegen_cpp import _runtime
 from framejit.codegen_cpp.targets import Target
 

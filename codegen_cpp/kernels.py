@@ -20,7 +20,6 @@ from framejit.codegen_cpp.roots import Roots
 from framejit.codegen_cpp.targets import Target
 from framejit.codegen_cpp.widths import MAX_LANES
 from framejit.codegen_cpp.writer import Module
-
 from framejit.ir import Const, Node, Value
 from framejit.ir.flow import defined_within
 from framejit.shapes import value_range

@@ -33,7 +33,6 @@ from framejit.codegen_cpp.registers import (
 )
 from framejit.codegen_cpp.targets import Target
 from framejit.codegen_cpp.writer import Module
-
 from framejit.ir import DType, Graph, Node, Value, captures
 from framejit.ir.flow import carried_params
 
@@ -176,9 +175,6 @@ class LaneEmitter(FlowEmitter):
 
     def meet(self, kind: str, node: Node, values: Sequence[Value], track: bool) -> Meeting:
         jumps = [jump for jump in self.plan.jumps.get(node, ()) if jump.op == kind]
-        if node.op == "if":
-            otherwise = set(node.regions[1].walk())
-            jumps.sort(key=lambda jump: jump not in otherwise)
         once = jumps and jumps[0] not in self.plan.repeated
         once = once and (kind == "continue" or node.op not in ("loop", "for"))
         lanes = Variable(self.code, BOOL, self.lanes) if track else None

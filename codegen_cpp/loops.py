@@ -32,7 +32,6 @@ from framejit.codegen_cpp.widths import (
     sole_terms,
 )
 from framejit.codegen_cpp.writer import Module
-
 from framejit.ir import DType, Node, Value, size_of
 from framejit.ir.ranges import range_of
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+
 from framejit.codegen_cpp.registers import (
     BOOL,
     FLOAT32,
@@ -31,7 +32,6 @@ from framejit.codegen_cpp.registers import (
 )
 from framejit.codegen_cpp.targets import Target
 from framejit.codegen_cpp.writer import Function
-
 from framejit.ir import DType
 
 Bounds = Sequence[tuple[int, int] | None]

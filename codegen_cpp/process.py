@@ -10,8 +10,8 @@ import threading
 from pathlib import Path
 
 import numpy as np
-from framejit.codegen_cpp import _runtime
 
+from framejit.codegen_cpp import _runtime
 from framejit.options import config
 
 # The getter and the setter of the thread count, in the builds of BLAS that NumPy comes with.

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+
 from framejit.codegen_cpp.lanes import LaneEmitter
 from framejit.codegen_cpp.registers import (
     FLOAT32,
@@ -23,7 +24,6 @@ from framejit.codegen_cpp.registers import (
     shuffle,
     spread,
 )
-
 from framejit.ir import DType, Value
 from framejit.ir.functions import identity_of
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from framejit.codegen_cpp.writer import Function
 
+from framejit.codegen_cpp.writer import Function
 from framejit.ir import DType
 from framejit.ir.types import is_narrow_float
 

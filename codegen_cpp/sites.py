@@ -14,6 +14,7 @@ buffer, a data pointer, and pointers to the NumPy array's own shape and strides.
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -59,7 +60,8 @@ class Site:
     target: Any = None  # an exit's number, or the function to call
     pure: bool = True
     native: str | None = None
-    payload: Any = None
+    options: Sequence[int] = ()
+    native_operands: int = 0  # how many of the outputs are for the native routine
     words: list[int] = field(default_factory=list)
     dynamic: list[int] = field(default_factory=list)  # where each word that code writes belongs
     outputs: list[int] = field(default_factory=list)  # the snapshot or the operands, as items
@@ -68,4 +70,5 @@ class Site:
 
     def packed(self) -> tuple[Any, ...]:
         tables = (self.words, self.dynamic, self.outputs, self.items, self.results)
-        return (*map(tuple, tables), self.target, self.pure, self.native, self.payload)
+        native = self.native, tuple(self.options), self.native_operands
+        return (*map(tuple, tables), self.target, self.pure, *native)

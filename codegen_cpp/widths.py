@@ -10,7 +10,6 @@ from framejit.codegen_cpp.divergence import Divergence
 from framejit.codegen_cpp.reductions import narrow_term
 from framejit.codegen_cpp.registers import INT64, part_dtype
 from framejit.codegen_cpp.targets import Target
-
 from framejit.ir import Const, Node, Value, size_of
 from framejit.shapes import split_linear
 

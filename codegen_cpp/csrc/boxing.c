@@ -135,13 +135,13 @@ static PyObject *box(const Site *site, const Item *item, const int64_t *words, P
     }
 }
 
-int fj_box_outputs(const Site *site, const int64_t *words, PyObject **outputs) {
+int fj_box_outputs(const Site *site, const int64_t *words, Py_ssize_t count, PyObject **outputs) {
     PyObject *boxed[site->item_count + 1];
     Py_ssize_t made = 0;
     while (made < site->item_count && (boxed[made] = box(site, &site->items[made], words, boxed)))
         made++;
     int complete = made == site->item_count;
-    for (Py_ssize_t k = 0; complete && k < site->output_count; k++)
+    for (Py_ssize_t k = 0; complete && k < count; k++)
         outputs[k] = Py_NewRef(boxed[site->outputs[k]]);
     while (made) {
         made--;

@@ -50,7 +50,8 @@ struct Site {
     PyObject *target;   /* the exit's number, or the function to call; borrowed */
     int pure;
     Native native;
-    PyObject *payload;  /* for `native`; borrowed */
+    int64_t *options;   /* for `native` */
+    Py_ssize_t native_operands; /* the first outputs; `target` takes them all */
 };
 
 struct Run {
@@ -62,6 +63,9 @@ struct Run {
     Buffer **slots;
     int64_t *words;
     PyObject *exception; /* what an impure extern raised, to follow the snapshot's values */
+    PyObject *generator, *generator_lock; /* the random generator whose lock we hold, if any */
+    void *bits;
+    int is_drawing;
 };
 
 static inline void hold_gil(Run *run) {
@@ -70,6 +74,18 @@ static inline void hold_gil(Run *run) {
         run->released = NULL;
         run->retaken = 1;
     }
+}
+
+static inline void release_gil(Run *run) {
+    if (!run->released) run->released = PyEval_SaveThread();
+}
+
+void fj_unlock_generator(Run *);
+
+/* Before any Python code may run. */
+static inline void enter_python(Run *run) {
+    hold_gil(run);
+    if (FJ_UNLIKELY(run->generator)) fj_unlock_generator(run);
 }
 
 static inline void expand(const Site *site, const int64_t *written, int64_t *words) {
@@ -95,7 +111,7 @@ static inline npy_intp item_size(const Item *item) {
 
 /* boxing.c */
 int fj_boxing_initialise(void);
-int fj_box_outputs(const Site *, const int64_t *words, PyObject **outputs);
+int fj_box_outputs(const Site *, const int64_t *words, Py_ssize_t count, PyObject **outputs);
 int fj_has_type(PyObject *, const Item *, const int64_t *words);
 int fj_fill_cell(PyObject *, const Item *, int64_t *cell);
 int fj_view(Run *, int64_t site, Buffer **slot);
@@ -107,5 +123,8 @@ int fj_stop_with_error(Run *);
 
 /* natives.c */
 Native fj_find_native(const char *name);
+
+/* draws.c */
+PyObject *fj_learn_generator(PyObject *module, PyObject *args);
 
 #endif

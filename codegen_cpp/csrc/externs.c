@@ -73,11 +73,11 @@ int fj_extern(Run *run, int64_t index) {
     int status = site->native ? site->native(run, site, words) : DECLINED;
     if (status != DECLINED) return status;
 
-    hold_gil(run);
+    enter_python(run);
     /* A routine written in C may take long and never look for signals. */
     if (PyErr_CheckSignals() < 0) return fj_stop_with_error(run);
     PyObject *operands[site->output_count + 1];
-    if (fj_box_outputs(site, words, operands) < 0) return fj_stop_with_error(run);
+    if (fj_box_outputs(site, words, site->output_count, operands) < 0) return fj_stop_with_error(run);
     PyObject *returned = PyObject_Vectorcall(site->target, operands, (size_t)site->output_count, NULL);
     status = fj_finish_extern(run, site, words, returned);
     for (Py_ssize_t k = 0; k < site->output_count; k++) Py_DECREF(operands[k]);

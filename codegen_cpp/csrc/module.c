@@ -39,19 +39,17 @@ static void poll_interpreter(Context *context, int long_work) {
         run->held_since = now;
         run->retaken = 0;
     }
-    if (now >= run->next_signal_check && PyThread_get_thread_ident() == main_thread) {
-        hold_gil(run);
+    int is_due = now >= run->next_signal_check && !run->is_drawing;
+    if (is_due && (run->generator || PyThread_get_thread_ident() == main_thread)) {
+        enter_python(run);
         run->retaken = 0;
         if (PyErr_CheckSignals() < 0) fj_stop_with_error(run);
         run->next_signal_check = fj_nanoseconds() + SIGNAL_NANOSECONDS;
     }
-    if (!run->released && (long_work || now - run->held_since > HOLD_NANOSECONDS))
-        run->released = PyEval_SaveThread();
+    if (long_work || now - run->held_since > HOLD_NANOSECONDS) release_gil(run);
 }
 
-static void fj_release_gil(Run *run) {
-    if (!run->released) run->released = PyEval_SaveThread();
-}
+static void fj_release_gil(Run *run) { release_gil(run); }
 
 static void drop_object(Context *context, void *object) {
     hold_gil((Run *)context);
@@ -85,7 +83,8 @@ static PyObject *outcome(Run *run, int32_t status) {
     if (!result) return NULL;
     PyTuple_SET_ITEM(result, 0, Py_NewRef(site->target));
     if (run->exception) PyTuple_SET_ITEM(result, 1 + site->output_count, Py_NewRef(run->exception));
-    if (fj_box_outputs(site, words, PySequence_Fast_ITEMS(result) + 1) < 0) Py_CLEAR(result);
+    PyObject **values = PySequence_Fast_ITEMS(result) + 1;
+    if (fj_box_outputs(site, words, site->output_count, values) < 0) Py_CLEAR(result);
     return result;
 }
 
@@ -115,7 +114,7 @@ static PyObject *call(PyObject *object, PyObject *const *args, size_t flagged, P
     /* An extern or a signal handler may drop the last other reference to this code. */
     Py_INCREF(self);
     int32_t status = self->entry(&run, cells, words, slots, self->constants);
-    hold_gil(&run);
+    enter_python(&run);
     PyObject *result = outcome(&run, status);
     fj_release_all(&run.context, slots, self->slot_count);
     Py_XDECREF(run.exception);
@@ -150,11 +149,13 @@ static int read_items(PyObject *tuple, Item **items, Py_ssize_t *count) {
 }
 
 static int read_site(PyObject *description, Site *site) {
-    PyObject *words, *dynamic, *outputs, *items, *results;
+    PyObject *words, *dynamic, *outputs, *items, *results, *options;
     const char *native;
-    if (!PyArg_ParseTuple(description, "O!O!O!O!O!OpzO", &PyTuple_Type, &words, &PyTuple_Type,
+    Py_ssize_t option_count;
+    if (!PyArg_ParseTuple(description, "O!O!O!O!O!OpzO!n", &PyTuple_Type, &words, &PyTuple_Type,
                           &dynamic, &PyTuple_Type, &outputs, &PyTuple_Type, &items, &PyTuple_Type,
-                          &results, &site->target, &site->pure, &native, &site->payload))
+                          &results, &site->target, &site->pure, &native, &PyTuple_Type, &options,
+                          &site->native_operands))
         return -1;
     if (native && !(site->native = fj_find_native(native))) {
         PyErr_Format(PyExc_ValueError, "there is no native routine named %s", native);
@@ -163,6 +164,7 @@ static int read_site(PyObject *description, Site *site) {
     if (read_integers(words, &site->words, &site->word_count) < 0 ||
         read_integers(dynamic, &site->dynamic, &site->dynamic_count) < 0 ||
         read_integers(outputs, &site->outputs, &site->output_count) < 0 ||
+        read_integers(options, &site->options, &option_count) < 0 ||
         read_items(items, &site->items, &site->item_count) < 0)
         return -1;
     return read_items(results, &site->results, &site->result_count);
@@ -172,6 +174,7 @@ static void free_site(Site *site) {
     PyMem_Free(site->words);
     PyMem_Free(site->dynamic);
     PyMem_Free(site->outputs);
+    PyMem_Free(site->options);
     PyMem_Free(site->items);
     PyMem_Free(site->results);
 }
@@ -292,7 +295,17 @@ static PyObject *threads(PyObject *module, PyObject *unused) {
     return PyLong_FromLong(config ? thread_count() : 1);
 }
 
+static PyObject *has_loop(PyObject *module, PyObject *args) {
+    (void)module;
+    PyUFuncObject *ufunc;
+    int loop;
+    if (!PyArg_ParseTuple(args, "O!i", &PyUFunc_Type, &ufunc, &loop)) return NULL;
+    return PyBool_FromLong(loop >= 0 && loop < ufunc->ntypes && ufunc->functions && ufunc->functions[loop]);
+}
+
 static PyMethodDef methods[] = {
+    {"has_loop", has_loop, METH_VARARGS, "Whether a ufunc's loop is a function that we can call."},
+    {"learn_generator", fj_learn_generator, METH_VARARGS, "Try our PCG64 draws against NumPy's."},
     {"configure", configure, METH_VARARGS, "Tell the run time about its process; see `process.py`."},
     {"symbols", symbols, METH_NOARGS, "The addresses of the functions that generated code calls."},
     {"trim", trim, METH_NOARGS, "Give cached memory back to the system."},

@@ -1,3 +1,97 @@
+/* Our own kernels for one matrix product.
+ *
+ * BLAS spends as long preparing a small product as computing it, and has nothing for integers. These
+ * kernels also serve a program that is linked without NumPy.
+ */
 #include "products.h"
-#include <stddef.h>
-ProductKernel fj_product_kernel(int dtype, const Product *p, int has_numpy) { return NULL; }
+
+#include <complex.h>
+
+#include "runtime.h"
+
+#define TARGET
+#define BYTES 16
+#define ROWS 6
+#define T float
+#define NAME(name) name##_float_baseline
+#include "product_tiles.h"
+#define T double
+#define NAME(name) name##_double_baseline
+#include "product_tiles.h"
+
+#if defined(__x86_64__)
+#undef TARGET
+#undef BYTES
+#define TARGET __attribute__((target("avx2,fma")))
+#define BYTES 32
+#define T float
+#define NAME(name) name##_float_avx2
+#include "product_tiles.h"
+#define T double
+#define NAME(name) name##_double_avx2
+#include "product_tiles.h"
+
+#undef TARGET
+#undef BYTES
+#define TARGET __attribute__((target("avx512f")))
+#define BYTES 64
+#define T float
+#define NAME(name) name##_float_avx512
+#include "product_tiles.h"
+#define T double
+#define NAME(name) name##_double_avx512
+#include "product_tiles.h"
+#endif
+
+/* Row by row, so that the inner loop runs along b and out. */
+#define PLAIN_KERNEL(name, type, plus_product)                                                      \
+    static void name(const Product *whole) {                                                        \
+        const Product p = *whole;                                                                   \
+        for (int64_t i = 0; i < p.m; i++) {                                                         \
+            type *out = (type *)p.out + i * p.out_row;                                              \
+            for (int64_t j = 0; j < p.n; j++) out[j * p.out_column] = 0;                            \
+            for (int64_t k = 0; k < p.k; k++) {                                                     \
+                const type x = ((type *)p.a)[i * p.a_row + k * p.a_column];                         \
+                const type *b = (type *)p.b + k * p.b_row;                                          \
+                for (int64_t j = 0; j < p.n; j++) {                                                 \
+                    const type y = b[j * p.b_column], sum = out[j * p.out_column];                  \
+                    out[j * p.out_column] = (type)(plus_product);                                   \
+                }                                                                                   \
+            }                                                                                       \
+        }                                                                                           \
+    }
+
+PLAIN_KERNEL(booleans, uint8_t, sum || (x && y))
+PLAIN_KERNEL(bytes, uint8_t, sum + x * y)
+PLAIN_KERNEL(shorts, uint16_t, sum + (uint32_t)x * y)
+PLAIN_KERNEL(ints, uint32_t, sum + x * y)
+PLAIN_KERNEL(longs, uint64_t, sum + x * y)
+PLAIN_KERNEL(complex_floats, float complex, sum + x * y)
+PLAIN_KERNEL(complex_doubles, double complex, sum + x * y)
+
+static ProductKernel tiled_kernel(int is_double) {
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512f"))
+        return is_double ? matrices_double_avx512 : matrices_float_avx512;
+    if (fj_has_avx2()) return is_double ? matrices_double_avx2 : matrices_float_avx2;
+#endif
+    return is_double ? matrices_double_baseline : matrices_float_baseline;
+}
+
+static int64_t magnitude(int64_t stride) { return stride < 0 ? -stride : stride; }
+
+ProductKernel fj_product_kernel(int dtype, const Product *p, int has_numpy) {
+    static const ProductKernel plain[FJ_DTYPES] = {
+        [FJ_COMPLEX64] = complex_floats, [FJ_COMPLEX128] = complex_doubles, [FJ_BOOL] = booleans,
+        [FJ_INT8] = bytes, [FJ_INT16] = shorts, [FJ_INT32] = ints, [FJ_INT64] = longs,
+    };
+    double terms = (double)p->m * (double)p->n * (double)p->k;
+    if (dtype > FJ_FLOAT64) {
+        int is_better = dtype > FJ_BOOL ? p->n >= 4 && p->b_column == 1 : terms <= 64;
+        return !has_numpy || is_better ? plain[dtype] : NULL;
+    }
+    /* We read a where it lies, which is slow if its columns are far apart or b is large. */
+    int is_near = magnitude(p->a_column) <= 8 || p->k * magnitude(p->a_column) <= 16384;
+    int is_better = terms <= 512 || (p->m > 1 && p->n > 1 && is_near && p->n * p->k <= 512 * 512);
+    return !has_numpy || is_better ? tiled_kernel(dtype == FJ_FLOAT64) : NULL;
+}

@@ -84,6 +84,48 @@ int fj_poll(Context *);
 int fj_charge(Context *, double cycles);
 int64_t fj_nanoseconds(void);
 
+/* Arrays of equal shape, whose items are themselves worked on whole. Strides are in bytes. */
+#define FJ_MAX_OPERANDS 8
+typedef struct {
+    int ndim, operands;
+    char *data[FJ_MAX_OPERANDS];
+    int64_t shape[64], strides[64][FJ_MAX_OPERANDS];
+} Batch;
+
+static inline int64_t fj_batch_size(const Batch *batch) {
+    int64_t size = 1;
+    for (int axis = 0; axis < batch->ndim; axis++) size *= batch->shape[axis];
+    return size;
+}
+
+static inline void fj_batch_item(const Batch *batch, int64_t item, char **places) {
+    for (int k = 0; k < batch->operands; k++) places[k] = batch->data[k];
+    for (int axis = batch->ndim - 1; axis >= 0; item /= batch->shape[axis--])
+        for (int k = 0; k < batch->operands; k++)
+            places[k] += item % batch->shape[axis] * batch->strides[axis][k];
+}
+
+/* Defines `name()`, which gives a Kernel that is the inline function `body` compiled for the best
+ * instruction set of this machine. */
+#define FJ_KERNEL_WITH(name, body, attributes)                                                      \
+    static attributes void name(Context *context, void *data, int64_t begin, int64_t end, void *unused) { \
+        (void)unused;                                                                               \
+        body(context, data, begin, end);                                                            \
+    }
+#if defined(__x86_64__)
+static inline int fj_has_avx2(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+#define FJ_KERNEL_FOR_EACH_TARGET(name, body)                                                       \
+    FJ_KERNEL_WITH(name##_baseline, body, )                                                         \
+    FJ_KERNEL_WITH(name##_avx2, body, __attribute__((target("avx2,fma"))))                          \
+    static Kernel name(void) { return fj_has_avx2() ? name##_avx2 : name##_baseline; }
+#else
+#define FJ_KERNEL_FOR_EACH_TARGET(name, body)                                                       \
+    FJ_KERNEL_WITH(name##_baseline, body, )                                                         \
+    static Kernel name(void) { return name##_baseline; }
+#endif
+
 /* Matrix products (matmul.c) */
 
 enum { FJ_FLOAT32, FJ_FLOAT64, FJ_COMPLEX64, FJ_COMPLEX128, FJ_FLOAT16, FJ_BOOL, FJ_INT8, FJ_INT16,

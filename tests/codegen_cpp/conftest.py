@@ -1,0 +1,19 @@
+import pytest
+
+from framejit.codegen_cpp import jit
+from framejit.codegen_cpp.targets import Target
+from framejit.options import config
+
+
+@pytest.fixture(params=["host", "baseline"])
+def either_target(request, monkeypatch):
+    """The baseline has 16-byte vectors and no masked loads, so it takes the paths that NEON does."""
+    if request.param == "baseline":
+        baseline = Target(jit.host_target().triple)
+        jit._engine()
+        monkeypatch.setattr(jit, "host_target", lambda: baseline)
+
+
+@pytest.fixture
+def threads(monkeypatch):
+    return lambda count: monkeypatch.setattr(config, "num_threads", count)

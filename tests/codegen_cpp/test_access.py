@@ -1,0 +1,118 @@
+"""Vector loads and stores at every kind of offset, and the tails of vector loops."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+
+from framejit.ir import size_of
+from tests.codegen_cpp.nests import Nest, sample
+
+DTYPES = ["?", "u1", "i2", "f2", "f4", "f8", "c8", "c16"]
+
+
+def start(step, count):
+    return 0 if step > 0 else -step * (count - 1)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_strided_copies(dtype, dynamic, either_target):
+    def inputs(count):
+        return sample(dtype, count), sample(dtype, 7 * count), sample(dtype, 28 * count, 1)
+
+    b = Nest(*inputs(37), dynamic=dynamic)
+    (count,), (_, source, out) = b.args[0].shape, b.args
+    for part, (read, write) in enumerate([(-1, 1), (3, -1), (-2, 2), (7, -3)]):
+
+        def body(i, part=part, read=read, write=write):
+            value = b.at(source, start(read, count) + read * i)
+            b.set(out, 7 * part * count + start(write, count) + write * i, value)
+
+        b.forall(count, body)
+    b.check_against_interpreter(inputs=[inputs(n) for n in (2, 19, 70)] if dynamic else ())
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8", "c16"])
+@pytest.mark.parametrize("fields", [(0, 1, 2), (1, 0), (2, 0), (0, 1, 2, 1, 3)])
+def test_fields_of_records_are_updated_in_place(dtype, fields):
+    width = max(fields) + 1
+    b = Nest(sample(dtype, 41 * width))
+    (x,) = b.args
+
+    def body(i):
+        for field in fields:
+            first = b.at(x, width * i + fields[0])
+            b.set(x, width * i + field, b.fn("add", b.at(x, width * i + field), first))
+
+    b.forall(41, body)
+    b.check_against_interpreter()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "c16"])
+def test_masked_gathers_and_scatters_skip_bad_indices(dtype, either_target):
+    order = np.random.default_rng(0).permutation(45)
+    order[::4] = -(2**45)
+    b = Nest(order, sample(dtype, 45), sample(dtype, 45, 1))
+    indices, source, out = b.args
+
+    def body(i):
+        j = b.at(indices, i)
+        b.branch(b.fn("greater_equal", j, 0), lambda: b.set(out, j, b.at(source, j)) or [], list)
+
+    b.forall(45, body)
+    b.check_against_interpreter()
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 5, 15, 20, 31, 33, 63, 100, 131])
+@pytest.mark.parametrize("heavy", [False, True])
+def test_static_tails_run_each_iteration_once(count, heavy):
+    b = Nest(sample("f8", count), sample("u1", count))
+    x, small = b.args
+    out = b.empty("f8", [count])
+
+    def grown(value):
+        for k in range(40 * heavy + 1):
+            value = b.fn("add", value, k + 1)
+        return value
+
+    def copy_and_sum(i):
+        value = grown(b.at(x, i))
+        b.set(out, i, value)
+        return [value]
+
+    totals = b.forall(count, copy_and_sum, [("add", "f8")])
+    for array in (x, small):
+        b.forall(count, lambda i, array=array: b.set(array, i, grown(b.at(array, i))))
+    b.check_against_interpreter(out, *totals)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+def test_a_negative_count_does_nothing(dtype, either_target):
+    b = Nest(sample(dtype, 80), 0)
+    x, count = b.args
+
+    def body(i):
+        b.set(x, i, b.fn("add", b.at(x, i), 1))
+        return [b.at(x, i)]
+
+    totals = b.forall(size_of(count), body, [("add", dtype)])
+    b.check_against_interpreter(
+        *totals, inputs=[(sample(dtype, 80), n) for n in (-70, -1, 0, 1, 79)]
+    )
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+@pytest.mark.parametrize("step", [1, 3])
+def test_nothing_is_read_past_the_end(dtype, step):
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, 2 * page), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), page, 0) == 0
+    x = memory[:page].view(dtype)
+    x[:] = 1
+    b = Nest(x, 0, dynamic=True)
+    (total,) = b.forall(size_of(b.args[1]), lambda i: [b.at(b.args[0], step * i)], [("add", dtype)])
+    function = b.compiled(total)
+    for count in (2, 5, 16, 33, 64):
+        assert function(x[-step * (count - 1) - 1 :], count) == (0, count)

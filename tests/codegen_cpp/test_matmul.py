@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from framejit.shapes import free_symbols
+from tests.codegen_cpp.nests import Nest, sample
+
+SIZES = [
+    (2, 2, 2),
+    (7, 5, 3),
+    (13, 17, 33),
+    (50, 300, 21),
+    (3, 40, 500),
+    (260, 70, 130),
+    (9, 600, 450),
+]
+LAYOUTS = {
+    "rows": lambda x: x,
+    "columns": lambda x: np.ascontiguousarray(x.mT).mT,
+    "gaps": lambda x: np.repeat(x, 2, axis=-1)[..., ::-1, ::-2],
+}
+
+
+def check(pairs, dynamic=True, order=None):
+    b = Nest(*pairs[0], dynamic=dynamic)
+    b.graph.equalities.update(dict.fromkeys(free_symbols(b.args[1].shape[-2]), b.args[0].shape[-1]))
+    function = b.compiled(b.matmul(*b.args, order))
+    for x, y in pairs:
+        np.testing.assert_array_equal(function(x, y)[1], x @ y, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16", "i4", "u1", "?"])
+@pytest.mark.parametrize("left", LAYOUTS)
+@pytest.mark.parametrize("right", LAYOUTS)
+def test_sizes_and_layouts(dtype, left, right, threads):
+    threads(3)
+    sizes = SIZES if dtype[0] == "f" else SIZES[:4]
+    pairs = [(sample(dtype, (m, k)), sample(dtype, (k, n), 1)) for m, k, n in sizes]
+    check(
+        [(LAYOUTS[left](x), LAYOUTS[right](y)) for x, y in pairs],
+        order=[1, 0] if left == right else None,
+    )
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "c8", "i2", "i8"])
+@pytest.mark.parametrize(
+    "sizes", [(1, 30, 1), (400, 9, 1), (1, 9, 400), (4, 0, 3), (0, 2, 3), (5, 1, 6)]
+)
+def test_vectors_and_empty_matrices(dtype, sizes):
+    m, k, n = sizes
+    check([(sample(dtype, (m, k)), sample(dtype, (k, n), 1))], dynamic=False)
+
+
+@pytest.mark.parametrize("batch", [(3,), (5, 4), (1, 2), (0, 2)])
+@pytest.mark.parametrize("shared", [False, True])
+def test_batches(batch, shared, threads):
+    threads(2)
+    x, y = sample("f8", (*batch, 31, 40)), sample("f8", (*batch, 40, 27), 1)
+    y = np.broadcast_to(sample("f8", (40, 27)), y.shape) if shared else y
+    check([(x, y)], dynamic=False)
+
+
+def test_blas_gets_its_threads_back():
+    threadpoolctl = pytest.importorskip("threadpoolctl")
+    before = threadpoolctl.threadpool_info()
+    check([(sample("c16", (90, 90)),) * 2])
+    assert threadpoolctl.threadpool_info() == before

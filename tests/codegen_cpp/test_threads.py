@@ -1,0 +1,149 @@
+"""The pool, the GIL and signals."""
+
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from framejit.codegen_cpp import _runtime, process
+from framejit.ir import PY_INT, Node, Region, Value, size_of
+from tests.codegen_cpp.nests import Nest, sample
+
+
+@pytest.fixture(scope="module")
+def row_sums():
+    """Each row goes through scratch memory of its thread's own."""
+    b = Nest(np.ones((50, 300)), dynamic=True)
+    (x,), (rows, columns) = b.args, b.args[0].shape
+    out = b.empty("f8", [rows])
+
+    def row(i):
+        scratch = b.empty("f8", [columns])
+        b.forall(columns, lambda j: b.set(scratch, j, b.at(x, i * columns + j)))
+        (total,) = b.forall(columns, lambda j: [b.at(scratch, j)], [("add", "f8")])
+        b.add(Node("free", [scratch]))
+        b.set(out, i, total)
+
+    b.forall(rows, row, vector=False, parallel=True, work=20_000)
+    function = b.compiled(out)
+    return lambda x: (function(x)[1] == x.sum(axis=1)).all()
+
+
+def test_many_callers_share_an_oversubscribed_pool(row_sums, threads):
+    threads(9)
+
+    def call(seed):
+        x = sample("f8", (17 + 31 * seed, 300), seed)
+        return all(row_sums(x) for _ in range(100))
+
+    with ThreadPoolExecutor(4) as callers:
+        assert all(callers.map(call, range(8)))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_starts_its_own_workers(row_sums, threads):
+    threads(3)
+    x = sample("f8", (500, 300))
+    assert row_sums(x)
+    if (child := os.fork()) == 0:
+        signal.alarm(30)
+        os._exit(0 if all(row_sums(x) for _ in range(20)) else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def spin(b, flag):
+    """Loop until `flag[0]` is set."""
+    body = Region()
+    node = Node("loop", regions=[body])
+    with b.inside(b.new_scope(body, repeats=True)):
+        b.branch(b.at(flag, 0), lambda: [b.jump("break", node)], list)
+        b.jump("continue", node)
+    b.add(node)
+
+
+def counted(b, flag):
+    b.for_loop(10**17, [], lambda i, _: b.set(flag, 1, b.at(flag, 0)) or [])
+
+
+def summed(b, flag):
+    def term(i):
+        return [b.fn("sqrt", b.fn("convert", b.size_value(i), dtype="f8"))]
+
+    b.set(flag, 1, b.fn("less", b.forall(10**17, term, [("add", "f8")], parallel=True)[0], 0))
+
+
+def spin_on_a_worker(b, flag):
+    def body(i):
+        b.branch(b.compare("equal", i, 7), lambda: spin(b, flag) or [], list)
+
+    b.forall(8, body, vector=False, parallel=True, work=10**7)
+
+
+def spin_in_lanes(b, flag):
+    def body(i):
+        region = Region([Value(PY_INT)])
+        node = Node("loop", [b.size_value(i)], [Value(PY_INT)], regions=[region])
+        with b.inside(b.new_scope(region, repeats=True)):
+            done = b.fn("equal", region.params[0], -1)
+            b.branch(done, lambda: [b.jump("break", node, region.params)], list)
+            b.jump("continue", node, [b.size_value(size_of(region.params[0]) * 3 + 1)])
+        return b.add(node).results
+
+    b.set(flag, 1, b.fn("less", b.forall(16, body, [("add", "i8")])[0], 0))
+
+
+@pytest.mark.parametrize("endless", [spin, counted, summed, spin_on_a_worker, spin_in_lanes])
+def test_a_signal_stops_any_loop(endless, threads):
+    threads(2)
+    b = Nest(np.zeros(2, bool))
+    endless(b, b.args[0])
+    function = b.compiled()
+
+    def interrupt(number, frame):
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            function(np.zeros(2, bool))
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+
+
+def test_other_threads_run_during_long_work():
+    flag = np.zeros(2, bool)
+    b = Nest(flag)
+    spin(b, b.args[0])
+    function = b.compiled()
+    threading.Timer(0.02, flag.fill, [True]).start()
+    assert function(flag) == (0,)
+
+
+def test_the_thread_count_follows_the_option_and_threadpoolctl(threads):
+    threadpoolctl = pytest.importorskip("threadpoolctl")
+    process.configure()
+    threads(5)
+    assert _runtime.threads() == 5
+    threads(0)
+    with threadpoolctl.threadpool_limits(1):
+        assert _runtime.threads() == 1
+    assert _runtime.threads() == process.default_threads()
+
+
+@pytest.mark.parametrize(("text", "expected"), [("1", 1), ("1,4", 1), ("", 6), ("x", 6), ("99", 6)])
+def test_omp_num_threads(text, expected, monkeypatch):
+    monkeypatch.setattr(process, "usable_cores", lambda: 6)
+    monkeypatch.setenv("OMP_NUM_THREADS", text)
+    assert process.default_threads() == expected
+
+
+def test_the_tightest_control_group_counts(tmp_path):
+    (tmp_path / "jobs/mine").mkdir(parents=True)
+    (tmp_path / "jobs/mine/cpu.max").write_text("max 100000\n")
+    (tmp_path / "jobs/cpu.max").write_text("250000 100000\n")
+    (tmp_path / "membership").write_text("0::/jobs/mine\n")
+    assert process.cgroup_cores(tmp_path, tmp_path / "membership") == 2.5
