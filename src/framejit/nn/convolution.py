@@ -1,0 +1,229 @@
+"""Convolution as matrix products, one tile of the output at a time.
+
+A tile's windows are copied side by side into a matrix that the filters multiply. For a whole batch
+that matrix would be many times the input's size; a tile's stays in the cache. `passes/tiles.py`
+then moves the padding before the loop, and the pointwise operations after it, into the tiles.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from framejit.nn.arguments import float_dtypes, per_axis, per_channel, steps, whole_numbers
+from framejit.nn.tiling import (
+    Array,
+    block,
+    block_count,
+    fixed,
+    for_each,
+    section,
+    typical,
+    wants_small_tiles,
+    windows,
+)
+
+PerAxis = int | Sequence[int]
+Padding = str | int | Sequence[int | tuple[int, int]]
+
+# Elements of windows in a tile, and the fewest positions that repay reading the filters once more.
+_SMALL_TILE, _LARGE_TILE, _FEWEST_POSITIONS = 1 << 17, 1 << 26, 192
+
+
+def conv(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Array:
+    """Convolve `(batch, channels, *space)` in 1 to 3 dimensions. The kernel is not flipped.
+
+    Args:
+        weight: `(out_channels, channels // groups, *kernel)`.
+        padding: Zeros on each side: a number, one number or `(before, after)` pair per axis,
+            "valid" for none, or "same" for an output of `ceil(size / stride)`.
+    """
+    dtype, wide = float_dtypes("conv", np.result_type(x, weight))
+    x, weight = x.astype(wide, copy=False), weight.astype(wide, copy=False)
+    out = correlate(x, weight, stride, padding, dilation, groups, np.matmul, wide)
+    return with_bias(out, bias).astype(dtype, copy=False)
+
+
+def with_bias(out: Array, bias: Array | None) -> Array:
+    return out if bias is None else out + per_channel("bias", bias, out).astype(out.dtype)
+
+
+def correlate(
+    x: Array,
+    weight: Array,
+    stride: PerAxis,
+    padding: Padding,
+    dilation: PerAxis,
+    groups: int,
+    multiply: Callable[[Array, Array], Array],
+    dtype: Any,
+) -> Array:
+    """`conv` without a bias, where `multiply` is the matrix product and gives that dtype."""
+    dims, groups = _spatial_axes(x, weight), whole_numbers("groups", (fixed(groups),), 1)[0]
+    out_channels, group_channels, *kernel = fixed(weight.shape)
+    if x.shape[1] != group_channels * groups or out_channels % groups:
+        raise ValueError(
+            f"With {groups} groups, the weight for {x.shape[1]} channels needs the shape "
+            f"(a multiple of {groups}, {x.shape[1]} / {groups}, *kernel), not {weight.shape}."
+        )
+    stride, dilation = steps("stride", stride, dims), steps("dilation", dilation, dims)
+    spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
+    pads = _pads(padding, x.shape[2:], spans, stride)
+    padded = np.pad(x, ((0, 0), (0, 0), *pads))
+    counts = []
+    for size, span, step in zip(padded.shape[2:], spans, stride, strict=True):
+        if size < span:
+            raise ValueError(f"The kernel spans {spans}, more than the padded {padded.shape[2:]}.")
+        counts.append((size - span) // step + 1)
+
+    batch, terms = x.shape[0], group_channels * math.prod(kernel)
+    filters = weight.reshape(groups, out_channels // groups, terms)
+    depth, height = _tile_shape(groups * terms, batch, counts)
+    out = np.empty((batch, out_channels, *counts), dtype)
+
+    def convolve(batch_block: int, row_block: int) -> None:
+        first, images = block(batch_block, depth, batch)
+        top, rows = block(row_block, height, counts[0])
+        source = section(padded, 0, first, images)
+        source = section(source, 2, top * stride[0], (rows - 1) * stride[0] + spans[0])
+        shape = (images, rows, *counts[1:])
+        columns = windows(source, kernel, shape[1:], stride, dilation).copy()
+        product = multiply(filters, columns.reshape(groups, terms, math.prod(shape)))
+        tile = product.reshape(out_channels, *shape).swapaxes(0, 1)
+        section(section(out, 0, first, images), 2, top, rows)[...] = tile
+
+    for_each((block_count(batch, depth), block_count(counts[0], height)), convolve)
+    return out
+
+
+def _spatial_axes(x: Array, weight: Array) -> int:
+    if x.ndim != weight.ndim or not 3 <= x.ndim <= 5 or min(weight.shape) < 1:
+        raise ValueError(
+            "A convolution needs x (batch, channels, *space) and a weight that is not empty, both "
+            f"with 1 to 3 spatial axes, not {x.shape} and {weight.shape}."
+        )
+    return x.ndim - 2
+
+
+def _pads(
+    padding: Padding, sizes: Sequence[int], spans: Sequence[int], stride: Sequence[int]
+) -> list[tuple[int, ...]]:
+    if not isinstance(padding, str):
+        return _pairs(padding, len(sizes))
+    if padding == "valid":
+        return [(0, 0)] * len(sizes)
+    if padding != "same":
+        raise ValueError(f"padding must be numbers, 'valid' or 'same', not {padding!r}.")
+    pads: list[tuple[int, ...]] = []
+    for size, span, step in zip(sizes, spans, stride, strict=True):
+        missing = span - 1 if step == 1 else max(span - 1 - (size - 1) % step, 0)
+        pads.append((missing // 2, missing - missing // 2))
+    return pads
+
+
+def _pairs(padding: Any, dims: int) -> list[tuple[int, ...]]:
+    pairs = []
+    for item in per_axis("padding", padding, dims):
+        pair = tuple(item) if isinstance(item, (tuple, list)) else (item, item)
+        if len(pair) != 2:
+            raise ValueError(f"An axis's padding is a number or (before, after), not {item!r}.")
+        pairs.append(whole_numbers("padding", pair, 0))
+    return pairs
+
+
+def _tile_shape(terms: int, batch: int, counts: Sequence[int]) -> tuple[int, int]:
+    """The images and the rows in a tile."""
+    budget = fixed(_SMALL_TILE if wants_small_tiles() else _LARGE_TILE)
+    positions = max(budget // terms, fixed(_FEWEST_POSITIONS))
+    rows = max(positions // math.prod([typical(count) for count in counts[1:]]), 1)
+    height = typical(counts[0])
+    if rows < height:
+        return 1, _evened(rows, height)
+    if rows < 2 * height or typical(batch) < 2:
+        return 1, rows
+    return _evened(rows // height, typical(batch)), height
+
+
+def _evened(size: int, total: int) -> int:
+    """The least size that takes no more blocks, so that the last is not much shorter."""
+    return block_count(total, block_count(total, size))
+
+
+def conv_transpose(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: int | Sequence[int | tuple[int, int]] = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Array:
+    """The transpose of `conv`: each input position adds a copy of the kernel to the output.
+
+    Args:
+        weight: `(channels, out_channels // groups, *kernel)`.
+        padding: Positions dropped from each side of the output.
+        output_padding: Positions added at the end of each axis.
+    """
+    dtype, wide = float_dtypes("conv_transpose", np.result_type(x, weight))
+    dims, groups = _spatial_axes(x, weight), whole_numbers("groups", (fixed(groups),), 1)[0]
+    channels, group_outputs, *kernel = fixed(weight.shape)
+    if x.shape[1] != channels or channels % groups:
+        raise ValueError(
+            f"With {groups} groups, the weight for {x.shape[1]} channels needs the shape "
+            f"({x.shape[1]}, out_channels / {groups}, *kernel) and whole groups, not {weight.shape}."
+        )
+    stride, dilation = steps("stride", stride, dims), steps("dilation", dilation, dims)
+    crops = _pairs(padding, dims)
+    extras = whole_numbers("output_padding", per_axis("output_padding", output_padding, dims), 0)
+
+    # The outputs at each remainder of the stride are an ordinary convolution by some of the taps.
+    # Running those as extra channels and interleaving them avoids multiplying inserted zeros.
+    filters = weight.astype(wide, copy=False).reshape(groups, -1, group_outputs, *kernel)
+    pads, spacing, kept = [], [], []
+    for axis in range(dims):
+        step, span = stride[axis], (kernel[axis] - 1) * dilation[axis] + 1
+        filters = _split_taps(filters, 3 + 2 * axis, step, dilation[axis] if step > 1 else 1)
+        reach = block_count(span, step) - 1
+        pads.append((reach, reach + block_count(extras[axis], step)))
+        spacing.append(1 if step > 1 else dilation[axis])
+        before, after = crops[axis]
+        length = (x.shape[2 + axis] - 1) * step + span + extras[axis] - before - after
+        if length < 1 or x.shape[2 + axis] < 1:
+            raise ValueError(f"With the padding {padding}, the input {x.shape} leaves no output.")
+        kept.append((before, length))
+    taps, phases = [3 + 2 * axis for axis in range(dims)], [4 + 2 * axis for axis in range(dims)]
+    filters = np.flip(filters, tuple(taps)).transpose(0, 2, *phases, 1, *taps)
+    filters = filters.reshape(-1, *filters.shape[2 + dims :])
+    out = correlate(x.astype(wide, copy=False), filters, 1, pads, spacing, groups, np.matmul, wide)
+
+    heads, counts = (x.shape[0], groups * group_outputs), out.shape[2:]
+    order = [place for axis in range(dims) for place in (2 + dims + axis, 2 + axis)]
+    out = out.reshape(*heads, *stride, *counts).transpose(0, 1, *order).copy()
+    out = out.reshape(*heads, *[count * step for count, step in zip(counts, stride, strict=True)])
+    for axis in range(dims):
+        out = section(out, 2 + axis, *kept[axis])
+    return with_bias(out, bias).astype(dtype, order="C")
+
+
+def _split_taps(filters: Array, axis: int, stride: int, dilation: int) -> Array:
+    """Spread a kernel's axis by the dilation, and split it into (taps, remainder of the stride)."""
+    before, size, after = filters.shape[:axis], filters.shape[axis], filters.shape[axis + 1 :]
+    span = (size - 1) * dilation + 1
+    spread = np.zeros((*before, block_count(span, stride) * stride, *after), filters.dtype)
+    spread[(slice(None),) * axis + (slice(0, span, dilation),)] = filters
+    return spread.reshape(*before, block_count(span, stride), stride, *after)

@@ -1,0 +1,119 @@
+"""Cutting arrays into tiles, and the few things that tiled code asks of the compiler.
+
+Most functions here have two bodies: a plain one, and the row that the tracer uses in its place. The
+rows of the views skip the clamps and checks of NumPy's slices. Those would hide from the compiler
+that tiles are disjoint and of equal shape, and their callers keep them in range by construction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from framejit.ir import Builder, ViewMap
+from framejit.ops import operands, table
+from framejit.ops.sizes import as_axis, as_int, as_size
+from framejit.ops.table import Row, Traced
+from framejit.shapes import SizeExpr
+
+Array: TypeAlias = np.ndarray[Any, Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Item = TypeVar("_Item")
+_UNKNOWN_SIZE = 64
+
+
+def _traced_as(trace: Callable[..., Any]) -> Callable[[_Function], _Function]:
+    def attach(function: _Function) -> _Function:
+        vars(function)["__framejit_row__"] = Row(f"framejit.nn.{function.__name__}", trace)
+        return function
+
+    return attach
+
+
+@_traced_as(lambda b, value: table.constant(value))
+def fixed(value: _Item) -> _Item:
+    """A number, or a tuple of them, that compiled code is specialised on."""
+    return value
+
+
+def _typical(b: Builder, size: Any) -> int:
+    hint = b.hint(as_size(b, size))
+    return _UNKNOWN_SIZE if hint is None else hint
+
+
+@_traced_as(_typical)
+def typical(size: int) -> int:
+    """What a size was when the code was compiled. It is not guarded, so it may only steer speed."""
+    return size
+
+
+@_traced_as(lambda b: getattr(b, "device", "cpu") == "cpu")
+def wants_small_tiles() -> bool:
+    """Whether a tile goes to one core. A GPU, like NumPy itself, prefers few and large steps."""
+    return False
+
+
+def block_count(total: int, size: int) -> int:
+    return (total + size - 1) // size
+
+
+def _block(b: Builder, index: Any, size: Any, total: Any) -> Any:
+    size = as_int(b, size)
+    start, total = as_size(b, index) * size, as_size(b, total)
+    if not isinstance(total, SizeExpr) and (total <= size or total % size == 0):
+        return start, min(total, size)
+    if size == 1:
+        return start, 1
+    rest = b.size_function("minimum", total - start, size)
+    return start, b.size_function("maximum", rest, 1)
+
+
+@_traced_as(_block)
+def block(index: int, size: int, total: int) -> tuple[int, int]:
+    """The start and length of one of the `block_count(total, size)` blocks. The last may be short."""
+    return index * size, min(size, total - index * size)
+
+
+def _section(b: Builder, x: Traced, axis: Any, start: Any, length: Any) -> Traced:
+    return operands.section(x, as_axis(b, axis, x.ndim), as_size(b, start), as_size(b, length))
+
+
+@_traced_as(_section)
+def section(x: Array, axis: int, start: int, length: int) -> Array:
+    """A slice along one axis, which has to be in range."""
+    return x[(*[slice(None)] * (axis % x.ndim), slice(start, start + length))]
+
+
+def _windows(b: Builder, x: Traced, kernel: Any, counts: Any, stride: Any, dilation: Any) -> Traced:
+    dims, (kernel, stride, dilation) = len(kernel), table.constant((kernel, stride, dilation))
+    steps = [(1, 0, 1), (0, dims + 1, 1)]
+    for axis in range(dims):
+        steps += [(2 + axis, 1 + axis, dilation[axis]), (2 + axis, dims + 2 + axis, stride[axis])]
+    shape = [x.shape[1], *kernel, x.shape[0], *(as_size(b, count) for count in counts)]
+    return Traced(b, b.view(x.value, shape, ViewMap((0,) * x.ndim, tuple(steps)), writeable=False))
+
+
+@_traced_as(_windows)
+def windows(
+    x: Array,
+    kernel: Sequence[int],
+    counts: Sequence[int],
+    stride: Sequence[int],
+    dilation: Sequence[int],
+) -> Array:
+    """A `(channels, *kernel, batch, *counts)` view of `(batch, channels, *space)`, all in range."""
+    batch, channel, *space = x.strides
+    strides = channel, *np.multiply(space, dilation), batch, *np.multiply(space, stride)
+    return as_strided(x, (x.shape[1], *kernel, x.shape[0], *counts), strides, writeable=False)
+
+
+def for_each(counts: Sequence[int], body: Callable[..., None], index: tuple[int, ...] = ()) -> None:
+    """Call `body(*index)` in a nest of loops, one per count."""
+    if len(index) == len(counts):
+        body(*index)
+    else:
+        for position in range(counts[len(index)]):
+            for_each(counts, body, (*index, position))
