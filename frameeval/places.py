@@ -77,7 +77,7 @@ class Place(_frames.Place):
         while outermost.outer:
             outermost = outermost.outer
         if points[0].code is not outermost.script.code:
-            raise ValueError("an exit's outermost frame is not the compiled function's")
+            raise ValueError(f"an exit from {outermost.script.code} has the frames {points}")
         place, neighbours = None, outermost.neighbours
         for point in points:
             script = notes_on(point.code).script
@@ -129,7 +129,7 @@ _LIBRARY_FOLDERS = _library_folders()
 
 def _is_library(filename: str) -> bool:
     return (
-        filename.startswith(("<frozen", *_LIBRARY_FOLDERS))
+        filename.startswith(("<frozen", "<framejit", *_LIBRARY_FOLDERS))
         or "site-packages" in filename
         or "dist-packages" in filename
     )

@@ -91,7 +91,9 @@ def _strengthened(value: Any) -> Any:
 
 
 def _with_root(source: Any, change: Callable[[Any], Any]) -> Any:
-    """The source, with the `Fixed` object that it starts from, if any, changed."""
+    """A source, or a tuple with some in it, with the `Fixed` objects at their roots changed."""
+    if type(source) is tuple:
+        return tuple(_with_root(item, change) for item in source)
     if isinstance(source, Fixed):
         return Fixed(change(source.value), source.name)
     if isinstance(source, Slot) or not isinstance(source, Source):

@@ -199,9 +199,28 @@ static int create_frames(Session *session, Place *place, PyObject *const *slots)
     return 0;
 }
 
+static bool is_ours(PyFrameObject *frame)
+{
+    PyObject *globals = PyFrame_GetGlobals(frame);
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    PyObject *module = PyDict_GetItemString(globals, "__name__");
+    const char *name = module && PyUnicode_Check(module) ? PyUnicode_AsUTF8(module) : "";
+    const char *file = name ? PyUnicode_AsUTF8(code->co_filename) : NULL;
+    bool ours = file && (!strncmp(name, "framejit.", 9) || !strncmp(file, "<framejit", 9));
+    PyErr_Clear();
+    Py_DECREF(code);
+    Py_DECREF(globals);
+    return ours;
+}
+
+/* Raises an extern's exception, without the frames through which the back end called it. */
 static void raise_again(PyObject *error)
 {
-    PyErr_Restore(Py_NewRef(Py_TYPE(error)), error, PyException_GetTraceback(error));
+    PyObject *traceback = PyException_GetTraceback(error);
+    while (traceback && is_ours(((PyTracebackObject *)traceback)->tb_frame))
+        Py_SETREF(traceback, Py_XNewRef((PyObject *)((PyTracebackObject *)traceback)->tb_next));
+    PyException_SetTraceback(error, traceback ? traceback : Py_None);
+    PyErr_Restore(Py_NewRef(Py_TYPE(error)), error, traceback);
 }
 
 /* Replaces the frames by those of the departure, which it consumes. */

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from framejit.frameeval import _frames
 from framejit.options import config
-from framejit.runtime import environment, families
+from framejit.runtime import families
 from framejit.runtime.counters import Stats, counters
 from framejit.runtime.families import Backend, CompileOptions
 from framejit.runtime.functions import CompiledFunction, DisabledFunction
@@ -23,8 +23,6 @@ Result = TypeVar("Result")
 Mode = Literal["default", "reduce-overhead"]
 
 _DEFAULTS = CompileOptions.of(False, None, None, "native", None, False)
-
-environment.install()
 
 
 @overload

@@ -136,8 +136,10 @@ def test_spawned_workers_and_cloudpickle(run_script):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 print(pool.map(affine, [np.ones(2)]), flush=True)
             loader = (
-                "import pickle, sys, numpy, framejit; f = pickle.load(sys.stdin.buffer);"
-                "print(f.__qualname__, f(numpy.ones(2), 2), framejit.stats().graphs)"
+                "import pickle, sys, numpy, framejit; data = sys.stdin.buffer.read();"
+                "copies = [pickle.loads(data) for _ in range(3)];"
+                "results = [each(numpy.ones(2), 2) for each in copies];"
+                "print(copies[0].__qualname__, results[-1], framejit.stats().graphs)"
             )
             subprocess.run([sys.executable, "-c", loader], input=cloudpickle.dumps(power))
     """)
@@ -275,6 +277,7 @@ def growth(action, warm_ups, count):
         for _ in range(count):
             action()
         gc.collect()
+        sys._clear_type_cache()  # it keeps a bounded number of attribute names
         return tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()

@@ -6,6 +6,7 @@ Nothing of the user's has run at this point, so whatever goes wrong, CPython can
 from __future__ import annotations
 
 import signal
+import sys
 import time
 import traceback
 import warnings
@@ -49,8 +50,6 @@ def trace(
     points: tuple[ResumePoint, ...], slots: tuple[Any, ...], options: TraceOptions
 ) -> Capture:
     capture = tracer.compile_frame(points, slots, options)
-    if config.strict:
-        verify(capture.graph)
     if options.fullgraph:
         for node in capture.graph.walk():
             exit_ = node.snapshot and capture.exits[node.snapshot.exit]
@@ -58,6 +57,10 @@ def trace(
                 raise GraphBreakError(
                     f"fullgraph=True allows no break.\n{format_break(exit_.site)}"
                 )
+    if "framejit.autodiff" in sys.modules:
+        import_module("framejit.autodiff.expansion").expand_gradients(capture.graph)
+    if config.strict:
+        verify(capture.graph)
     return capture
 
 
@@ -85,8 +88,8 @@ def _compile(
 ) -> Entry:
     options, started = family.options, time.perf_counter()
     compilation = Compilation(place.points, options)
-    if config.dump_dir:
-        import_module("framejit.diagnostics.dumps")  # which adds its own listener
+    if config.dump_dir or config.logs:
+        import_module("framejit.diagnostics.dumps").follow_next_compile()
     events.notify("compile_started", compilation)
     try:
         if failures:

@@ -11,9 +11,13 @@ from types import FunctionType
 from typing import Any, Self
 
 from framejit.frameeval import _frames
+from framejit.runtime import environment
+from framejit.runtime.interning import intern_code
 
 _FORWARDED = frozenset({"__code__", "__defaults__", "__kwdefaults__", "__globals__", "__closure__"})
 _TWIN = "__framejit_twin__"
+
+environment.install()
 
 
 def _call(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +72,7 @@ class _Wrapper(_frames.Function):
             # The wrapper has taken the function's name, so pickle could not find that. It finds the
             # twin through the wrapper, and cloudpickle sends the twin by value where it must.
             return _from_twin, (type(self), getattr(self, _TWIN), self.__framejit_options__)
-        return type(self), (original, self.__framejit_options__)
+        return _unpickle, (type(self), original, self.__framejit_options__)
 
 
 class CompiledFunction(_Wrapper):
@@ -100,10 +104,15 @@ def _twin(function: FunctionType) -> FunctionType:
     return twin
 
 
+def _unpickle(cls: type[_Wrapper], original: Callable[..., Any], options: object) -> _Wrapper:
+    intern_code(original)
+    return cls(original, options)
+
+
 def _from_twin(cls: type[_Wrapper], twin: FunctionType, options: object) -> _Wrapper:
     found = _find(twin)
     if isinstance(found, cls) and vars(found).get(_TWIN) is twin:
         return found
-    wrapper = cls(twin, options)
+    wrapper = _unpickle(cls, twin, options)
     wrapper.__qualname__ = twin.__qualname__.removesuffix(f".{_TWIN}")
     return wrapper
