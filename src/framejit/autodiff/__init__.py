@@ -1,0 +1,109 @@
+"""Reverse-mode differentiation of captured graphs. See `docs/gradients.md`.
+
+`markers` brackets the function while it is traced, and `expansion` then adds the reverse pass:
+`activity` finds what needs an adjoint, `control` and `operations` reverse the nodes, `adjoints`
+holds the sums, and `primals` and `tapes` supply the forward pass's values.
+"""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+from framejit import api
+from framejit.autodiff.errors import GradientError
+from framejit.autodiff.markers import pull_back, watch
+from framejit.autodiff.trees import collect, rebuilt
+
+__all__ = ["GradientError", "grad", "value_and_grad"]
+
+# Graphs are cached by code object, so each differentiated function gets a copy of the wrapper's.
+_codes: weakref.WeakKeyDictionary[CodeType, dict[Any, CodeType]] = weakref.WeakKeyDictionary()
+
+
+def grad(
+    fn: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: bool = False,
+    **options: Any,
+) -> Callable[..., Any]:
+    """A compiled function that gives the gradient of `fn`, which returns a real scalar.
+
+    Args:
+        argnums: The position of the argument to differentiate by, or a tuple of them. It may be any
+            nesting of tuples, lists, dicts and dataclasses; its gradient is nested alike.
+        has_aux: `fn` returns `(scalar, anything)`, and the result is `(gradient, anything)`.
+        options: As for `compile`, such as `device`.
+    """
+    return _differentiated(fn, argnums, has_aux, False, options)
+
+
+def value_and_grad(
+    fn: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: bool = False,
+    **options: Any,
+) -> Callable[..., Any]:
+    """Like `grad`, but the function gives `(what fn returns, gradient)` for the cost of one call."""
+    return _differentiated(fn, argnums, has_aux, True, options)
+
+
+def _differentiated(
+    fn: Any, argnums: Any, has_aux: bool, with_value: bool, options: dict[str, Any]
+) -> Any:
+    title = "value_and_grad" if with_value else "grad"
+    if not callable(fn):
+        raise TypeError(f"framejit.{title} needs a function, not {type(fn).__name__}")
+    several = isinstance(argnums, tuple | list)
+    positions = tuple(argnums) if several else (argnums,)
+    if any(type(k) is not int or k < 0 for k in positions) or len(set(positions)) < len(positions):
+        raise ValueError(f"argnums must be a position from 0, or distinct ones, not {argnums!r}")
+    names = tuple(_parameter_name(fn, position) for position in positions)
+    missing = f"argnums={argnums!r} needs {max(positions, default=0) + 1} positional arguments"
+
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        leaves: list[Any] = []
+        paths: list[str] = []
+        for position, name in zip(positions, names):  # noqa: B905
+            if position >= len(args):
+                raise GradientError(missing)
+            collect(args[position], name, leaves, paths)
+        watched = watch(leaves, paths)
+        arguments, supply = list(args), iter(watched)
+        for position in positions:
+            arguments[position] = rebuilt(args[position], supply)
+        # Before the call, which may change its containers.
+        shapes = rebuilt([args[position] for position in positions], iter(watched))
+        result = fn(*arguments, **kwargs)
+        if has_aux and not (isinstance(result, tuple) and len(result) == 2):
+            raise GradientError("With has_aux=True the function must return a pair")
+        gradients = rebuilt(shapes, iter(pull_back(result[0] if has_aux else result, watched)))
+        gradient = tuple(gradients) if several else gradients[0]
+        if with_value:
+            return result, gradient
+        return (gradient, result[1]) if has_aux else gradient
+
+    name = f"{title}({getattr(fn, '__name__', type(fn).__name__)})"
+    code = differentiated.__code__.replace(co_name=name, co_qualname=name)
+    if isinstance(own := getattr(fn, "__code__", None), CodeType):
+        code = _codes.setdefault(own, {}).setdefault((positions, several, has_aux, title), code)
+    wrapper = FunctionType(code, globals(), name, None, differentiated.__closure__)
+    wrapper.__doc__ = f"The gradient of `{name[len(title) + 1 : -1]}` by {', '.join(names)}."
+    inherited = getattr(fn, "__framejit_options__", None)
+    for option in ("dynamic", "device", "backend", "mode", "fastmath") if inherited else ():
+        options.setdefault(option, getattr(inherited, option))
+    return api.compile(wrapper, **{**options, "fullgraph": True})
+
+
+def _parameter_name(fn: Callable[..., Any], position: int) -> str:
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    named = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return named[position] if position < len(named) else f"argument {position}"

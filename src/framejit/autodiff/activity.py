@@ -1,0 +1,117 @@
+"""Which values need an adjoint: those that depend on an argument and that the result depends on.
+
+An array counts as a whole, by its root. Dependence is followed through Python objects and through
+the bits of floats as well, although no derivative passes there: that is how such a path becomes an
+error instead of a zero.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+from framejit.autodiff.errors import refusal
+from framejit.autodiff.forward import Forward
+from framejit.ir import DType, Node, ObjectType, Value
+from framejit.ir.flow import passed_values, receivers
+from framejit.ir.ops import VIEW_OPS, WRITE_OPS, arrays_written
+from framejit.ir.types import is_narrow_float
+from framejit.ops.derivatives import is_piecewise_constant
+
+_HEAP = "heap"
+
+
+def is_inexact(dtype: DType) -> bool:
+    return dtype.kind in "fc" or is_narrow_float(dtype)
+
+
+def _place(value: Value) -> Hashable:
+    """What stands for a value. Containers may alias, so they are all one."""
+    if not isinstance(value.type, ObjectType):
+        return value.root
+    cls = value.type.cls
+    return cls if cls and cls.__module__.startswith("numpy.random") else _HEAP
+
+
+def _carries(source: Value, target: Value, node: Node) -> bool:
+    if isinstance(target.type, ObjectType) or is_inexact(target.dtype):
+        return True
+    if isinstance(source.type, ObjectType) or target.dtype.kind == "b":
+        return False
+    return node.attrs.get("fn") == "bitcast" or not is_inexact(source.dtype)
+
+
+def _edges(node: Node) -> Iterator[tuple[Value, Value]]:
+    if groups := receivers(node):
+        for group in groups:
+            yield from zip(passed_values(node), group, strict=True)
+        return
+    if node.regions or node.op in VIEW_OPS or node.op in ("extent", "stride"):
+        return
+    if node.op in ("scalar", "map") and is_piecewise_constant(node):
+        return
+    sources, targets = node.args, node.results + arrays_written(node)
+    if node.op in WRITE_OPS:
+        sources = node.args[1:2]
+    elif node.op in ("gather", "load", "fill"):
+        sources = node.args[:1]
+    elif node.op == "extern" and not node.attrs["routine"].pure:
+        targets += [arg for arg in node.args if isinstance(arg.type, ObjectType)]
+    yield from ((a, b) for a in sources for b in targets if _carries(a, b, node))
+
+
+def _reached(starts: Iterable[Value], links: dict[Hashable, set[Hashable]]) -> set[Hashable]:
+    seen = set(map(_place, starts))
+    pending = list(seen)
+    while pending:
+        new = links.get(pending.pop(), set()) - seen
+        seen |= new
+        pending += new
+    return seen
+
+
+class Activity:
+    def __init__(self, forward: Forward, arguments: Sequence[Value], result: Value) -> None:
+        onwards: dict[Hashable, set[Hashable]] = defaultdict(set)
+        backwards: dict[Hashable, set[Hashable]] = defaultdict(set)
+        for node in forward.nodes:
+            for source, target in _edges(node):
+                onwards[_place(source)].add(_place(target))
+                backwards[_place(target)].add(_place(source))
+        self.arguments = frozenset(arguments)
+        self._varied = _reached(arguments, onwards)
+        self._useful = _reached([result], backwards)
+        self._refuse_hidden_writes(forward)
+
+    def __contains__(self, value: Value) -> bool:
+        place = _place(value)
+        return place in self._varied and place in self._useful
+
+    def _refuse_hidden_writes(self, forward: Forward) -> None:
+        """Adjoints follow names, so a write under one name must not be read under another."""
+        last_read: dict[Value, Node] = {}
+        for node in forward.nodes:
+            if node.op not in VIEW_OPS:
+                last_read.update((x.root, node) for x in node.args if x.is_array)
+        useful = {root: node for root, node in last_read.items() if root in self._useful}
+        for write, written in forward.writes:
+            position = forward.position[write]
+            loops = [
+                forward.position[loop] for loop in forward.loops_around(forward.stretch[write])
+            ]
+            for other, read in useful.items():
+                defined = forward.defined_at.get(other, -1)
+                if other is written or defined >= position:
+                    continue
+                repeats_from = min((start for start in loops if start > defined), default=position)
+                if (
+                    forward.position[read] > repeats_from
+                    and (written in self._varied or other in self._varied)
+                    and forward.aliases.may_overlap(written, other)
+                ):
+                    raise refusal(
+                        write,
+                        "this writes to an array that may be the same as another one, "
+                        f"which is used at {read.origin}.",
+                        "give one of them memory of its own with `.copy()`.",
+                    )

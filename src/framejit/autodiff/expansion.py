@@ -1,0 +1,108 @@
+"""Replacing each placeholder that `markers.py` left in a graph by a reverse pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from framejit.autodiff.control import reverse
+from framejit.autodiff.errors import refusal
+from framejit.autodiff.forward import Forward
+from framejit.autodiff.markers import PLACEHOLDER
+from framejit.ir import Builder, Graph, Node, Region, Value
+from framejit.ir.flow import passed_values, receivers, regions_within
+from framejit.ir.ops import is_fresh
+from framejit.ir.rewrite import apply_equalities, replace_uses
+from framejit.passes.control_flow import simplify_control_flow
+
+
+def expand_gradients(graph: Graph) -> None:
+    if not _placeholders(graph):
+        return
+    apply_equalities(graph)
+    simplify_control_flow(graph)
+    b = Builder(graph)
+    for node in graph.prologue.nodes:
+        if node.op == "guard":
+            b.assume(node.args[0], scope=b.scope.parent)
+    needless: dict[Value, bool] = {}
+    # An inner derivative ends first, and is then differentiated like any other code.
+    for placeholder in _placeholders(graph):
+        forward = _expand(b, placeholder)
+        for copy in placeholder.args[1:]:
+            needless[copy] = needless.get(copy, True) and _stays_equal(forward, copy)
+    replace_uses(graph, {x: x.node.args[0] for x, holds in needless.items() if holds and x.node})
+
+
+def _placeholders(graph: Graph) -> list[Node]:
+    externs = (node for node in graph.body.walk() if node.op == "extern")
+    return [node for node in externs if node.attrs["routine"] is PLACEHOLDER]
+
+
+def _expand(b: Builder, placeholder: Node) -> Forward:
+    result, *arguments = placeholder.args
+    assert arguments[0].node is not None and placeholder.snapshot is not None
+    regions, (checkpoint, *nodes) = _path(b.graph, arguments[0].node, placeholder)
+    assert checkpoint.snapshot is not None
+    forward, backward = Forward(nodes, b.graph), Region()
+    b.take_snapshot = lambda: placeholder.snapshot  # type: ignore[assignment,return-value]
+    with b.inside(b.new_scope(backward)):
+        gradients = reverse(b, forward, arguments, result, checkpoint.snapshot)
+        unchanged = _deliver(b, gradients, placeholder.results)
+    forward.splice(regions)
+    position = regions[-1].nodes.index(placeholder)
+    regions[-1].nodes[position : position + 1] = backward.nodes
+    replace_uses(b.graph, unchanged)
+    return forward
+
+
+def _path(graph: Graph, first: Node, last: Node) -> tuple[list[Region], list[Node]]:
+    """The regions from one node's down to another's, and what has run from `first`'s checkpoint."""
+    everywhere = list(regions_within(graph.body))
+    region_of = {node: region for region in everywhere for node in region.nodes}
+    owner = {region: node for node in region_of for region in node.regions}
+    regions: list[Region] = []
+    nodes: list[Node] = []
+    while first not in nodes:
+        if last.op in ("for", "loop"):
+            cause = "the function returns from inside this loop in a way that cannot be followed."
+            raise refusal(last, cause, "`break` out of the loop, and return after it.")
+        region = region_of[last]
+        regions.insert(0, region)
+        nodes[:0] = region.nodes[: region.nodes.index(last)]
+        last = owner.get(region, last)
+    start = max(k for k, n in enumerate(nodes[: nodes.index(first)]) if n.op == "checkpoint")
+    return regions, nodes[start:]
+
+
+def _deliver(
+    b: Builder, gradients: Sequence[Value], results: Sequence[Value]
+) -> dict[Value, Value]:
+    """Define the placeholder's results, or say which gradients can stand for them as they are."""
+    unchanged: dict[Value, Value] = {}
+    for gradient, result in zip(gradients, results, strict=True):
+        if (
+            is_fresh(gradient)
+            and gradient.type == result.type
+            and gradient not in unchanged.values()
+        ):
+            unchanged[result] = gradient
+        elif result.is_array:
+            b.add(Node("map", [gradient], [result], {"fn": "identity"}))
+        else:
+            b.add(Node("scalar", [gradient], [result], {"fn": "convert"}))
+    return unchanged
+
+
+def _stays_equal(forward: Forward, copy: Value) -> bool:
+    """Whether an argument's copy can be the argument itself."""
+    assert copy.node is not None
+    (original,) = copy.node.args
+    passed_on = (x for node in forward.nodes if receivers(node) for x in passed_values(node))
+    return (
+        copy.is_array
+        and original.root is original
+        and (copy.shape, copy.array.strides) == (original.shape, original.array.strides)
+        and not (forward.writes_to(copy) or forward.writes_to(original))
+        and copy not in forward.aliases.written()
+        and all(value.root is not copy for value in passed_on)
+    )

@@ -1,0 +1,153 @@
+"""The nodes that are being differentiated, indexed by order, nesting and the memory they write.
+
+They stay where the tracer put them, and run once. The reverse pass only asks for nodes to be added
+around them, which `splice` does at the end, so that positions never change meanwhile.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from framejit.ir import PY_INT, Const, Graph, Node, Region, Value
+from framejit.ir.aliasing import Aliases
+from framejit.ir.flow import ways_out
+from framejit.ir.graph import size_node
+from framejit.ir.ops import arrays_written
+from framejit.shapes import SizeExpr
+
+
+@dataclass(eq=False)
+class Stretch:
+    """Consecutive nodes of a region that all run if the first does, unless the graph is left.
+
+    Only the last can jump out. If it may also fall through, `rest` is what follows it.
+    """
+
+    parent: Node | None
+    nodes: list[Node] = field(default_factory=list)
+    rest: Stretch | None = None
+
+    def onwards(self) -> Iterator[Node]:
+        stretch: Stretch | None = self
+        while stretch:
+            yield from stretch.nodes
+            stretch = stretch.rest
+
+
+def _add_counter(loop: Node) -> None:
+    """Give a `while` loop an index, as its last parameter."""
+    index, body = Value(PY_INT), loop.regions[0]
+    index.low, index.high = 0, 2**62
+    step = size_node(SizeExpr.of(index) + 1)  # type: ignore[arg-type]
+    body.params.append(index)
+    body.nodes.insert(0, step)
+    loop.args.append(Const(PY_INT, 0))
+    for node in body.walk():
+        if node.op == "continue" and node.target is loop:
+            node.args.append(step.result)
+
+
+def index_of(loop: Node) -> Value:
+    return loop.regions[0].params[0 if loop.op == "for" else -1]
+
+
+class Forward:
+    def __init__(self, nodes: list[Node], graph: Graph) -> None:
+        for loop in [child for node in nodes for child in node.walk() if child.op == "loop"]:
+            _add_counter(loop)
+        self.top = Stretch(None, nodes)
+        self.nodes: list[Node] = []  # in program order, outer before inner
+        self.position: dict[Node, int] = {}
+        self.end: dict[Node, int] = {}  # the position after everything inside a node
+        self.stretch: dict[Node, Stretch] = {}
+        self.entry: dict[Region, Stretch] = {}
+        self.home: dict[Value, Stretch] = {}
+        self.defined_at: dict[Value, int] = {}
+        self.users: dict[Value, list[Node]] = defaultdict(list)
+        for node in nodes:
+            self._index(node, self.top)
+            self.home.update(dict.fromkeys(node.results, self.top))
+        self.aliases = Aliases(graph)
+        self.writes = [(node, x.root) for node in self.nodes for x in arrays_written(node)]
+        self._writes_to: dict[Value, list[int]] = {}
+        self.before: dict[Node, list[Node]] = defaultdict(list)
+        self.after: dict[Node, list[Node]] = defaultdict(list)
+
+    def _index(self, node: Node, stretch: Stretch) -> None:
+        self.position[node], self.stretch[node] = len(self.nodes), stretch
+        self.nodes.append(node)
+        for arg in node.args:
+            self.users[arg].append(node)
+        for region in node.regions:
+            inner = self.entry[region] = Stretch(node)
+            self.home.update(dict.fromkeys(region.params, inner))
+            self.defined_at.update(dict.fromkeys(region.params, self.position[node]))
+            for child in region.nodes:
+                inner.nodes.append(child)
+                self._index(child, inner)
+                if self._may_jump_out(child):
+                    inner.rest = inner = Stretch(node)
+                self.home.update(dict.fromkeys(child.results, inner))
+        self.end[node] = len(self.nodes)
+        self.defined_at.update(dict.fromkeys(node.results, len(self.nodes) - 1))
+
+    def comes_back(self, way_out: Node) -> bool:
+        """Whether the reverse pass can follow this jump. It cannot follow an exit."""
+        return way_out.target in self.position
+
+    def _may_jump_out(self, node: Node) -> bool:
+        return bool(node.regions) and any(map(self.comes_back, ways_out(node)))
+
+    def home_of(self, value: Value) -> Stretch:
+        return self.home.get(value, self.top)
+
+    def ancestors(self, stretch: Stretch) -> list[Node]:
+        """The nodes around a stretch, outermost first."""
+        found = []
+        while stretch.parent is not None:
+            found.append(stretch.parent)
+            stretch = self.stretch[stretch.parent]
+        return found[::-1]
+
+    def loops_around(self, stretch: Stretch) -> list[Node]:
+        return [node for node in self.ancestors(stretch) if node.op in ("for", "loop")]
+
+    def within(self, node: Node) -> Sequence[Node]:
+        return self.nodes[self.position[node] : self.end[node]]
+
+    def may_stop_early(self, loop: Node) -> bool:
+        """Whether the number of trips is known only afterwards."""
+        breaks = any(child.op == "break" and child.target is loop for child in self.within(loop))
+        return loop.op == "loop" or breaks or self._may_jump_out(loop)
+
+    def writes_to(self, array: Value) -> list[int]:
+        """The positions of the nodes that may write the memory of an array's root."""
+        root = array.root
+        if root not in self._writes_to:
+            own, pairs = self.aliases.origins(root), self.aliases.graph.may_overlap
+            self._writes_to[root] = [
+                self.position[node]
+                for node, written in self.writes
+                if any(
+                    a is b or frozenset((a, b)) in pairs or "unbox" in (a.op, b.op)
+                    for a in own
+                    for b in self.aliases.origins(written)
+                )
+            ]
+        return self._writes_to[root]
+
+    def version(self, array: Value, position: int) -> int:
+        """How many of the writes to an array come before a position in the text."""
+        return bisect.bisect_left(self.writes_to(array), position)
+
+    def splice(self, regions: Sequence[Region]) -> None:
+        """Put the added nodes in place, in these outermost regions and in those of the nodes."""
+        for region in [*regions, *self.entry]:
+            region.nodes = [
+                added
+                for node in region.nodes
+                for added in (*self.before.get(node, ()), node, *self.after.get(node, ()))
+            ]

@@ -1,0 +1,213 @@
+"""The reverse of one operation.
+
+Operations that only move numbers are undone here, on the adjoints' memory. Those that compute are
+looked up in the op table (`ops/derivatives.py`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from framejit.autodiff.activity import Activity, is_inexact
+from framejit.autodiff.adjoints import Adjoints, plus
+from framejit.autodiff.errors import refusal
+from framejit.autodiff.primals import Primals
+from framejit.ir import Builder, Node, ObjectType, ScalarType, Unsupported, Value, ViewMap, size_of
+from framejit.ir.ops import arrays_written
+from framejit.ops.derivatives import Use, rule_for, title_of
+from framejit.ops.table import Traced, wrap
+from framejit.shapes import Size
+
+_LIST_REMEDY = "allocate an array before the loop and store into it, instead of growing a list."
+_REMEDY = "write it with operations that have one, or as a `framejit.custom_op` with a derivative."
+
+
+class Operations:
+    def __init__(self, b: Builder, primals: Primals, adjoints: Adjoints, active: Activity) -> None:
+        self.b, self.primals, self.adjoints, self.active = b, primals, adjoints, active
+        # Sums that were written over their own first operand, as by `a += b`.
+        self._in_place: set[Node] = set()
+
+    def reverse(self, node: Node) -> None:
+        if node.op in ("put", "store", "scatter"):
+            if node.args[0] in self.active and node.args[0] in self.adjoints:
+                getattr(self, f"_{node.op}")(node)
+        elif node.op in ("extern", "unbox"):
+            self._call(node)
+        elif node.op != "view" and node.results and node.result not in self.active.arguments:
+            if (adjoint := self.adjoints.take(node.result)) is not None:
+                getattr(self, f"_{node.op}", self._by_rule)(node, adjoint)
+
+    def _add(self, value: Value, adjoint: Value) -> None:
+        if value in self.active:
+            self.adjoints.add(value, adjoint)
+
+    def _indices(self, node: Node, indices: Sequence[Value]) -> list[Value | Size]:
+        primals = self.primals
+        return [
+            primals.operand(node, i) if i.is_array else primals.size(size_of(i)) for i in indices
+        ]
+
+    # Operations that compute
+
+    def _traced(self, value: Value) -> Any:
+        # As a NumPy scalar, which never raises on a division by zero.
+        if value.is_scalar:
+            value = self.b.scalar("convert", [value], ScalarType(value.dtype))
+        return wrap(self.b, value)
+
+    def _by_rule(self, node: Node, *adjoints: Value | None) -> None:
+        rule = rule_for(node)
+        if rule is None:
+            objects = any(isinstance(arg.type, ObjectType) for arg in node.args)
+            if objects:
+                raise refusal(node, "the result depends on the items of a list.", _LIST_REMEDY)
+            raise refusal(node, f"`{title_of(node)}` has no derivative rule.", _REMEDY)
+        outputs = node.results + arrays_written(node)
+        use = Use(
+            self.b,
+            node,
+            lambda k: self._traced(self.primals.operand(node, node.args[k])),
+            lambda k: self._traced(self.primals.operand(node, outputs[k], after=True)),
+            [None if adjoint is None else self._traced(adjoint) for adjoint in adjoints],
+            [
+                arg in self.active and not (k == 0 and node in self._in_place)
+                for k, arg in enumerate(node.args)
+            ],
+            [self.primals.sizes(arg.shape) for arg in node.args],
+        )
+        self.b.begin_operation()
+        try:
+            with np.errstate(all="ignore"):
+                found = rule(use)
+        except Unsupported as why:
+            cause = f"`{title_of(node)}` has no derivative here: {why.detail}."
+            raise refusal(node, cause, _REMEDY) from None
+        for arg, wanted, adjoint in zip(node.args, use.wanted, found, strict=True):
+            if wanted and adjoint is not None:
+                self.adjoints.add(arg, self._in_dtype(adjoint, arg))
+
+    def _in_dtype(self, adjoint: Any, like: Value) -> Value:
+        b = self.b
+        value = adjoint.value if isinstance(adjoint, Traced) else b.const(adjoint)
+        if value.is_scalar:
+            return b.scalar("convert", [value], ScalarType(like.dtype))
+        return value if value.dtype == like.dtype else b.map("convert", [value], like.dtype)
+
+    def _call(self, node: Node) -> None:
+        adjoints = [
+            None if isinstance(x.type, ObjectType) else self.adjoints.take(x) for x in node.results
+        ]
+        adjoints += [self._overwritten(array) for array in arrays_written(node)]
+        if any(adjoints) and any(arg in self.active for arg in node.args):
+            self._by_rule(node, *adjoints)
+
+    # Operations that move
+
+    def _empty(self, node: Node, adjoint: Value) -> None:
+        pass
+
+    _undef = _iota = _empty
+
+    def _strided(self, node: Node, adjoint: Value) -> None:
+        self.adjoints.add_reshaped(node.result, adjoint)
+
+    def _fill(self, node: Node, adjoint: Value) -> None:
+        self._add(node.args[0], adjoint)
+
+    def _concat(self, node: Node, adjoint: Value) -> None:
+        along, axes = node.attrs["axis"], range(adjoint.array.ndim)
+        start: Size = 0
+        for part in node.args:
+            shape = self.primals.sizes(part.shape)
+            starts = tuple(start if axis == along else 0 for axis in axes)
+            box = ViewMap(starts, tuple((axis, axis, 1) for axis in axes))
+            self._add(part, self.b.view(adjoint, shape, box))
+            start = start + shape[along]
+
+    def _load(self, node: Node, adjoint: Value) -> None:
+        buffer = self.adjoints.buffer(node.args[0], complete=False)
+        at = self._indices(node, node.args[1:])
+        self.b.put(buffer, at, plus(self.b, self.b.load(buffer, at), adjoint))
+
+    def _gather(self, node: Node, adjoint: Value) -> None:
+        if node.args[0] in self.active:
+            buffer = self.adjoints.buffer(node.args[0], complete=False)
+            self.b.scatter(buffer, self._indices(node, node.args[1:]), adjoint, "add")
+
+    def _put(self, node: Node) -> None:
+        destination, value, *indices = node.args
+        buffer, at = self.adjoints.buffer(destination), self._indices(node, indices)
+        adjoint = self.b.load(buffer, at)
+        self.b.put(buffer, at, self.b.const(value.dtype.type(0)))
+        self._add(value, adjoint)
+
+    def _overwritten(self, array: Value, keep: bool = False) -> Value | None:
+        """The adjoint of what was written to an array. What it held before has none."""
+        if array not in self.adjoints:
+            return None
+        buffer = self.adjoints.buffer(array)
+        adjoint = self.adjoints.dense(buffer, array)
+        if not keep:
+            self.b.store(buffer, self.b.const(array.dtype.type(0)))
+        return adjoint
+
+    def _store(self, node: Node) -> None:
+        destination, source = node.args
+        in_place = self._is_accumulation(node)
+        if in_place and source.node is not None:
+            self._in_place.add(source.node)
+        adjoint = self._overwritten(destination, keep=in_place)
+        assert adjoint is not None
+        self._add(source, adjoint)
+
+    def _is_accumulation(self, store: Node) -> bool:
+        """Whether it is `a += b` or `a -= b`, which leaves the adjoint of `a` as it is."""
+        forward, (destination, source) = self.primals.forward, store.args
+        update = source.node
+        if update not in forward.position or update.op != "map" or forward.writes_to(source):
+            return False
+        return (
+            update.attrs["fn"] in ("add", "subtract")
+            and forward.users[source] == [store]
+            and forward.stretch[update] is forward.stretch[store]
+            and update.args[0].root is destination.root
+            and update.args[0].type == destination.type
+            and forward.version(destination, forward.position[update])
+            == forward.version(destination, forward.position[store])
+        )
+
+    def _scatter(self, node: Node) -> None:
+        b, fn = self.b, node.attrs["fn"]
+        destination, source, *indices = node.args
+        if fn not in (None, "add", "subtract") or not is_inexact(source.dtype):
+            raise refusal(node, f"`{fn}.at` has no derivative rule.", _REMEDY)
+        buffer, at = self.adjoints.buffer(destination), self._indices(node, indices)
+        shape = self.primals.sizes(max((arg.shape for arg in node.args[1:]), key=len))
+        if not any(index.is_array for index in indices):
+            at[0] = b.fill(b.size_value(at[0]), shape)
+        adjoint, zero = b.gather(buffer, at), b.const(source.dtype.type(0))
+        if fn is None:
+            b.scatter(buffer, at, zero)
+            if source in self.active:
+                last = self._is_last_write(buffer, at, shape)
+                adjoint = b.map("where", [last, adjoint, zero], source.dtype)
+        self._add(
+            source, b.map("negative", [adjoint], source.dtype) if fn == "subtract" else adjoint
+        )
+
+    def _is_last_write(
+        self, destination: Value, at: Sequence[Value | Size], shape: Sequence[Size]
+    ) -> Value:
+        """Of several writes to one element, only the last counts."""
+        b = self.b
+        order = b.fill(b.const(0), shape)
+        for axis, extent in enumerate(shape):
+            order = b.map("multiply", [order, b.size_value(extent)], np.int64)
+            order = b.map("add", [order, b.iota(shape, axis)], np.int64)
+        writers = b.empty(np.int64, destination.shape)
+        b.scatter(writers, at, order)
+        return b.map("equal", [b.gather(writers, at), order], bool)

@@ -1,0 +1,210 @@
+"""Tapes: arrays that keep a value from every iteration of the loops around it.
+
+A tape has one axis per loop, and is allocated once, before the outermost one. Indexing by iteration
+keeps independent iterations independent, which pushing onto a stack would not. Where no formula
+bounds an axis (a `while` loop, a size that depends on data), the loop is first run once more, only
+to measure it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from framejit import shapes
+from framejit.autodiff.errors import refusal
+from framejit.autodiff.forward import Forward, Stretch, index_of
+from framejit.ir import (
+    PY_BOOL,
+    PY_INT,
+    Builder,
+    DType,
+    Node,
+    ObjectType,
+    Region,
+    Snapshot,
+    Value,
+    ViewMap,
+    captures,
+    size_of,
+)
+from framejit.ir.builder import MAX_EXTENT
+from framejit.ir.flow import defined_within, regions_within
+from framejit.ir.rewrite import Copier
+from framejit.ir.scalar_builder import Scope
+from framejit.scheduler.layout import axis_order
+from framejit.shapes import Size, SizeExpr
+
+# A bound with a larger constant in it came from the range of a dtype, and is of no use.
+_MAX_BOUND_CONSTANT = 2**16
+
+
+@dataclass(frozen=True)
+class Tape:
+    array: Value
+    indices: tuple[Size, ...]  # of the loops, as the forward pass names them
+
+    def slot(self, b: Builder, indices: Sequence[Size], shape: Sequence[Size]) -> Value:
+        """The view that holds one iteration's array."""
+        starts = (*(indices or [0]), *[0] * len(shape))
+        steps = tuple((len(starts) - len(shape) + axis, axis, 1) for axis in range(len(shape)))
+        return b.view(self.array, shape, ViewMap(starts, steps))
+
+    def write(self, b: Builder, value: Value) -> None:
+        if value.is_scalar:
+            b.put(self.array, self.indices or [0], value)
+        else:
+            b.store(self.slot(b, self.indices, value.shape), value)
+
+
+@dataclass(frozen=True)
+class _Measurement:
+    size: Size
+    at: Node
+    after: bool
+    largest: Value  # an array of one element
+    limit: Size
+
+
+class Tapes:
+    def __init__(self, b: Builder, forward: Forward, restart: Snapshot) -> None:
+        self.b, self.forward, self.restart = b, forward, restart
+        self._measurements: dict[Node, dict[Size, _Measurement]] = defaultdict(dict)
+        self._cells: dict[Node, list[Node]] = defaultdict(list)
+        self._allocations: dict[Node, list[Node]] = defaultdict(list)
+
+    @contextlib.contextmanager
+    def adding_to(self, nodes: list[Node]) -> Iterator[None]:
+        """Build nodes for a place in the forward pass, where only the prologue's facts hold."""
+        *_, prologue = self.b.scope.chain()
+        with self.b.inside(Scope(Region(nodes=nodes), prologue)):
+            yield
+
+    def new(self, stretch: Stretch, dtype: DType, like: Value | None = None) -> Tape:
+        """A tape for a scalar, or an array like this one, that is written once in each stretch."""
+        loops = self.forward.loops_around(stretch)
+        top = self.forward.ancestors(stretch)[0]
+        extents = [self._trip_bound(top, loop) for loop in loops] or [1]
+        order = list(range(len(extents)))
+        if like is not None and like.is_array:
+            order += [len(extents) + axis for axis in axis_order(like.array)]
+            extents += [self._extent_bound(top, extent) for extent in like.shape]
+        b = self.b
+        with self.adding_to(self._allocations[top]):
+            extents = [b.size_function("maximum", extent, 0) for extent in extents]
+            array = b.empty(dtype, extents, order)
+        return Tape(array, tuple(size_of(index_of(loop)) for loop in loops))
+
+    def _formula(self, top: Node, size: Size) -> Size | None:
+        """An upper bound that can be computed before the outermost loop."""
+        forward = self.forward
+
+        def is_outside(symbol: Value) -> bool:
+            return forward.defined_at.get(symbol, -1) < forward.position[top]
+
+        if all(map(is_outside, shapes.free_symbols(size))):
+            return size
+        least = shapes.least_in_terms_of(-size, is_outside)
+        if least is None:
+            return None
+        constants = least.terms.values() if isinstance(least, SizeExpr) else [least]
+        return -least if max(map(abs, constants)) <= _MAX_BOUND_CONSTANT else None
+
+    def _trip_bound(self, top: Node, loop: Node) -> Size:
+        # The count of a loop that may break is often a huge limit that is never reached.
+        if not self.forward.may_stop_early(loop):
+            if (bound := self._formula(top, self.b.size(loop.args[0]))) is not None:
+                return bound
+        return self._measured(top, size_of(index_of(loop)) + 1, loop.regions[0].nodes[0], False)
+
+    def _extent_bound(self, top: Node, extent: Size) -> Size:
+        if (bound := self._formula(top, self.b.size(extent))) is not None:
+            return bound
+        forward = self.forward
+        newest = max(shapes.free_symbols(extent), key=lambda s: forward.defined_at.get(s, -1))
+        at = newest.node or forward.home[newest].nodes[0]
+        return self._measured(top, extent, at, after=newest.node is not None)
+
+    def _measured(self, top: Node, size: Size, at: Node, after: bool) -> Size:
+        known, b = self._measurements[top], self.b
+        if size not in known:
+            with self.adding_to(self._cells[top]):
+                largest = b.fill(b.const(0), [1])
+            with self.adding_to(self._allocations[top]):
+                found = b.load(largest, [0])
+                found.low, found.high = 0, MAX_EXTENT
+                # The two runs are fused differently, so a sum may round differently and end a loop
+                # a little later.
+                limit = size_of(found) + b.size_function("floor_divide", size_of(found), 8) + 2
+            known[size] = _Measurement(size, at, after, largest, limit)
+            with self.adding_to((self.forward.after if after else self.forward.before)[at]):
+                fits = b.scalar("less_equal", [b.size_value(size), b.size_value(limit)], PY_BOOL)
+                why = "the loop repeats what its measuring run did"
+                b.add(Node("check", [fits], (), {"why": why}, snapshot=self.restart))
+        return known[size].limit
+
+    def finish(self) -> None:
+        for top, allocations in self._allocations.items():
+            nodes: list[Node] = []
+            if measurements := list(self._measurements[top].values()):
+                nodes += self._cells[top]
+                with self.adding_to(nodes):
+                    self._measure(top, measurements)
+            self.forward.before[top] += nodes + allocations
+
+    def _measure(self, top: Node, measurements: Sequence[_Measurement]) -> None:
+        """Run a copy of the node that notes the largest sizes, and then undo its writes."""
+        b, forward = self.b, self.forward
+        effects = self._effects_to_skip(top)
+        copier = Copier()
+        copier.declare(list(defined_within(top)))
+        copy = copier.node(top)
+        copies = dict(zip(top.walk(), copy.walk(), strict=True))
+        sizes = copier.sizes()
+        around: dict[tuple[Node, bool], list[Node]] = defaultdict(list)
+        for each in measurements:
+            with self.adding_to(around[copies[each.at], each.after]):
+                pair = [
+                    b.load(each.largest, [0]),
+                    b.size_value(shapes.substitute(each.size, sizes)),
+                ]
+                b.put(each.largest, [0], b.scalar("maximum", pair, PY_INT))
+        skipped = {copies[effect] for effect in effects}
+        for region in list(regions_within(Region(nodes=[copy]))):
+            region.nodes = [
+                kept
+                for node in region.nodes
+                for kept in (*around[node, False], node, *around[node, True])
+                if kept not in skipped
+            ]
+        start, end = forward.position[top], forward.end[top]
+        written = [
+            root
+            for root in dict.fromkeys(x.root for x in captures(top) if x.is_array)
+            if root.array.writeable and forward.version(root, start) < forward.version(root, end)
+        ]
+        backups = [b.map("identity", [root], root.dtype) for root in written]
+        b.add(copy)
+        for root, backup in zip(written, backups, strict=True):
+            b.store(root, backup)
+
+    def _effects_to_skip(self, top: Node) -> list[Node]:
+        """The calls to Python, such as `print`, that the measuring run has to leave out."""
+        calls = [node for node in self.forward.within(top) if node.op in ("extern", "unbox")]
+        with_objects = [n for n in calls if any(isinstance(x.type, ObjectType) for x in n.args)]
+        effects = [n for n in calls if n.op == "extern" and not n.attrs["routine"].pure]
+        effects = [
+            node for node in effects if not node.attrs["routine"].writes or node in with_objects
+        ]
+        observed = any(node not in effects for node in with_objects)
+        for node in effects:
+            if node.results or node.attrs["routine"].writes or (observed and node in with_objects):
+                raise refusal(
+                    node,
+                    f"`{node.attrs['routine'].name}` can run only once, but it is in a loop whose "
+                    "length or sizes depend on the data, and which has to run twice.",
+                    "move the call out of the loop, or make the loop a `for` without `break`.",
+                )
+        return effects

@@ -1,0 +1,251 @@
+"""The derivative rules of reductions, scans, matrix products and externs. See `derivatives.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from framejit.ir import Operand
+from framejit.ops.derivatives import ARRAY_RULES, Rule, Use, conjugate
+from framejit.ops.table import Traced, call, mapped, unsupported, wrap
+from framejit.shapes import Size
+
+
+def _rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        ARRAY_RULES.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register
+
+
+def _adjoint(matrix: Any) -> Any:
+    return conjugate(matrix).swapaxes(-1, -2)
+
+
+def _along(x: Any, axis: int, part: slice) -> Any:
+    return x[(*[slice(None)] * axis, part)]
+
+
+# Reductions and scans
+
+
+def _spread(use: Use, reduced: Any) -> Any:
+    """A reduction's result in the shape of its operand."""
+    if not (isinstance(reduced, Traced) and reduced.is_array):
+        return reduced
+    (shape,), kept = use.shapes, iter(range(reduced.ndim))
+    axes = [None if axis in use.node.attrs["axes"] else next(kept) for axis in range(len(shape))]
+    return Traced(use.b, use.b.permute(reduced.value, axes, shape))
+
+
+@_rule("reduce.add")
+def _sum(use: Use) -> list[Any]:
+    return [_spread(use, use.adjoints[0])]
+
+
+@_rule("reduce.maximum", "reduce.minimum", "reduce.fmax", "reduce.fmin")
+def _extreme(use: Use) -> list[Any]:
+    """Equal extremes share the derivative equally."""
+    x = use.operand(0)
+    chosen = (x == _spread(use, use.result(0))).astype(x.dtype)
+    return [chosen * _spread(use, use.adjoints[0] / chosen.sum(use.node.attrs["axes"]))]
+
+
+@_rule("reduce.multiply")
+def _product(use: Use) -> list[Any]:
+    """The product of the other factors, which is not the result over this one if that is zero."""
+    x, axes = conjugate(use.operand(0)), use.node.attrs["axes"]
+    is_zero = x == 0
+    nonzero = np.where(is_zero, 1, x)
+    others = _spread(use, use.adjoints[0] * nonzero.prod(axes)) / nonzero
+    return [np.where(_spread(use, is_zero.sum(axes)) == is_zero, others, 0)]
+
+
+def _sums_from_the_end(x: Any, axis: int) -> Any:
+    return np.flip(np.cumsum(np.flip(x, axis), axis), axis)
+
+
+@_rule("scan.add")
+def _running_sum(use: Use) -> list[Any]:
+    return [_sums_from_the_end(use.adjoints[0], use.node.attrs["axis"])]
+
+
+@_rule("scan.multiply")
+def _running_product(use: Use) -> list[Any]:
+    """Only the factors up to the first zero have any influence."""
+    x, axis = conjugate(use.operand(0)), use.node.attrs["axis"]
+    zeros_so_far = np.cumsum(x == 0, axis)
+    is_first_zero = (x == 0) & (zeros_so_far == 1)
+    terms = use.adjoints[0] * np.cumprod(np.where(is_first_zero, 1, x), axis)
+    before = _sums_from_the_end(np.where(zeros_so_far == 0, terms, 0), axis) / x
+    at_zero = np.where(is_first_zero, _sums_from_the_end(terms, axis), 0)
+    return [np.where(zeros_so_far == 0, before, at_zero)]
+
+
+@_rule("scan.maximum", "scan.minimum", "scan.fmax", "scan.fmin")
+def _running_extreme(use: Use) -> list[Any]:
+    x, axis = use.operand(0), use.node.attrs["axis"]
+    position = Traced(use.b, use.b.iota(x.shape, axis))
+    source = np.maximum.accumulate(np.where(x == use.result(0), position, 0), axis)
+    return [_added_along(use.adjoints[0], source, axis)]
+
+
+def _added_along(terms: Traced, positions: Traced, axis: int) -> Traced:
+    """The transpose of `take_along_axis`."""
+    b, shape = terms.b, terms.shape
+    total = b.fill(b.const(terms.dtype.type(0)), shape)
+    indices = [positions.value if k == axis else b.iota(shape, k) for k in range(len(shape))]
+    b.scatter(total, indices, terms.value, "add")
+    return Traced(b, total)
+
+
+@_rule("matmul")
+def _matmul(use: Use) -> list[Any]:
+    (g,) = use.adjoints
+    return [
+        g @ _adjoint(use.operand(1)) if use.wanted[0] else None,
+        _adjoint(use.operand(0)) @ g if use.wanted[1] else None,
+    ]
+
+
+# Externs
+
+
+def _arguments(use: Use) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    routine = use.node.attrs["routine"]
+    return mapped(  # type: ignore[no-any-return]
+        lambda item: use.operand(item.position) if type(item) is Operand else item,
+        (routine.args, routine.kwargs),
+    )
+
+
+def _only_operand(use: Use) -> Any:
+    """The matrix of a call that has no other argument."""
+    args, kwargs = _arguments(use)
+    if len(args) != 1 or kwargs or len(use.node.args) != 1:
+        raise unsupported("the rule is for a call with one array and no options")
+    return args[0]
+
+
+def _for_first(use: Use, adjoint: Any) -> list[Any]:
+    if any(use.wanted[1:]):
+        raise unsupported("the rule is for its first argument only")
+    return [adjoint, *[None] * (len(use.wanted) - 1)]
+
+
+def _per_matrix(x: Any) -> Any:
+    return x[..., None, None] if isinstance(x, Traced) and x.is_array else x
+
+
+def _identity(use: Use, like: Traced) -> Any:
+    return call(use.b, np.eye, wrap(use.b, like.shape[-1]), dtype=like.dtype)
+
+
+@_rule("numpy.linalg.solve")
+def _solve(use: Use) -> list[Any]:
+    (g,), is_vector = use.adjoints, len(use.shapes[1]) == 1
+    by_right = np.linalg.solve(_adjoint(use.operand(0)), g[..., None] if is_vector else g)
+    by_matrix = None
+    if use.wanted[0]:
+        x = use.result(0)
+        by_matrix = -by_right @ _adjoint(x[..., None] if is_vector else x)
+    if is_vector:
+        by_right = by_right.sum((*range(by_right.ndim - 2), -1))
+    return [by_matrix, by_right]
+
+
+@_rule("numpy.linalg.inv")
+def _inverse(use: Use) -> list[Any]:
+    transposed = _adjoint(use.result(0))
+    return [-(transposed @ use.adjoints[0] @ transposed)]
+
+
+@_rule("numpy.linalg.det")
+def _determinant(use: Use) -> list[Any]:
+    scale = _per_matrix(use.adjoints[0] * conjugate(use.result(0)))
+    return [scale * _adjoint(np.linalg.inv(use.operand(0)))]
+
+
+@_rule("numpy.linalg.slogdet")
+def _log_determinant(use: Use) -> list[Any]:
+    a, (by_sign, by_logarithm) = _only_operand(use), use.adjoints
+    scale = 0 if by_logarithm is None else by_logarithm
+    if by_sign is not None and a.dtype.kind == "c":
+        scale = scale + 1j * (by_sign * conjugate(use.result(0))).imag
+    return [_per_matrix(scale) * _adjoint(np.linalg.inv(a))]
+
+
+def _onto_lower_triangle(use: Use, adjoint: Any) -> Any:
+    """LAPACK reads only the lower triangle of a Hermitian matrix, and the real part of its diagonal."""
+    return np.tril(adjoint + _adjoint(adjoint)) * (1 - 0.5 * _identity(use, adjoint))
+
+
+@_rule("numpy.linalg.cholesky")
+def _cholesky(use: Use) -> list[Any]:
+    _only_operand(use)
+    upper = _adjoint(use.result(0))
+    middle = np.tril(upper @ use.adjoints[0]) * (1 - 0.5 * _identity(use, upper))
+    adjoint = np.linalg.solve(upper, _adjoint(np.linalg.solve(upper, middle)))
+    return [_onto_lower_triangle(use, adjoint)]
+
+
+@_rule("numpy.linalg.eigh", "numpy.linalg.eigvalsh")
+def _eigenvalues(use: Use) -> list[Any]:
+    a, by_values, by_vectors = _only_operand(use), *[*use.adjoints, None][:2]
+    values, vectors = np.linalg.eigh(a) if len(use.adjoints) == 1 else map(use.result, (0, 1))
+    identity = _identity(use, vectors)
+    middle: Any = 0 if by_values is None else identity * by_values[..., None, :]
+    if by_vectors is not None:
+        gaps = values[..., None, :] - values[..., :, None]
+        middle = middle + np.where(identity == 0, _adjoint(vectors) @ by_vectors / gaps, 0)
+    return [_onto_lower_triangle(use, vectors @ middle @ _adjoint(vectors))]
+
+
+@_rule("numpy.linalg.svdvals")
+def _singular_values(use: Use) -> list[Any]:
+    left, _, right = np.linalg.svd(_only_operand(use), full_matrices=False)
+    return [(left * use.adjoints[0][..., None, :]) @ right]
+
+
+@_rule("numpy.sort")
+def _sort(use: Use) -> list[Any]:
+    (x,), options = _arguments(use)
+    axis = options.get("axis", -1)
+    if axis is None:
+        raise unsupported("the rule needs an axis")
+    return [_added_along(use.adjoints[0], np.argsort(x, axis, kind="stable"), axis % x.ndim)]
+
+
+_OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+def _with_length(x: Traced, axis: int, length: Size) -> Traced:
+    """The transpose of cutting, or padding with zeros, along an axis."""
+    b = x.b
+    if b.size(x.shape[axis] - length) == 0:
+        return x
+    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    result = Traced(b, b.fill(b.const(x.dtype.type(0)), shape))
+    common = slice(wrap(b, b.size_function("minimum", length, x.shape[axis])))
+    _along(result, axis, common)[...] = _along(x, axis, common)
+    return result
+
+
+@_rule("numpy.fft.fft", "numpy.fft.ifft", "numpy.fft.rfft", "numpy.fft.irfft")
+def _transform(use: Use) -> Sequence[Any]:
+    routine = use.node.attrs["routine"]
+    if len(routine.args) != 4 or routine.kwargs:
+        raise unsupported("the rule does not cover these options")
+    (g,), (_, points, axis, norm) = use.adjoints, routine.args
+    points = use.operand(points.position) if type(points) is Operand else points
+    name, norm = routine.name.rpartition(".")[2], _OPPOSITE_NORM[norm]
+    opposite = {"fft": np.fft.ifft, "rfft": np.fft.ifft, "ifft": np.fft.fft, "irfft": np.fft.rfft}
+    adjoint = opposite[name](g, points, axis, norm)
+    if name == "irfft":
+        # Every frequency but the first and Nyquist's also stands for its mirror image.
+        frequency = Traced(use.b, use.b.iota(adjoint.shape, axis))
+        adjoint = np.where((frequency == 0) | (2 * frequency == points), adjoint, 2 * adjoint)
+    return _for_first(use, _with_length(adjoint, axis, use.shapes[0][axis]))
