@@ -1,6 +1,5 @@
 """Runs one call on NumPy and through its row, and compares everything that a program can see."""
 
-import ast
 import copy
 import random
 import warnings
@@ -153,12 +152,40 @@ def run_numpy(function, arguments, operands):
             return error
 
 
+def used_operands(arguments, variant):
+    used = compile(f"f({arguments})", "<sample>", "eval").co_names
+    return {name: x for name, x in variant.operands().items() if name in used}
+
+
+def filled(result, outcome):
+    values = iter(outcome[1:])
+    return mapped(lambda item: next(values) if isinstance(item, Value) else item, result)
+
+
+def runner(function, arguments, examples, sizes="unbacked"):
+    """The call as a function of the named operands. It gives LEFT where CPython would take over."""
+    graph, result = capture(function, arguments, examples, sizes)
+
+    def run(*operands):
+        outcome = graph(*operands)
+        return LEFT if outcome is None or outcome[0] else filled(result, outcome)
+
+    run.graph = graph
+    return run
+
+
 def check_call(function, arguments, variant, later=(), compile_graph=lambda graph: graph):
     """Compare one call, and then its graph on the `later` variants. Says how the first went."""
-    used = compile(f"f({arguments})", "<sample>", "eval").co_names
+    try:
+        return _compare(function, arguments, variant, later, compile_graph)
+    except Exception as error:
+        error.add_note(f"in {function}({arguments}) with {variant}")
+        raise
 
+
+def _compare(function, arguments, variant, later, compile_graph):
     def operands_of(each):
-        return {name: x for name, x in each.operands().items() if name in used}
+        return used_operands(arguments, each)
 
     try:
         graph, result = capture(function, arguments, operands_of(variant), variant.sizes)
@@ -181,68 +208,10 @@ def check_call(function, arguments, variant, later=(), compile_graph=lambda grap
             outcomes.append(RAISED if isinstance(want, Exception) else f"{LEFT}: at run time")
             continue
         assert not isinstance(want, Exception), f"NumPy raises {want!r}"
-        values = iter(outcome[1:])
-        got = mapped(lambda item: next(values) if isinstance(item, Value) else item, result)  # noqa: B023
+        got = filled(result, outcome)
         layout = function not in WITH_GAPS and not (function is np.where and type(want) is tuple)
         assert_same(got, want, layout, function not in UNINITIALISED)
         assert_same(list(given.values()), list(plain.values()))
         assert sharing(got, given) == sharing(want, plain), "aliasing differs"
         outcomes.append(CAPTURED)
     return outcomes[0]
-
-
-UNUSUAL = [
-    "None",
-    "0",
-    "-1",
-    "2",
-    "1.5",
-    "True",
-    "'a'",
-    "()",
-    "[]",
-    "[1, 2]",
-    "(0, 1)",
-    "[[1], [2, 3]]",
-    "1j",
-    "np.float32",
-    "...",
-    "range(3)",
-    "{}",
-    "np.int8(1)",
-    "np.float32(2)",
-    "x",
-    "k",
-    "-k",
-    "flag",
-    "s",
-    "z",
-    "v",
-    "m",
-    "t",
-    "mask",
-    "i",
-    "c",
-    "rng",
-    "[v, w]",
-    "v[:1]",
-    "m[:0]",
-    "i[0]",
-    "m.T",
-]
-
-
-def with_unusual_argument(arguments, generator):
-    """The same arguments, with one of them replaced, dropped or added at random."""
-    call_node = ast.parse(f"f({arguments})", mode="eval").body
-    unusual = ast.parse(generator.choice(UNUSUAL), mode="eval").body
-    position = generator.randrange(len(call_node.args) + len(call_node.keywords) + 1)
-    if position < len(call_node.args):
-        call_node.args[position] = unusual
-    elif position < len(call_node.args) + len(call_node.keywords):
-        call_node.keywords[position - len(call_node.args)].value = unusual
-    elif call_node.args and generator.random() < 0.3:
-        call_node.args.pop()
-    else:
-        call_node.args.append(unusual)
-    return ast.unparse(call_node)[2:-1]

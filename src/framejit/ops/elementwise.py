@@ -108,7 +108,7 @@ def round_(b: Builder, a: Any, decimals: Any = 0, out: Any = None) -> Any:
     x, digits = operand(b, a), as_int(b, decimals)
     if x.dtype.kind in "iu" and digits >= 0:
         probe = np.zeros(1, x.dtype)  # NumPy used to return the array itself.
-        kept = class_of(a) is np.ndarray and probe.round() is probe
+        kept = x.is_array and probe.round() is probe
         return delivered(a if kept else np.positive(x), out)
     if digits == 0 and x.dtype.kind != "c":
         return np.rint(x, out=out)
@@ -229,11 +229,12 @@ def iscomplex(b: Builder, x: Any) -> Any:
     return arranged(cast(b, False, BOOL), x.shape, None)
 
 
-@row(np.isreal, samples="v; s")
+@row(np.isreal, samples="m; s")
 def isreal(b: Builder, x: Any) -> Any:
     if is_python(x):
         raise unsupported("`isreal` of a Python number is not fused")
-    return ~iscomplex(b, x)
+    x = operand(b, x)
+    return (part(x, "imag") if x.dtype.kind == "c" else x.imag) == 0
 
 
 @row(np.polyval, samples="[1, x, 3], m; v[:3], w; (2, 1), s; v[:2], x")
@@ -245,3 +246,11 @@ def polyval(b: Builder, p: Any, x: Any) -> Any:
     for coefficient in coefficients:
         result = result * points + coefficient
     return result
+
+
+@row(np.fix, samples="m; x")
+def fix(b: Builder, x: Any) -> Any:
+    x = operand(b, x)
+    if x.dtype.kind != "f":
+        raise unsupported("`fix` is fused only for floats")
+    return np.trunc(x)

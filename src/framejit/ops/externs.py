@@ -273,7 +273,6 @@ def _add_rows() -> None:
         "nanpercentile",
         "v, 1; m, 0, axis=0": "partition argpartition",
         "v, w": "intersect1d union1d setdiff1d setxor1d polyadd polysub polymul",
-        "m, v": "isin",
         "v": "polyder polyint poly vander histogram_bin_edges",
         "v, w, 1": "polyfit",
         "v, w, 3": "histogram2d",

@@ -8,6 +8,7 @@ or "forward". The array is real for `rfft` and complex for `irfft`, and otherwis
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ def _frequencies(half: bool, b: Builder, n: Any, d: Any = 1.0) -> Any:
         raise raises("`n` is not an integer, or `d` is not a number")
     size = as_size(b, n)
     require(b, size - 1, "there is a frequency")
-    spacing = 1.0 / (wrap(b, size) * weak_operand(b, d))
+    spacing = call(b, operator.truediv, 1.0, wrap(b, size) * weak_operand(b, d))
     if half:
         return iota(b, [b.size_function("floor_divide", size, 2) + 1]) * spacing
     index = iota(b, [size])

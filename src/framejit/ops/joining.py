@@ -158,24 +158,14 @@ def delete(b: Builder, arr: Any, obj: Any, axis: Any = None) -> Any:
 
 
 def _split(even: bool, b: Builder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
-    if class_of(x := ary) is not np.ndarray:
+    if class_of(ary) is not np.ndarray:
         raise unsupported("only arrays are split")
+    x, cuts = ary, indices_or_sections
     axis = as_axis(b, axis, x.ndim)
-    if (
-        isinstance(indices_or_sections, list | tuple | range)
-        or class_of(indices_or_sections) is np.ndarray
-    ):
-        cuts = [
-            None,
-            *(
-                _items(indices_or_sections)
-                if class_of(indices_or_sections) is np.ndarray
-                else indices_or_sections
-            ),
-            None,
-        ]
-        return [x[along(axis, slice(*ends))] for ends in itertools.pairwise(cuts)]
-    count, size = as_int(b, indices_or_sections), x.shape[axis]
+    if class_of(cuts) in (list, tuple, range, np.ndarray):
+        ends = [None, *(_items(cuts) if isinstance(cuts, Traced) else cuts), None]
+        return [x[along(axis, slice(*pair))] for pair in itertools.pairwise(ends)]
+    count, size = as_int(b, cuts), x.shape[axis]
     if count <= 0:
         raise raises("the number of sections is not positive")
     each = b.size_function("floor_divide", size, count)

@@ -20,7 +20,8 @@ from framejit.ops.table import ROWS, Row
 
 _FAMILIES = """
     operators math_functions ufuncs ufunc_methods elementwise indexing selection views creation
-    matrices joining reductions statistics products einsum searching linalg queries externs
+    matrices joining reductions statistics products einsum searching sorting linalg
+    queries externs
 """.split()  # noqa: SIM905
 _OPTIONAL_FAMILIES = {
     "numpy.fft": "fft",

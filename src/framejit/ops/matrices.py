@@ -122,7 +122,7 @@ def meshgrid(
 def indices(b: Builder, dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     if not isinstance(dimensions, tuple | list) or not dimensions:
         raise unsupported("`indices` is compiled for a tuple of sizes")
-    shape, dtype = as_shape(b, dimensions), as_dtype(dtype)
+    shape, dtype = as_shape(b, dimensions), as_dtype(dtype, INT64 if sparse else float)
     axes = range(len(shape))
     if sparse:
         lines = ([size if k == axis else 1 for k, size in enumerate(shape)] for axis in axes)

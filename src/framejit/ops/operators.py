@@ -101,12 +101,26 @@ def _binary(function: Any, ufunc: np.ufunc, in_place: bool, b: Builder, x: Any, 
 _COMPLEX_HAS = frozenset({"add", "subtract", "multiply", "divide", "power", "equal", "not_equal"})
 
 
+_SHORTCUTS_KEEP_DTYPE = (np.ones(1, np.float32) ** np.float64(2)).dtype == np.float32
+
+
+def _widens(b: Builder, x: Traced, y: Any) -> bool:
+    """Whether an exponent is one NumPy number that promotes the base."""
+    if is_python(y) or operand(b, y).ndim:
+        return False
+    return result_type(x, operand(b, y)) != x.dtype
+
+
 def _power(b: Builder, x: Any, y: Any, options: dict[str, Any]) -> Any:
     if np.ndarray not in (class_of(x), class_of(y)):
         x, y = weak_operand(b, x), weak_operand(b, y)
         dtype = result_type(x, y)
         if dtype in (np.float32, np.float64):  # Scalars call C's `pow`, with no shortcut for 0.5.
             return real_power(cast(b, x, dtype), cast(b, y, dtype))
+    elif _SHORTCUTS_KEEP_DTYPE and class_of(x) is np.ndarray and _widens(b, x, y):
+        raise unsupported(
+            "in this version of NumPy, the power's dtype depends on the exponent's value"
+        )
     elif class_of(x) is np.ndarray and class_of(y) in (int, float) and x.dtype.kind in "bc":
         # For other dtypes these shortcuts give what `np.power` does.
         hint = y.value.hint if isinstance(y, Traced) else y
@@ -262,7 +276,7 @@ def complex_(b: Builder, real: Any = 0.0, imag: Any = None) -> Any:
 @folded(round, "s; k; x; s, 1; x, 2; k, 1")
 def round_(b: Builder, number: Any, ndigits: Any = None) -> Any:
     cls = class_of(number)
-    if cls not in (int, float) and not issubclass(cls, np.integer | np.floating):
+    if cls not in (bool, int, float) and not issubclass(cls, np.integer | np.floating):
         raise unsupported(f"`round` is not compiled for a `{cls.__name__}`")
     if ndigits is None:
         x = python_scalar(operand(b, number))
@@ -270,7 +284,7 @@ def round_(b: Builder, number: Any, ndigits: Any = None) -> Any:
     if _is_numpy(number):
         return call(b, np.round, number, ndigits)
     # Python rounds the exact decimal expansion, which scaling by a power of ten does not.
-    result = PY_INT if cls is int else PY_FLOAT
+    result = PY_FLOAT if cls is float else PY_INT
     return call_routine(b, "round", round, [number, ndigits], {}, [result])[0]
 
 

@@ -157,7 +157,9 @@ def _tensor_product(x: Traced, y: Traced, first: Sequence[int], second: Sequence
 )
 def dot(builder: Builder, /, a: Any, b: Any, out: Any = None) -> Any:
     x, y = operand(builder, a), operand(builder, b)
-    if out is not None and not (class_of(out) is np.ndarray and out.value.array.is_dense()):
+    if out is not None and not (
+        class_of(out) is np.ndarray and out.ndim and out.value.array.is_dense()
+    ):
         raise unsupported("`out` is not a C-contiguous array")
     if not (x.ndim and y.ndim):
         if max(x.ndim, y.ndim) > 1 or result_type(x, y).kind in "fc":

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
 
 from framejit import shapes
 from framejit.ir import Builder
+from framejit.ops import sizes
 from framejit.ops.indexing import position
 from framejit.ops.operands import as_array, class_of, is_python, operand, python_scalar
 from framejit.ops.operators import only_element
-from framejit.ops.sizes import as_axes
 from framejit.ops.table import Traced, attempt, constant, mapped, row, unsupported
 
 _MAX_LISTED = 64
@@ -35,7 +36,7 @@ def ndim(b: Builder, a: Any) -> Any:
 @row(np.size, np.ndarray.size, samples="m; s")
 def size(b: Builder, a: Any, axis: Any = None) -> Any:
     x = _described(b, a)
-    return shapes.product(x.shape[k] for k in as_axes(b, axis, x.ndim))
+    return shapes.product(x.shape[k] for k in sizes.as_axes(b, axis, x.ndim))
 
 
 @row(np.ndarray.dtype, samples="m; s")
@@ -51,6 +52,24 @@ def itemsize(b: Builder, a: Any) -> Any:
 @row(np.ndarray.nbytes, samples="m; s")
 def nbytes(b: Builder, a: Any) -> Any:
     return a.size * a.dtype.itemsize
+
+
+@row(np.ndarray.strides, samples="m; v")
+def strides(b: Builder, a: Any) -> Any:
+    x = _described(b, a)
+    if not x.ndim:
+        return ()
+    if not all(sizes.assures(b, extent - 2) for extent in x.shape):
+        raise unsupported("a graph does not keep the stride of an axis shorter than 2")
+    return tuple(b.size(stride) * x.dtype.itemsize for stride in x.value.array.strides)
+
+
+@row(np.broadcast_shapes, samples="m.shape, (k, 1, 1); (), v.shape, 1; (2,), (3,)")
+def broadcast_shapes(b: Builder, *args: Any) -> Any:
+    given = [[sizes.as_size(b, size) for size in sizes.as_sequence(each)] for each in args]
+    for extent in itertools.chain(*given):
+        sizes.require(b, extent, "a dimension is not negative")
+    return sizes.broadcast_shapes(b, *given)
 
 
 @row(np.isscalar, samples="m; s; z; x; [1]")

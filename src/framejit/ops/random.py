@@ -251,9 +251,12 @@ def _add_rows() -> None:
         ),
     }
     for name, defaults in _DISTRIBUTIONS.items():
-        first = {"integers": "k, 9", "randint": "k, 9", "triangular": "0, x, 2"}.get(
-            name, ", ".join(["k", "x"][2 - len(defaults) :])
-        )
+        first = {
+            "integers": "k, 9",
+            "randint": "k, 9",
+            "triangular": "0, x, 2",
+            "uniform": "x, k",
+        }.get(name, ", ".join(["k", "x"][2 - len(defaults) :]))
         samples = f"{first}; {first}{', ' * bool(first)}size=(k, 3)"
         samples += {
             "normal": "; v, x; 0, -1",

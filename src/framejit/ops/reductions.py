@@ -43,7 +43,7 @@ _WITHOUT_IDENTITY = ("maximum", "minimum", "fmax", "fmin")
 
 
 def reduced_axes(b: Builder, x: Traced, axis: Any) -> list[int]:
-    if isinstance(axis, list):
+    if isinstance(axis, list | range):
         raise raises("`axis` is a list")
     return as_axes(b, axis, x.ndim)
 

@@ -1,19 +1,18 @@
-"""Looking up, picking, counting into bins, sorting and convolving."""
+"""Looking up, picking, counting into bins and convolving."""
 
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
 
 from framejit import shapes
-from framejit.ir import PY_INT, ArrayType, Builder, Value
+from framejit.ir import PY_INT, Builder, Value
 from framejit.ir.builder import MAX_EXTENT
-from framejit.ops.externs import call_routine
 from framejit.ops.indexing import along
 from framejit.ops.joining import pad
-from framejit.ops.layout import named_order
 from framejit.ops.operands import (
     BOOL,
     FLOAT64,
@@ -35,15 +34,16 @@ from framejit.ops.operands import (
     require_writeable,
     result_type,
     section,
-    store,
     weak_operand,
 )
 from framejit.ops.reductions import fold
 from framejit.ops.selection import Selection, checked_positions, choose, unravelled
 from framejit.ops.sizes import as_axis, as_sequence, as_size, common_shape, common_size, require
-from framejit.ops.table import EXTERN, Traced, call, constant, raises, row, unsupported
+from framejit.ops.table import Traced, call, raises, row, unsupported
 from framejit.ops.views import flat, windows
 from framejit.shapes import Size
+
+_MAX_COMPARED = 8
 
 
 @row(np.flatnonzero, samples="mask; v; s")
@@ -158,6 +158,22 @@ def extract(b: Builder, condition: Any, arr: Any) -> Any:
     return take(b, arr, flatnonzero(b, condition))
 
 
+@row(np.ndarray.compress, samples="v, mask[0]; m, mask[0], 1")
+def compress_method(b: Builder, a: Any, /, condition: Any, axis: Any = None) -> Any:
+    return compress(b, condition, a, axis)
+
+
+@row(np.isin, samples="m, [1, 2]; i, (k, 0), invert=True; m, v; s, [1]")
+def isin(
+    b: Builder, element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False
+) -> Any:
+    x, wanted = operand(b, element), flat(b, test_elements)
+    if not isinstance(wanted.size, int) or not 0 < wanted.size <= _MAX_COMPARED:
+        raise unsupported("`isin` is fused only for a few values")
+    found = functools.reduce(operator.or_, (x == each for each in wanted))
+    return as_array(b, arranged(~found if invert else found, x.shape, None))
+
+
 @row(np.choose, samples="mask * 1, [m, n]; abs(i), (v[:4], 2)")
 def choose_(b: Builder, a: Any, choices: Any) -> Any:
     index = _integers(b, a)
@@ -207,7 +223,7 @@ def _insertion_points(table: Traced, keys: Traced, right: bool) -> Traced:
 @row(
     np.searchsorted,
     np.ndarray.searchsorted,
-    samples="np.sort(v), m; np.sort(v), v, 'right'; np.sort(v), x; np.sort(v), v[0], side='right'",
+    samples="abs(v).cumsum(), m; np.sort(v), v, 'right'; np.sort(v), x; np.sort(v), v[0], side='right'",
 )
 def searchsorted(b: Builder, a: Any, v: Any, side: Any = "left") -> Any:
     table, keys = operand(b, a), operand(b, v)
@@ -222,7 +238,7 @@ def searchsorted(b: Builder, a: Any, v: Any, side: Any = "left") -> Any:
     return _insertion_points(cast(b, table, dtype), cast(b, keys, dtype), side == "right")
 
 
-@row(np.digitize, samples="m, np.sort(v); x, [0, 1, 2]; v, np.sort(v), True")
+@row(np.digitize, samples="x, [0, 1, 2]; m, np.sort(v); v, np.sort(v), True")
 def digitize(b: Builder, x: Any, bins: Any, right: Any = False) -> Any:
     edges = operand(b, bins)
     if edges.ndim != 1 or "c" in (edges.dtype.kind, operand(b, x).dtype.kind):
@@ -231,7 +247,7 @@ def digitize(b: Builder, x: Any, bins: Any, right: Any = False) -> Any:
     return searchsorted(b, edges, x, "left" if right else "right")
 
 
-@row(np.interp, samples="m, np.sort(v), w; x, [0, 1, 2], [5, k, 1]; v, np.sort(v), w, -1, x")
+@row(np.interp, samples="x, [0, 1, 2], [5, k, 1]; m, np.sort(v), w; v, np.sort(v), w, -1, x")
 def interp(b: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     given = [operand(b, each) for each in (x, xp, fp)]
     if any(each.dtype.kind == "c" for each in given) or given[1].ndim != 1:
@@ -385,32 +401,3 @@ def _correlated(flip: bool, b: Builder, a: Any, v: Any, mode: Any = None) -> Any
 _SAMPLES = "v, w[:3]; v, w[:2], 'same'; v, [1, x, 2], 'valid'; v[:2], w, 'full'; v, w, 'same'"
 row(np.convolve, samples=_SAMPLES)(functools.partial(_correlated, True))
 row(np.correlate, samples=_SAMPLES)(functools.partial(_correlated, False))
-
-
-def _sorted(
-    function: Any, b: Builder, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
-) -> Any:
-    """The extern is `function(array, axis=axis >= 0, kind=None or "stable")`."""
-    x = flat(b, a) if axis is None else as_array(b, a)
-    options = {"axis": as_axis(b, -1 if axis is None else axis, x.ndim), "kind": constant(kind)}
-    if stable is not None:
-        if kind is not None:
-            raise raises("both `kind` and `stable` are given")
-        options["kind"] = "stable" if stable else None
-    if function is np.sort:
-        result = ArrayType.dense(x.dtype, x.shape, named_order("K", x.ndim, x))
-    else:
-        result = ArrayType.dense(INT64, x.shape)
-    return call_routine(b, f"numpy.{function.__name__}", function, [x], options, [result])[0]
-
-
-_SAMPLES = "v; m, 0; t, None; m, kind='stable'; v, stable=True"
-row(np.sort, samples=_SAMPLES, kind=EXTERN)(functools.partial(_sorted, np.sort))
-row(np.argsort, np.ndarray.argsort, samples=_SAMPLES, kind=EXTERN)(
-    functools.partial(_sorted, np.argsort)
-)
-
-
-@row(np.ndarray.sort, samples="v; m, 0", kind=EXTERN)
-def sort_in_place(b: Builder, a: Any, /, axis: Any = -1, **options: Any) -> None:
-    store(require_writeable(a), call(b, np.sort, a, as_axis(b, axis, a.ndim), **options))

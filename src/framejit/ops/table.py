@@ -125,7 +125,11 @@ def public_name(function: Any) -> str:
         return f"ufunc.{ufunc.__name__}.{name}"
     if isinstance(function, np.ufunc) and getattr(np, name, None) is not function:
         return f"scipy.special.{name}" if "scipy.special" in sys.modules else name
-    module = (getattr(function, "__module__", None) or "numpy").removesuffix(".mtrand")
+    bound_to = type(getattr(function, "__self__", None)).__module__
+    module = getattr(function, "__module__", None) or (
+        "numpy" if bound_to == "builtins" else bound_to
+    )
+    module = module.removesuffix(".mtrand")
     if not hasattr(function, "__self__"):
         name = getattr(function, "__qualname__", name)
     if module == "builtins":

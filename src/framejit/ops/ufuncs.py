@@ -261,7 +261,7 @@ def foreign_row(ufunc: np.ufunc) -> Row | None:
 def _add_rows() -> None:
     samples = {1: "m; s; v, out=w", 2: "m, n; m, v; v, 2; 1.5, v; s, k"}
     options = "; m, n, out=m; m, v, n, where=mask; m, n, dtype='f4'; m.T, n.T, order='C'; z, [1, 2]"
-    for ufunc in {each for each in vars(np).values() if isinstance(each, np.ufunc)}:
+    for ufunc in dict.fromkeys(x for x in vars(np).values() if isinstance(x, np.ufunc)):
         if ufunc.signature is None and ufunc is not np.isnat:
             chosen = samples[ufunc.nin] if ufunc.nout == 1 or ufunc.nin == 2 else "m; s"
             chosen += options if ufunc in (np.add, np.less) else ""

@@ -95,6 +95,16 @@ def moveaxis(b: Builder, a: Any, source: Any, destination: Any) -> Any:
     return permuted(x, order)
 
 
+@row(np.unstack, samples="m; t, axis=1")
+def unstack(b: Builder, x: Any, /, *, axis: Any = 0) -> Any:
+    if (
+        class_of(x) is not np.ndarray
+        or not 0 < (b.hint(x.shape[as_axis(b, axis, x.ndim)]) or 0) <= 64
+    ):
+        raise unsupported("`unstack` is compiled for a short axis of an array")
+    return tuple(moveaxis(b, x, axis, 0))
+
+
 @row(np.rollaxis, samples="t, 2; t, 0, 2")
 def rollaxis(b: Builder, a: Any, axis: Any, start: Any = 0) -> Any:
     x = as_array(b, a)
@@ -305,7 +315,7 @@ def _finest_stride(x: Traced, axes: Sequence[int]) -> Size:
 @row(
     np.reshape,
     samples="m, -1; m, (-1, 1); t, (len(t), -1); t, (-1, len(v)); m, m.shape[::-1]; s, (1, 1); "
-    "m, -1, 'F'; m[:, :4], (-1, 2, 2); m, (k, 99); m.T, -1; v[:1], ()",
+    "m, -1, order='F'; m[:, :4], (-1, 2, 2); m, (k, 99); m.T, -1; v[:1], ()",
 )
 def reshape(b: Builder, a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Any:
     x = as_array(b, a)
@@ -375,9 +385,15 @@ def imag(b: Builder, val: Any) -> Any:
 
 
 @row(np.ndarray.view, samples="m; m, 'i8'; m, np.uint8; s, 'u8'")
-def view(b: Builder, a: Any, /, dtype: Any = None) -> Any:
+def view(b: Builder, a: Any, /, dtype: Any = np.ndarray) -> Any:
     x = as_array(b, a)
-    dtype, old, root = as_dtype(dtype, x.dtype), x.value.array, x.value.root
+    if isinstance(dtype, type) and issubclass(dtype, np.ndarray) and dtype is not np.ndarray:
+        raise unsupported("a view as a subclass is not compiled")
+    dtype, old, root = (
+        as_dtype(x.dtype if dtype is np.ndarray else dtype),
+        x.value.array,
+        x.value.root,
+    )
     if dtype == x.dtype:
         return _like_receiver(b, a, permuted(x, range(x.ndim)))
     if (

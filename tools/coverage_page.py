@@ -1,0 +1,72 @@
+"""Write docs/coverage.md from the op table. It needs SciPy, whose functions the page lists too."""
+
+import inspect
+import itertools
+from pathlib import Path
+
+import numpy as np
+import scipy.special  # noqa: F401
+
+from framejit import ops
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "coverage.md"
+INTRODUCTION = """\
+# Coverage
+
+<!-- Written by tools/coverage_page.py from the op table. -->
+
+Every call gives NumPy's answer. This page says how it runs.
+
+| Kind | Meaning |
+| --- | --- |
+| Fused | It becomes machine code, in the same loops as the operations around it. |
+| Extern | It stays in the graph, inside native loops too, as a call into a library. |
+| Break | The graph ends, CPython makes the call, and a new graph follows. |
+
+The table holds {total} functions, methods, attributes and operators, not counting aliases;
+{fused} are fused. A method such as `x.sum()` is listed under its function, if it has one.
+
+- A fused function with an option that its row does not handle, such as `np.pad(x, 1, "median")`,
+  becomes an extern.
+- Any other pure function of `numpy`, `numpy.linalg`, `numpy.fft`, `numpy.polynomial`,
+  `scipy.special`, `scipy.linalg`, `scipy.ndimage`, `scipy.signal` or `scipy.spatial.distance` is an
+  extern if it takes and returns numbers and new arrays. So is any other library's ufunc.
+- `linalg.inv` and `det` of real matrices with a fixed size up to 4, and `solve` up to 6, are fused.
+- Arrays may hold bools, integers, float16, float32, float64, complex64, complex128, and
+  `ml_dtypes`' bfloat16, float8_e4m3fn and float8_e5m2.
+"""
+BREAKS = """
+## Breaks
+
+Any other dtype or array subclass breaks the graph, as does a function that takes a Python callable,
+such as `np.apply_along_axis`, or that returns text or an object. These members of `ndarray` and
+functions of `numpy` break it too:
+
+"""
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in sorted(set(names), key=str.lower))
+
+
+def owner(row: ops.Row) -> str:
+    return row.name.rpartition(".")[0] or "builtins"
+
+
+def page() -> str:
+    rows = ops.all_rows()
+    text = INTRODUCTION.format(total=len(rows), fused=sum(row.kind == ops.FUSED for row in rows))
+    for kind in (ops.FUSED, ops.EXTERN):
+        text += f"\n## {kind.capitalize()}\n\n| In | Names |\n| --- | --- |\n"
+        chosen = sorted((row for row in rows if row.kind == kind), key=owner)
+        for name, group in itertools.groupby(chosen, owner):
+            text += f"| `{name}` | {listed([row.name.rpartition('.')[2] for row in group])} |\n"
+    members = [name for name in dir(np.ndarray) if not name.startswith("_")]
+    members = [name for name in members if not ops.find_function(getattr(np.ndarray, name))]
+    functions = {name: x for name in np.__all__ if inspect.isroutine(x := vars(np).get(name))}
+    names = [name for name, function in functions.items() if not ops.find_function(function)]
+    return f"{text}{BREAKS}- `ndarray`: {listed(members)}\n- `numpy`: {listed(names)}\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
