@@ -35,7 +35,7 @@ def _window(
 ) -> Array:
     interface = {
         "version": 3,
-        "typestr": f"|V{dtype.itemsize}",
+        "typestr": np.dtype("c16" if dtype.itemsize == 16 else f"u{dtype.itemsize}").str,
         "data": (root.ctypes.data + offset * dtype.itemsize, not writeable),
         "shape": tuple(shape),
         "strides": tuple(stride * dtype.itemsize for stride in strides),

@@ -18,6 +18,9 @@ from framejit.passes.counters import remove_counter_checks
 from framejit.passes.dead_code import remove_dead_code
 from framejit.passes.hoisting import hoist_invariants
 from framejit.passes.independent_loops import mark_independent_loops
+from framejit.passes.overlap import overlap_waits
+from framejit.passes.tiles import fold_into_tiles
+from framejit.passes.indices import streamline_indices
 from framejit.scheduler import schedule
 
 Observer = Callable[[str, Graph], None]
@@ -38,8 +41,16 @@ def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
             remove_dead_code,
             merge_common_values,
         ],
-        "loops": [hoist_invariants, mark_independent_loops, _drop_checkpoints, remove_dead_code],
+        "loops": [
+            hoist_invariants,
+            streamline_indices,
+            mark_independent_loops,
+            _drop_checkpoints,
+            remove_dead_code,
+        ],
+        "tiles": [fold_into_tiles],
         "schedule": [partial(schedule, target=target, fastmath=fastmath), remove_dead_code],
+        "overlap": [overlap_waits],
         "plan": [*([reorder_nests] if target == "cpu" else []), map_loops, insert_frees],
     }
 

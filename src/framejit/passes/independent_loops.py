@@ -57,20 +57,19 @@ class _Converter:
         self.aliases = Aliases(graph)
         self.builder = Builder(graph)
 
-    def visit(self, region: Region) -> None:
+    def visit(self, region: Region, in_transaction: bool = False) -> None:
         for node in list(region.nodes):
             if node.op == "for":
                 try:
-                    self.convert(region, node)
-                    verdict = "has independent iterations"
+                    self.convert(region, node, in_transaction)
+                    _log(node, "has independent iterations")
+                    continue
                 except _Serial as reason:
-                    verdict = f"runs in order: {reason}"
-                if node.origin and logs.enabled("loops"):
-                    logs.log("loops", f"The loop at {node.origin} {verdict}.")
+                    _log(node, f"runs in order: {reason}")
             for inner in node.regions:
-                self.visit(inner)
+                self.visit(inner, in_transaction)
 
-    def convert(self, region: Region, loop: Node) -> None:
+    def convert(self, region: Region, loop: Node, in_transaction: bool) -> None:
         checks = ways_out(loop)
         if any(way.op != "check" for way in checks) or any(
             node.op == "break" and node.target is loop for node in loop.walk()
@@ -80,13 +79,18 @@ class _Converter:
             if not _only_accumulates(loop, param, position):
                 raise _Serial("a variable carries a value from one iteration to the next")
         written = self.require_independent_accesses(loop)
-        if not checks:
-            self.rewrite(loop)
-            return
-        snapshot = snapshot_before(region, loop)
-        if snapshot is None or loop.attrs.get("resumed"):
-            raise _Serial("an iteration may raise")
-        self.run_as_transaction(region, loop, checks, written, snapshot)
+        contents: dict[Value, Value | None] = {}
+        # Inside a transaction any snapshot does, since the outermost loop's will replace it.
+        snapshot = checks[0].snapshot if checks else None
+        if checks and not in_transaction:
+            snapshot = snapshot_before(region, loop)
+            if snapshot is None or loop.attrs.get("resumed"):
+                raise _Serial("an iteration may raise")
+            contents = self.contents_to_restore(region, loop, written)
+        self.visit(loop.regions[0], in_transaction or bool(checks))
+        self.rewrite(loop)
+        if snapshot:
+            self.run_as_transaction(region, loop, contents, snapshot, in_transaction)
 
     def require_independent_accesses(self, loop: Node) -> list[Value]:
         """Return the outer roots that the loop writes."""
@@ -128,22 +132,26 @@ class _Converter:
         del body.params[1:]
         replace_uses(self.graph, {param: self.builder.const(0, param.type) for param in params})
 
-    def run_as_transaction(
-        self,
-        region: Region,
-        loop: Node,
-        checks: list[Node],
-        written: list[Value],
-        snapshot: Snapshot,
-    ) -> None:
-        b, position = self.builder, region.nodes.index(loop)
-        contents = {root: self.contents_before(region.nodes[:position], root) for root in written}
+    def contents_to_restore(
+        self, region: Region, loop: Node, written: list[Value]
+    ) -> dict[Value, Value | None]:
+        earlier = region.nodes[: region.nodes.index(loop)]
+        contents = {root: self.contents_before(earlier, root) for root in written}
         copied = sum(estimate(root.array.size) for root, was in contents.items() if was is root)
         work = estimate(size_of(loop.args[0])) * estimate(iteration_cost(loop))
         if copied > work * _BACKUP_SHARE:
             raise _Serial("an iteration may raise, and undoing the others would cost too much")
+        return contents
 
-        self.rewrite(loop)
+    def run_as_transaction(
+        self,
+        region: Region,
+        loop: Node,
+        contents: dict[Value, Value | None],
+        snapshot: Snapshot,
+        nested: bool,
+    ) -> None:
+        b, position, checks = self.builder, region.nodes.index(loop), ways_out(loop)
         for node in loop.walk():
             if node.op == "continue" and node.target is loop:
                 node.args.append(b.const(False))
@@ -160,7 +168,7 @@ class _Converter:
         failed = loop.add_result(PY_BOOL)
 
         b.scope, b.origin = Scope(Region()), loop.origin
-        for root in written:
+        for root in contents:
             if contents[root] is root:
                 contents[root] = b.map("identity", [root], root.dtype)
         b.add(loop)
@@ -172,7 +180,10 @@ class _Converter:
             b.exit(snapshot)
             return []
 
-        b.branch(failed, undo, list, rare=True)
+        if nested:
+            b.add(Node("check", [b.logical_not(failed)], snapshot=snapshot))
+        else:
+            b.branch(failed, undo, list, rare=True)
         region.nodes[position : position + 1] = b.scope.region.nodes
 
     def contents_before(self, earlier: list[Node], root: Value) -> Value | None:
@@ -184,6 +195,11 @@ class _Converter:
             if not any(self.aliases.may_overlap(root, array) for array in changed):
                 return root.node.args[0] if root.op == "fill" else None
         return root
+
+
+def _log(loop: Node, verdict: str) -> None:
+    if loop.origin and logs.enabled("loops"):
+        logs.log("loops", f"The loop at {loop.origin} {verdict}.")
 
 
 def _invert_conditions(region: Region, branches: set[Node]) -> None:

@@ -1,0 +1,60 @@
+"""Making the usual scalar index, which is in range and not negative, cost one comparison.
+
+An index that nothing is known about has two bounds checks and a select for negative values. One
+unsigned comparison tells that none of them applies, so they all move into a rare branch.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from framejit.ir import PY_BOOL, Builder, Graph, Node, Region, ScalarType, Value, size_of
+from framejit.ir.flow import regions_within
+from framejit.ir.ranges import exact_relation
+from framejit.ir.scalar_builder import Scope
+
+_UNSIGNED = ScalarType(np.dtype(np.uint64))
+
+
+def streamline_indices(graph: Graph) -> None:
+    b = Builder(graph)
+    prologue = b.scope.parent
+    for loop in [node for node in graph.walk() if node.op in ("for", "loop")]:
+        for region in regions_within(loop.regions[0]):
+            checks = {
+                frozenset(relation): node
+                for node in region.nodes
+                if node.op == "check" and (relation := exact_relation(node.args[0]))
+            }
+            for node in list(region.nodes) if checks else ():
+                if wrapped := _wrapped_index(node):
+                    index, length = map(size_of, (wrapped, node.args[1]))
+                    length -= index
+                    check = checks.pop(frozenset((index + length, length - index - 1)), None)
+                    if check and region.nodes.index(check) < region.nodes.index(node):
+                        b.scope, b.origin = Scope(Region(), prologue), check.origin
+                        _add_fast_path(b, check, node, wrapped, b.size_value(length))
+                        region.nodes.remove(node)
+                        position = region.nodes.index(check)
+                        region.nodes[position : position + 1] = b.scope.region.nodes
+
+
+def _wrapped_index(node: Node) -> Value | None:
+    """The `i` of `where(i < 0, something, i)`."""
+    if node.op != "scalar" or node.attrs["fn"] != "where" or node.result.dtype != np.int64:
+        return None
+    index = node.args[2]
+    return index if exact_relation(node.args[0]) == [-size_of(index) - 1] else None
+
+
+def _add_fast_path(b: Builder, check: Node, select: Node, index: Value, length: Value) -> None:
+    index = b.size_value(size_of(index))
+    unsigned = [b.scalar("convert", [value], _UNSIGNED) for value in (index, length)]
+
+    def unusual() -> list[Value]:
+        b.add(check)
+        return [b.size_value(size_of(index) + size_of(length))]
+
+    outside = b.scalar("greater_equal", unsigned, PY_BOOL)
+    (position,) = b.branch(outside, unusual, lambda: [index], rare=True)
+    b.add(Node("scalar", [position], select.results, {"fn": "identity"}))
