@@ -26,7 +26,7 @@ UNARY = [
     ),
     *("np.asarray({}, 'f4')", "np.asarray({}, bool)", "np.asarray({})[::2]", "np.roll({}, 1, 0)"),
     *("np.any({}, 0)", "np.sum({} > 1, -1)", "np.argmax({}, 0)", "np.cumsum({} > 0)"),
-    *("np.max({} + 0, -1, keepdims=True)", "np.diff({})", "np.pad({}, 1)"),
+    *("np.max({} + 0, -1, keepdims=True)", "np.diff({})", "np.pad(np.atleast_1d({}), 1)"),
 ]
 OTHERS = [
     "np.where({} > 1, {}, {})",
@@ -98,4 +98,6 @@ def test_random_expression(seed):
     options = {"dynamic": seed % 3 == 0, "backend": "eager" if seed % 4 == 3 else "native"}
     assert_matches_numpy(function, *args, graphs=ANY, breaks=ANY, **options)
     stats = framejit.stats()
-    assert fails or (stats.graphs and not stats.graph_breaks), stats
+    assert fails or not stats.graph_breaks, stats
+    # A selection that happens to have length 1, and so broadcasts, is left to CPython.
+    assert fails or "> 1]" in source or (stats.graphs and not stats.side_exits), stats

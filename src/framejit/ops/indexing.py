@@ -92,8 +92,8 @@ def slice_span(b: Builder, item: slice, size: Size) -> tuple[Size, Size, Size]:
 def _index_item(b: Builder, item: Any) -> Any:
     if isinstance(item, SEQUENCES) or class_of(item) is list:
         item = new_array(b, item, INT64 if isinstance(item, SEQUENCES) and not item else None)
-    if class_of(item) in (bool, np.bool_) or (_is_mask(item) and not item.ndim):
-        raise unsupported("a single bool is not compiled as an index")
+    if class_of(item) in (bool, np.bool_):
+        item = as_array(b, item)
     if isinstance(item, Traced) and item.dtype.kind not in "biu":
         raise raises("an index is not an integer")
     return item
@@ -132,6 +132,10 @@ def resolve(x: Traced, index: Any) -> Traced | Selection | list[Size]:
             keep(*slice_span(b, item, sizes[len(starts)]))
         else:
             advanced.append((number, len(shape)))
+            if _is_mask(item) and not item.ndim:  # It masks a new axis of length 1.
+                arrays[len(shape)] = item[None]
+                shape.append(1)
+                continue
             if not (isinstance(item, Traced) and item.ndim):
                 starts.append(position(b, item, sizes[len(starts)]))
                 continue
@@ -153,7 +157,7 @@ def resolve(x: Traced, index: Any) -> Traced | Selection | list[Size]:
     "m, np.s_[1:-1, k:]; v, np.s_[:-k]; v, np.s_[k::-2]; v, np.s_[::k]; v, np.s_[-99:99:3]; "
     "v, np.s_[k - 4:k + 1]; v, i; m, (i, i); m, np.s_[:, i]; t, np.s_[i, :, i]; t, np.s_[0, :, i]; "
     "m, [0, -1]; m, (i[:, None], i); m, mask; t, np.s_[:, mask]; m, np.s_[:, mask[0]]; "
-    "m.T, i; t, (i, None, ..., 1); v, []; v, i + 99; m, (mask[:, 0], 1)",
+    "m, flag; z, s > 0; m.T, i; t, (i, None, ..., 1); v, []; v, i + 99; m, (mask[:, 0], 1)",
 )
 def getitem(b: Builder, x: Any, index: Any, /) -> Any:
     if not issubclass(class_of(x), np.ndarray | np.generic):
@@ -195,7 +199,7 @@ def _is_same_view(x: Traced, other: Any) -> bool:
     "m, np.s_[:, 0], 7; v, np.s_[:2], [k, 2]; v, np.s_[:], w[None]; v, 0, 300; v, 0, -k; "
     "v, i, 3; v, i, w[:len(i)]; m, (i, i), s; m, np.s_[:, i], n[:, :1]; t, np.s_[i, :, i], 1; "
     "m, mask, 0; m, mask, n[mask]; m, mask, n[mask] * 2 + m[mask]; t, np.s_[:, mask], s; "
-    "m, mask[:, 0], v; m, np.s_[:, mask[0]], n[:, mask[0]]; v, i + 99, 1; m, mask, n[::-1][mask]",
+    "z, flag, 1; m, mask[:, 0], v; m, np.s_[:, mask[0]], n[:, mask[0]]; v, i + 99, 1; m, mask, n[::-1][mask]",
 )
 def setitem(b: Builder, x: Any, index: Any, value: Any, /) -> None:
     if class_of(x) is not np.ndarray:

@@ -45,6 +45,8 @@ _WITHOUT_IDENTITY = ("maximum", "minimum", "fmax", "fmin")
 def reduced_axes(b: Builder, x: Traced, axis: Any) -> list[int]:
     if isinstance(axis, list | range):
         raise raises("`axis` is a list")
+    if not x.ndim and type(axis) is int and axis in (0, -1):  # NumPy lets a scalar pass.
+        return []
     return as_axes(b, axis, x.ndim)
 
 
@@ -178,7 +180,7 @@ def _position_of(
 ) -> Traced:
     """The first position that holds the extreme, or a NaN."""
     x = operand(b, a)
-    axes = list(range(x.ndim)) if axis is None else [as_axis(b, axis, x.ndim)]
+    axes = list(range(x.ndim)) if axis is None else [as_axis(b, axis, max(x.ndim, 1))]
     if not x.ndim:
         return delivered(cast(b, 0, INT64), out)
     if x.dtype.kind == "c":
@@ -204,7 +206,8 @@ def _nan_position(
 def accumulate(
     ufunc: np.ufunc, b: Builder, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Traced:
-    x = flat(b, a) if axis is None else operand(b, a)
+    x = operand(b, a)
+    x = flat(b, x) if axis is None or not x.ndim else x
     axis = as_axis(b, 0 if axis is None else axis, x.ndim)
     dtype = _accumulator(ufunc, x.dtype, None if dtype is None else as_dtype(dtype))
     if is_narrow_float(dtype):

@@ -223,7 +223,7 @@ def _insertion_points(table: Traced, keys: Traced, right: bool) -> Traced:
 @row(
     np.searchsorted,
     np.ndarray.searchsorted,
-    samples="abs(v).cumsum(), m; np.sort(v), v, 'right'; np.sort(v), x; np.sort(v), v[0], side='right'",
+    samples="abs(v).cumsum(), m; np.sort(v), v, 'right'; np.sort(v), x; [0, 1], k, side='right'",
 )
 def searchsorted(b: Builder, a: Any, v: Any, side: Any = "left") -> Any:
     table, keys = operand(b, a), operand(b, v)

@@ -23,8 +23,8 @@ from framejit.ops.operands import (
     require_all,
     result_type,
 )
-from framejit.ops.reductions import SAMPLES, reduced_axes, term_count
-from framejit.ops.sizes import as_axis, as_size, common_shape, require
+from framejit.ops.reductions import SAMPLES, term_count
+from framejit.ops.sizes import as_axes, as_axis, as_size, common_shape, require
 from framejit.ops.table import Traced, row, unsupported, wrap
 from framejit.shapes import value_range
 
@@ -48,7 +48,7 @@ def _count(x: Traced, axis: Any, keepdims: Any, where: Any, above: Any = 0) -> A
     """The number of terms beyond `above`. NumPy warns unless that is positive."""
     b, why = x.b, "there are enough terms to average"
     if where is True and class_of(above) is int:
-        count = term_count(x, reduced_axes(b, x, axis)) - as_size(b, above)
+        count = term_count(x, as_axes(b, axis, x.ndim)) - as_size(b, above)
         require(b, count - 1, why)
         return wrap(b, count)
     terms = np.broadcast_to(operand(b, where), x.shape).sum(axis, keepdims=keepdims)

@@ -51,7 +51,7 @@ def accumulate(
     b: Builder, ufunc: Any, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
     x = operand(b, array)
-    if _is_fused(ufunc) and axis is not None:
+    if _is_fused(ufunc) and axis is not None and x.ndim:
         return reductions.accumulate(ufunc, b, x, axis, dtype, out)
     return call_unchanged(b, ufunc.accumulate, x, axis, dtype, out)
 
