@@ -17,8 +17,9 @@ test: $(VENV)/installed-test
 lint: $(VENV)/installed-lint
 	$(BIN)/python tools/lint.py
 
-docs: $(VENV)/installed
+docs: $(VENV)/installed-test
 	$(BIN)/python tools/reference_pages.py
+	$(BIN)/python tools/coverage_page.py
 
 benchmark: $(VENV)/installed-rivals
 	$(BIN)/python tools/benchmark/run.py --engines framejit,numba-rewrite,jax-rewrite

@@ -39,9 +39,8 @@ def longest_warm_spell(celsius, threshold):
 
 
 def main():
-    rng = np.random.default_rng(0)
-    celsius, humidity = rng.normal(18, 6, (1024, 512)), rng.uniform(0.2, 1, (1024, 512))
-    lazy_celsius, lazy_humidity = (da.from_array(x, (128, 512)) for x in (celsius, humidity))
+    rng, layout = da.random.default_rng(0), {"size": (1024, 512), "chunks": (128, 512)}
+    lazy_celsius, lazy_humidity = rng.normal(18, 6, **layout), rng.uniform(0.2, 1, **layout)
 
     # Given `meta` or the dtypes, Dask makes no trial call on empty blocks.
     meta = np.empty((0, 0))
@@ -63,6 +62,7 @@ def main():
         results = [lazy.compute() for lazy in (dew, smoothed, spells)]
         by_worker = client.run(framejit.stats)
 
+    celsius, humidity = lazy_celsius.compute(), lazy_humidity.compute()
     with framejit.config.patch(disable=True):
         expected = dew_point(celsius, humidity), smooth(celsius), longest_warm_spell(celsius, 22.0)
     for result, want in zip(results, expected, strict=True):

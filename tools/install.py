@@ -44,7 +44,12 @@ def main(environment, extras="", *requirements):
             sys.exit("Python's venv module failed. On Debian it is in python3-venv.")
     print("Installing framejit and its dependencies, and building the C extensions", flush=True)
     project = f"{ROOT}[{extras}]" if extras else str(ROOT)
-    return subprocess.call([python, "-m", "pip", "install", "-q", "-e", project, *requirements])
+    if subprocess.call([python, "-m", "pip", "install", "-q", "-e", project, *requirements]):
+        return 1
+    # pip does this for any other install. Under PYTHONDONTWRITEBYTECODE nothing else would, and
+    # each process would spend longer on our source than on compiling the user's.
+    packages = [path.parent for path in ROOT.glob("*/__init__.py")]
+    return subprocess.call([python, "-m", "compileall", "-q", ROOT / "src", *packages])
 
 
 if __name__ == "__main__":

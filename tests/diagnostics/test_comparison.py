@@ -91,7 +91,7 @@ def test_an_exception_of_both_is_raised_and_one_of_either_is_a_difference():
     with pytest.raises(IndexError, match="index 5 is out of bounds"):
         compared(pick)(np.ones(5), np.full(20, 2))
     with pytest.raises(
-        DifferenceFound, match=r"exception is IndexError.* and none in the compiled"
+        DifferenceFound, match=r"exception is .IndexError.* and None in the compiled"
     ):
         compared(pick, backend=subtracting)(np.ones(5), np.full(20, 2))
 

@@ -33,7 +33,7 @@ def rows(explanation, what):
 
 def way_of(explanation, text):
     """The word in the margin of the source line that has this text."""
-    (line,) = [each for each in str(explanation).splitlines() if "| " in each and text in each]
+    line = next(each for each in str(explanation).splitlines() if "| " in each and text in each)
     return "".join(line.partition("|")[0].split()[1:])
 
 
@@ -162,7 +162,7 @@ import IPython
 shell = IPython.InteractiveShell.instance()
 shell.run_cell("import framejit, numpy as np\ndef cell(x):\n    return np.tanh(x) < 0.5")
 explanation = shell.run_cell("framejit.explain(cell)(np.ones(999))").result
-shell.display_formatter.active_types = ["text/html"]
+shell.display_formatter.active_types = ["text/plain", "text/html"]
 print(shell.display_formatter.format(explanation)[0]["text/html"])
 """
 

@@ -84,7 +84,7 @@ def _observe(
     except (TypeError, ValueError):
         arguments = {"args": args, "kwargs": kwargs}
     seen = {
-        "the exception": f"{type(error).__name__}: {error}" if error else "none",
+        "the exception": f"{type(error).__name__}: {error}" if error else None,
         "result": result,
         **{f"argument {name}": value for name, value in arguments.items()},
         "self": getattr(function, "__self__", function),

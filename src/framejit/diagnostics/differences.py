@@ -24,8 +24,10 @@ def _differences(want: Any, got: Any, where: str, seen: dict[Any, Any]) -> Itera
     if want is got or (id(want), id(got)) in seen:
         return
     seen[id(want), id(got)] = want, got  # kept alive, so that their ids are not used again
+    if (want is None or got is None) and isinstance(got if want is None else want, str):
+        yield _contrast(where, repr(want), repr(got))
     # Each run makes its own class of one that the function defines.
-    if type(want).__qualname__ != type(got).__qualname__:
+    elif type(want).__qualname__ != type(got).__qualname__:
         yield _contrast(f"the type of {where}", type(want).__name__, type(got).__name__)
     elif isinstance(want, _NUMBERS) and _is_numeric(np.asarray(want).dtype):
         yield from _array_differences(np.asarray(want), np.asarray(got), where)

@@ -128,8 +128,9 @@ class _Picture:
             bow = min(drop / 2, 160) if drop > _ROW_HEIGHT + _HEADING else 0
             bow *= -1 if from_x < x else 1
             middle = from_y + drop / 2
+            reach = "far" if bow else "near"
             self.edges.append(
-                f'<path d="M{from_x:.0f} {from_y}C{from_x + bow:.0f} {middle} '
+                f'<path class="{reach}" d="M{from_x:.0f} {from_y}C{from_x + bow:.0f} {middle} '
                 f'{x + bow:.0f} {middle} {x:.0f} {top}"/>'
             )
         tip = " ".join(filter(None, [operation.name, operation.type, str(operation.origin or "")]))

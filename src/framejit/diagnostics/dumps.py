@@ -110,7 +110,7 @@ def _files(record: Record) -> dict[str, str | None]:
         "shapes.txt": "\n".join(record.shapes),
         "breaks.txt": "\n\n".join(map(format_break, record.breaks)),
         "recompile.txt": "\n".join(record.failures),
-        "decisions.txt": "\n".join(record.decisions),
+        "decisions.txt": "\n".join(text for _, text in record.decisions),
         "error.txt": record.error,
         "graph.dot": drawing.dot(record.steps) if record.steps else None,
         **{f"graph-{number}-{name}.txt": text for number, (name, text) in graphs},

@@ -11,7 +11,6 @@ from types import CodeType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 from framejit import api, logs
-from framejit.break_reasons import format_break
 from framejit.diagnostics import report
 from framejit.diagnostics.listing import WORDS, format_places, format_seconds, listings
 from framejit.diagnostics.outline import Outliner, Step, leaves
@@ -79,13 +78,14 @@ class Explanation(Generic[Result]):
         self.result = result
         self.graphs = sum(record.has_work for record in records)
         self.kernels = report.count_kernels(records)
-        self.graph_breaks = [format_break(site) for record in records for site in record.breaks]
+        self.graph_breaks = report.breaks(records)
         self.timings = timings
-        self._title = f"{name} ran in {format_seconds(sum(each.seconds for each in timings))}"
+        self._title = f"{name}() took {format_seconds(sum(each.seconds for each in timings))}"
         self._records, self._notes = records, notes
 
     def __repr__(self) -> str:
-        decisions = [line for record in self._records for line in record.decisions]
+        # Every pair of operations that were not fused is too much for a terminal.
+        decisions = (t for r in self._records for name, t in r.decisions if name != "fusion")
         sections = [
             f"{self._title}: {report.totals(self._records)}",
             *self._notes,
@@ -93,7 +93,7 @@ class Explanation(Generic[Result]):
             "\n".join(_aligned([list(report.TIMING_HEADINGS), *report.timing_rows(self.timings)])),
             *self.graph_breaks,
             *report.recompiles(self._records),
-            "\n".join(_refusals(decisions)),
+            "\n".join(dict.fromkeys(decisions)),
         ]
         return "\n\n".join(filter(None, sections))
 
@@ -111,14 +111,6 @@ def _aligned(rows: list[list[str]]) -> Iterator[str]:
     for row in rows:
         cells = zip(row, widths, ">>><<<", strict=True)
         yield "  ".join(f"{cell:{side}{width}}" for cell, width, side in cells).rstrip()
-
-
-def _refusals(decisions: list[str]) -> list[str]:
-    """The table of times already says what was fused."""
-    lines = [line for line in dict.fromkeys(decisions) if not line.startswith("One kernel")]
-    if len(lines) > _MOST_TIMINGS:
-        lines[_MOST_TIMINGS:] = ["FRAMEJIT_LOGS=loops,fusion has the rest."]
-    return lines
 
 
 def _notes(records: list[Record], messages: list[logs.Message]) -> list[str]:
@@ -219,13 +211,14 @@ class _Profiler(Recorder):
             if timers:
                 timers.write_to_steps()
             steps = [step for step in leaves(record.steps) if step.runs]
-            found += map(_timing_of, steps)
+            graph = f"{self.records.index(record) + 1}." if len(self.records) > 1 else ""
+            found += [_timing_of(step, graph) for step in steps]
             rest = self._graph_nanoseconds[record] / 1e9 - sum(step.seconds for step in steps)
             if rest > 0:
                 detail = "allocation, checks and scalars" if timers else "the whole graph"
                 found.append(Timing(rest, None, "graph", format_places([record.start]), detail))
         found.sort(key=lambda timing: -timing.seconds)
-        if others := found[_MOST_TIMINGS + 1 :] and found[_MOST_TIMINGS:]:
+        if len(others := found[_MOST_TIMINGS:]) > 1:
             seconds = sum(timing.seconds for timing in others)
             found[_MOST_TIMINGS:] = [Timing(seconds, None, f"{len(others)} others")]
         return found
@@ -238,10 +231,11 @@ def _after(route: Route) -> Activity:
     return "side exit", format_places([origin_of(route.place.points)]), "CPython goes on from here"
 
 
-def _timing_of(step: Step) -> Timing:
+def _timing_of(step: Step, graph: str) -> Timing:
     names = list(dict.fromkeys(operation.name for operation in step.operations))
     if len(names) > _MOST_OPERATIONS:
         names[_MOST_OPERATIONS:] = ["..."]
     detail = "extern" if step.kind == "extern" else " ".join(names)
     detail += f" ({step.traits})" if step.traits else ""
-    return Timing(step.seconds, step.runs, step.title, format_places(step.origins), detail)
+    title = step.title.replace("kernel ", f"kernel {graph}")
+    return Timing(step.seconds, step.runs, title, format_places(step.origins), detail)

@@ -16,6 +16,7 @@ from framejit.scheduler.inlining import INLINABLE
 
 Kind = Literal["inputs", "kernel", "scalar", "extern", "loop"]
 EXTERN_OPS = ("extern", "matmul")
+TIMER = "framejit.timer"  # the routine that `explain` adds, which is no part of the program
 _LOOPS = ("for", "loop")
 _ARRAY_OPS = (NEW_ARRAY_OPS | WRITE_OPS) - {"empty", "put", "store_at"}
 # A loop deeper than this counts as one kernel: its steps are too many and too short to time.
@@ -73,7 +74,7 @@ class Outliner:
     def _region(self, region: Region, depth: int) -> list[Step]:
         steps: list[Step] = []
         for node in region.nodes:
-            if node in self.owners or node.op in ("empty", "free"):
+            if node in self.owners or node.op in ("empty", "free") or _name(node) == TIMER:
                 continue
             if node in self._fusions:
                 self._add_fusion(node, steps)
@@ -175,4 +176,6 @@ def _name(node: Node) -> str:
     if node.regions:
         return "Python loop"
     fn = node.attrs.get("fn")
+    if fn == "identity":
+        return "copy"
     return str(fn) if node.op == "map" else f"{fn}.{node.op}" if fn else node.op

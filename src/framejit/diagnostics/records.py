@@ -44,7 +44,7 @@ class Record:
     guards: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # why earlier graphs did not apply
     breaks: list[BreakSite] = field(default_factory=list)
-    decisions: list[str] = field(default_factory=list)
+    decisions: list[logs.Message] = field(default_factory=list)
     lines: dict[tuple[str, int], Runs] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
@@ -115,7 +115,7 @@ class Recorder(Listener):
         if not record:
             return
         self._cleanup.close()
-        record.decisions = list(dict.fromkeys(text for _, text in self._decisions))
+        record.decisions = list(dict.fromkeys(self._decisions))
         record.seconds = _without(compilation.seconds, self._overheads)
         if compilation.capture:
             _add_capture(record, compilation.capture.graph)
@@ -152,8 +152,9 @@ def _add_capture(record: Record, graph: Graph) -> None:
     record.graphs = {CAPTURED: str(graph), **record.graphs}
     if not record.steps:
         _outline(record, graph)
-    for node in graph.walk():
-        record.mark(node.origin, Runs.NATIVE)
+    for node in graph.body.walk():
+        if node.op != "checkpoint":
+            record.mark(node.origin, Runs.NATIVE)
     printer = Printer()
     record.shapes = [
         f"{value.name}: {printer.type(value.type)}" for value in graph.inputs if value.is_array

@@ -53,7 +53,7 @@ def fragment(
         *map(_text, notes),
         _section("Source", sources and [_LEGEND, *sources]),
         _section("Run time", [_timings(timings)] if timings else []),
-        _section("Graph breaks", [_text(format_break(s)) for r in records for s in r.breaks]),
+        _section("Graph breaks", list(map(_text, breaks(records)))),
         _section("Recompiles", list(map(_text, recompiles(records)))),
         _section("Compile time", [_compile_times(records)] if records else []),
         _section("Graphs", graphs),
@@ -73,11 +73,15 @@ def totals(records: Sequence[Record]) -> str:
     parts = [
         counted(sum(record.has_work for record in records), "graph"),
         counted(count_kernels(records), "kernel"),
-        counted(sum(len(record.breaks) for record in records), "graph break"),
+        counted(len(breaks(records)), "graph break"),
         counted(sum(bool(record.failures) for record in records), "recompile"),
     ]
     seconds = sum(record.seconds["total"] for record in records)
     return f"{', '.join(parts)}. Compiled in {format_seconds(seconds)}."
+
+
+def breaks(records: Sequence[Record]) -> list[str]:
+    return list(dict.fromkeys(format_break(site) for record in records for site in record.breaks))
 
 
 def recompiles(records: Sequence[Record]) -> Iterator[str]:
@@ -143,7 +147,7 @@ def _compile_times(records: Sequence[Record]) -> str:
 
 def _graph(number: int, record: Record) -> str:
     texts = {
-        "Decisions on loops and fusion": "\n".join(record.decisions),
+        "Decisions on loops and fusion": "\n".join(text for _, text in record.decisions),
         "Guards": "\n".join(record.guards),
         "Sizes": "\n".join(record.shapes),
         "Bytecode": record.bytecode,

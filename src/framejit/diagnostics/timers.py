@@ -13,8 +13,8 @@ import time
 import numpy as np
 
 from framejit.codegen_cpp import jit
-from framejit.diagnostics.outline import Outliner
-from framejit.ir import PY_INT, Const, Graph, Node
+from framejit.diagnostics.outline import TIMER, Outliner
+from framejit.ir import PY_INT, Const, Graph, Node, Snapshot
 from framejit.ir.flow import regions_within
 from framejit.ir.native import NativeFunction
 
@@ -72,7 +72,11 @@ class Timers:
             _object_code(), "mark", {"timer_table": self._table.ctypes.data}
         )
         function = NativeFunction(address, (PY_INT.dtype,), owner=(library, self._table))
-        routine = function.routine("framejit.timer")
+        attrs = {"routine": function.routine(TIMER)}
+
+        def mark(row: int) -> Node:
+            # Every extern has an exit, though a C function never takes it.
+            return Node("extern", [Const(PY_INT, row)], (), attrs, snapshot=Snapshot(-1, []))
 
         for region in regions_within(graph.body):
             nodes, region.nodes, current = region.nodes, [], _NO_STEP
@@ -80,9 +84,7 @@ class Timers:
                 row = self._rows[outliner.owners[node]] if node in outliner.owners else _NO_STEP
                 if row != current and (node in outliner.owners or node.op not in ("empty", "free")):
                     current = row
-                    region.nodes.append(
-                        Node("extern", [Const(PY_INT, row)], (), {"routine": routine})
-                    )
+                    region.nodes.append(mark(row))
                 region.nodes.append(node)
 
     def stop(self) -> None:
