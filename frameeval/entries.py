@@ -61,17 +61,26 @@ class Entry(_frames.Entry):
             ]
 
         self.routes = {number: _route(place, capture.exits[number]) for number in savings}
-        plans: list[Any] = [None] * (max(savings, default=-1) + 1)
-        routes = plans.copy()
+        self.breaks = [route for route in self.routes.values() if route.kind is ExitKind.BREAK]
+        is_whole_call = place.is_start and not self.breaks
+        self.is_counted = self.work is Work.REAL or (self.work is Work.LIGHT and is_whole_call)
+        numbers = range(max(savings, default=-1) + 1)
+        plans = {number: recipes.plan(capture.exits[number]) for number in savings}
+        matching = profit.cost_of_steps(builder.steps)
+        routes = {}
         for number, route in self.routes.items():
-            exit_ = capture.exits[number]
-            plans[number] = recipes.plan(exit_)
-            saving = savings[number] + profit.overhead(
-                self.work, len(builder.steps), len(exit_.points)
-            )
-            routes[number] = _KINDS[route.kind], route.place, saving
-        self.guarded = GuardedGraph(builder, graph, inputs, recipes.constants, plans)
-        super().__init__(self.guarded.program, tuple(routes), profit.speedup_percent(graph))
+            costs = profit.cost_of_steps(plans[number][0])
+            costs += profit.overhead(self.work, len(capture.exits[number].points))
+            routes[number] = _KINDS[route.kind], route.place, savings[number] + matching + costs
+        self.guarded = GuardedGraph(
+            builder, graph, inputs, recipes.constants, list(map(plans.get, numbers))
+        )
+        super().__init__(
+            self.guarded.program,
+            tuple(map(routes.get, numbers)),
+            matching,
+            profit.speedup_percent(graph),
+        )
 
     def set_function(self, function: Callable[..., Any]) -> None:
         self.guarded.program.function = function

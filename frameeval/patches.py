@@ -23,7 +23,7 @@ _OPCODES = dis.opmap
 _NOP = bytes([_OPCODES["NOP"], 0])
 _YIELD = bytes([_OPCODES["YIELD_VALUE"], 0])
 _PUSH = bytes([_OPCODES.get("LOAD_SMALL_INT") or _OPCODES["LOAD_ASSERTION_ERROR"], 0])
-_TRAP = _PUSH + _YIELD
+TRAP = _PUSH + _YIELD
 _EXTENDED_ARG, _CACHE = _OPCODES["EXTENDED_ARG"], _OPCODES["CACHE"]
 _CALL_PREFIXES = {_OPCODES[name] for name in ("KW_NAMES", "PRECALL") if name in _OPCODES}
 _JUMPS = frozenset(dis.hasjrel)
@@ -34,7 +34,8 @@ _BACK_EDGES = [
 ]
 # What an exhausted FOR_ITER skips at its target, but a generator's end runs: END_FOR and POP_TOP.
 _LOOP_CLEANUP = UNIT * {(3, 11): 0, (3, 13): 2}.get(sys.version_info[:2], 1)
-_DEBUGGER_NAMES = frozenset({"breakpoint", "set_trace", "settrace"})
+# A debugger would take a trap for a return, and a count of references would include the compiler's.
+_PROBES = frozenset({"breakpoint", "set_trace", "settrace", "getrefcount"})
 
 
 class Instruction(NamedTuple):
@@ -99,8 +100,8 @@ class Script:
     def step(self, offset: int) -> Patch:
         """Runs one instruction and pauses wherever that leads."""
         if offset not in self._steps:
-            debugs = self._may_start_debugger(offset)
-            self._steps[offset] = _UNPATCHED if debugs else self._step(self.instruction_at(offset))
+            probes = self._probes_interpreter(offset)
+            self._steps[offset] = _UNPATCHED if probes else self._step(self.instruction_at(offset))
         return self._steps[offset]
 
     def run(self, spared: range = range(0)) -> Patch:
@@ -140,10 +141,10 @@ class Script:
         units, traps = bytearray(code.co_code), {}
         has_locals = code.co_varnames or code.co_cellvars or code.co_freevars
         for edge in edges:
-            borrowed = edge.end - edge.start < len(_TRAP)
+            borrowed = edge.end - edge.start < len(TRAP)
             if borrowed and not has_locals:
                 continue
-            trap = _YIELD if borrowed else _TRAP
+            trap = _YIELD if borrowed else TRAP
             if dis.opname[edge.opcode] == "JUMP_BACKWARD":
                 meaning = Trap(DISPATCH, edge.target, borrowed)
             else:
@@ -165,7 +166,7 @@ class Script:
         traps = {}
 
         def add_trap(mode: int, offset: int) -> None:
-            units.extend(_TRAP)
+            units.extend(TRAP)
             traps[len(units) - UNIT] = Trap(mode, offset, False)
 
         if name.startswith(("JUMP_FORWARD", "JUMP_BACKWARD")):
@@ -174,30 +175,30 @@ class Script:
         else:
             add_trap(DISPATCH, end)
             if opcode in _JUMPS:
-                forward = bytes([_OPCODES[name.replace("BACKWARD", "FORWARD")], len(_TRAP) // UNIT])
+                forward = bytes([_OPCODES[name.replace("BACKWARD", "FORWARD")], len(TRAP) // UNIT])
                 units[start : proper + UNIT] = _NOP * ((proper - start) // UNIT) + forward
                 landing = instruction.target + (_LOOP_CLEANUP if name == "FOR_ITER" else 0)
                 units.extend(original[instruction.target : landing])
                 add_trap(DISPATCH, landing)
 
         table = b""
-        for first, size, target, depth_and_flag in _handlers(code.co_exceptiontable):
+        for first, size, target, depth_and_flag in decode_handlers(code.co_exceptiontable):
             if first <= proper // UNIT < first + size:
                 # From 3.13 a callee's exception is looked up at the unit before the call.
-                table = _handler(0, end // UNIT, len(units) // UNIT, depth_and_flag)
+                table = encode_handler(0, end // UNIT, len(units) // UNIT, depth_and_flag)
                 add_trap(RUN, target * UNIT)
         # A traceback's offset into this copy may be read against another, and the other way round.
         units.extend(_NOP * ((len(original) - len(units)) // UNIT))
         return Patch(_with_units(code, units, table), traps)
 
-    def _may_start_debugger(self, offset: int) -> bool:
-        """A debugger would take a trap for a return, so from such a line on the original runs."""
-        if _DEBUGGER_NAMES.isdisjoint(self.code.co_names):
+    def _probes_interpreter(self, offset: int) -> bool:
+        """Whether its line could see a pause. From such a line on, the original code runs."""
+        if _PROBES.isdisjoint(self.code.co_names):
             return False
         line = list(self.code.co_positions())[offset // UNIT][0]
         return any(
             each.opcode in dis.hasname
-            and each.argval in _DEBUGGER_NAMES
+            and each.argval in _PROBES
             and each.positions
             and each.positions.lineno == line
             for each in dis.get_instructions(self.code)
@@ -210,7 +211,7 @@ def _with_units(code: CodeType, units: bytearray, table: bytes) -> CodeType:
     )
 
 
-def _handlers(table: bytes) -> Iterator[list[int]]:
+def decode_handlers(table: bytes) -> Iterator[list[int]]:
     """Each entry is four numbers, in groups of six bits; 0x40 says that another group follows."""
     entry, number = [], 0
     for byte in table:
@@ -223,7 +224,7 @@ def _handlers(table: bytes) -> Iterator[list[int]]:
             entry = []
 
 
-def _handler(*entry: int) -> bytes:
+def encode_handler(*entry: int) -> bytes:
     encoded = bytearray()
     for number in entry:
         shifts = range(6 * ((number.bit_length() - 1) // 6), 0, -6)

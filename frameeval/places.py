@@ -65,6 +65,10 @@ class Place(_frames.Place):
         self._callees: dict[Script, dict[Any, Place]] = {}
 
     @property
+    def is_start(self) -> bool:
+        return self.outer is None and self.offset == 0
+
+    @property
     def points(self) -> tuple[ResumePoint, ...]:
         from framejit.frameeval.state import ResumePoint
 

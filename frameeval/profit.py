@@ -7,7 +7,11 @@ decide the cases where a graph does so little that reaching it costs as much.
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
+from types import FunctionType
 
+from framejit.guards import _dispatch as ops
+from framejit.guards.program import Step
 from framejit.ir import Const, Graph, Node, Region
 from framejit.ir.ops import NEW_ARRAY_OPS, VIEW_OPS, WRITE_OPS
 
@@ -17,12 +21,14 @@ _SCALAR_OPERATION = 15
 _EXTERN = -100
 _RETURNED_ARRAY = -120
 _LAUNCH = -120
-_STEP = -4  # of a guard program
+_STEP = -8  # of a guard program
+_C_CALL = -80
+_PYTHON_CALL = -500
 _PAUSE = -150
 _FRAME = -100
 
 _SMALL_ARRAY = 1024
-_LOOPS = ("for", "loop")
+_CALLS = (ops.LOAD_COMPUTED, ops.SATISFIES, ops.MAKE_CALL)
 
 
 class Work(enum.Enum):
@@ -48,19 +54,17 @@ def work_in(graph: Graph) -> Work:
 def _is_real_work(node: Node) -> bool:
     if node.op == "extern":
         return any(value.is_array for value in node.results) or bool(node.attrs["routine"].writes)
-    return node.op in NEW_ARRAY_OPS or node.op in WRITE_OPS or node.op in ("load", *_LOOPS)
+    return node.op in NEW_ARRAY_OPS or node.op in WRITE_OPS or node.op in ("load", "continue")
 
 
 def speedup_percent(graph: Graph) -> int:
     """What to take each nanosecond in the graph to save, or 0 if it is always over at once."""
-    percent = 0
-    for node in graph.body.walk():
-        if node.op in _LOOPS:
-            return 400
-        sizes = [value.array.size for value in (*node.args, *node.results) if value.is_array]
-        if node.op == "extern" or any(not isinstance(n, int) or n > _SMALL_ARRAY for n in sizes):
-            percent = 25
-    return percent
+    nodes = list(graph.body.walk())
+    # A loop that always leaves by an exit has no `continue`, and is no loop.
+    if any(node.op == "continue" for node in nodes):
+        return 400
+    sizes = (v.array.size for node in nodes for v in (*node.args, *node.results) if v.is_array)
+    return 10 if any(not isinstance(size, int) or size > _SMALL_ARRAY for size in sizes) else 0
 
 
 def savings(graph: Graph) -> dict[int, int]:
@@ -90,7 +94,14 @@ def _saving(node: Node) -> int:
     return {"extern": _EXTERN, "scalar": _SCALAR_OPERATION}.get(node.op, 0)
 
 
-def overhead(work: Work, steps: int, frames: int) -> int:
-    """The negative saving of reaching a graph, and of resuming so many frames after it."""
-    launch = 0 if work is Work.NONE else _LAUNCH
-    return launch + _STEP * steps + _PAUSE + _FRAME * frames
+def cost_of_steps(steps: Iterable[Step]) -> int:
+    """The negative saving of guards or recipes. Those that call Python are far dearer."""
+    return sum(
+        _STEP if op not in _CALLS else _PYTHON_CALL if type(target) is FunctionType else _C_CALL
+        for op, _, target, _ in steps
+    )
+
+
+def overhead(work: Work, frames: int) -> int:
+    """The negative saving of pausing, running a graph, and resuming so many frames after it."""
+    return (0 if work is Work.NONE else _LAUNCH) + _PAUSE + _FRAME * frames

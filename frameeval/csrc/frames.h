@@ -67,6 +67,7 @@ typedef struct {
     Program *program; /* borrowed from the description */
     Route *routes;
     Py_ssize_t route_count;
+    int matching;        /* the negative saving of evaluating its guards */
     int speedup_percent; /* what each nanosecond in the graph is taken to save; 0 if never long */
     int breaks;
     Backoff backoff;

@@ -14,6 +14,7 @@
 #define FORGIVEN_SHARE 10
 #define LAUNCH_COST 1000    /* of a graph's duration, this much is not work */
 #define PAUSE_COST 300      /* of a pause that found no graph to run */
+#define REFUSAL_COST 150    /* of a graph whose prologue refuses */
 #define LOSING_CALLS 8
 #define LONGEST_CALL_REST 4096
 #define LONGEST_LOOP_REST 128
@@ -170,6 +171,7 @@ Py_NO_INLINE static Attempt attempt(Session *session, Place *place, PyObject *co
                 Py_DECREF(entries);
                 return outcome;
             }
+            earn(session, matched ? entry->matching - REFUSAL_COST : entry->matching / 2);
         }
         again = place->closed ? 0 : compile_entry(session, place, slots, entries);
         Py_DECREF(entries);

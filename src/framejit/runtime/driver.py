@@ -98,7 +98,7 @@ def _compile(
             logs.log("recompiles", f"Recompiling {_describe(place)}:{reasons}")
             events.notify("recompile", compilation, failures)
         # After a failed check there is no call left to refuse.
-        fullgraph = options.fullgraph and place.outer is None and place.offset == 0
+        fullgraph = options.fullgraph and place.is_start
         trace_options = TraceOptions(
             fullgraph,
             options.dynamic,
@@ -134,8 +134,7 @@ def _make_entry(
     inputs = entry.guarded.inputs(slots)
     if inputs is None:
         raise AssertionError(f"a new graph refuses its own call: {entry.guarded.failure(slots)}")
-    is_whole_call = place.offset == 0 and place.outer is None and not _breaks(entry)
-    if entry.work is Work.REAL or (entry.work is Work.LIGHT and is_whole_call):
+    if entry.is_counted:
         observe = partial(events.notify, "stage", compilation) if events.listeners else None
         entry.set_function(
             backends.compile_graph(capture.graph, options, inputs, observe, compilation.seconds)
@@ -145,10 +144,6 @@ def _make_entry(
         deferred = options.backend == "native"
         entry.set_function(_Deferred(place, entry, capture.graph) if deferred else capture.graph)
     return entry
-
-
-def _breaks(entry: Entry) -> list[Any]:
-    return [route for route in entry.routes.values() if route.kind is ExitKind.BREAK]
 
 
 class _Deferred:
@@ -175,7 +170,7 @@ class _Deferred:
 
 
 def _report(family: Family, place: Place, compilation: Compilation, entry: Entry) -> None:
-    for route in _breaks(entry):
+    for route in entry.breaks:
         if route.site is not None and route.place not in family.breaks:
             family.breaks.add(route.place)
             counters.graph_breaks += 1
@@ -201,12 +196,12 @@ def _stop_compiling(
         "\n  What is compiled stays in use, and other inputs run in CPython. Keep that value out "
         f"of the function, or raise FRAMEJIT_{limit.upper()}. FRAMEJIT_LOGS=recompiles says more."
     )
-    if family.options.fullgraph and place.outer is None and place.offset == 0:
+    if family.options.fullgraph and place.is_start:
         raise UsageError(f"fullgraph=True allows no call to run in CPython, but {message}")
     place.closed = True
     logs.log("recompiles", message)
-    # Nobody asked for a frame that the hook caught to be compiled.
-    if not caught:
+    # Nobody asked for a frame that the hook caught to be compiled, or misses a graph with no work.
+    if not caught and (place.is_start or not failures or any(e.is_counted for e in place.entries)):
         _warn_once(family, place, "limit", message)
 
 
