@@ -57,10 +57,10 @@ class Access:
     ) -> Register:
         type_ = memory_type(real, lanes)
         if mask is None:
-            text = self.code.value(f"load {type_}, ptr {pointer}, align {real.itemsize}{tag}")
+            text = self.code.value(f"load {type_}, ptr {pointer}, align 1{tag}")
         else:
             arguments = [
-                f"ptr align {real.itemsize} {pointer}",
+                f"ptr align 1 {pointer}",
                 mask.typed,
                 f"{type_} zeroinitializer",
             ]
@@ -68,14 +68,12 @@ class Access:
         return from_memory(self.code, text, real, lanes)
 
     def _store_run(self, pointer: str, run: Register, mask: Register | None, tag: str) -> None:
-        stored, alignment = to_memory(self.code, run), run.dtype.itemsize
+        stored = to_memory(self.code, run)
         if mask is None:
-            self.code.do(f"store {stored}, ptr {pointer}, align {alignment}{tag}")
+            self.code.do(f"store {stored}, ptr {pointer}, align 1{tag}")
         else:
             name = f"llvm.masked.store.{mangled(memory_type(run.dtype, run.lanes))}.p0"
-            self._intrinsic(
-                name, "void", [stored, f"ptr align {alignment} {pointer}", mask.typed], tag
-            )
+            self._intrinsic(name, "void", [stored, f"ptr align 1 {pointer}", mask.typed], tag)
 
     def _can_mask(self, mask: Register | None, real: DType) -> bool:
         # LLVM turns a constant mask into plain accesses, but any other into a branch per lane.
@@ -108,9 +106,7 @@ class Access:
             zeros = constant(0, INT64, lanes).typed
             idle = code.pure(f"getelementptr i8, ptr {self._nowhere}, {zeros}")
             text, mask = code.pure(f"select {mask.typed}, {type_} {text}, {type_} {idle}"), None
-        return f"{type_} align {part_dtype(dtype).itemsize} {text}", mask or constant(
-            True, BOOL, lanes
-        )
+        return f"{type_} align 1 {text}", mask or constant(True, BOOL, lanes)
 
     def load(
         self, memory: Memory, offset: Register, dtype: DType, mask: Register | None

@@ -72,10 +72,13 @@ class FlowEmitter:
             total = self.ops.integer("add", total, term)
         return total
 
-    def size(self, size: Size) -> str:
+    def size_register(self, size: Size) -> Register:
         if not isinstance(size, SizeExpr):
-            return str(size)
-        return self.polynomial([(c, monomial) for monomial, c in size.sorted_terms()]).text
+            return constant(size, INT64)
+        return self.polynomial([(c, monomial) for monomial, c in size.sorted_terms()])
+
+    def size(self, size: Size) -> str:
+        return self.size_register(size).text
 
     def emit_size(self, node: Node) -> None:
         terms = [(c, [node.args[k] for k in positions]) for c, positions in node.attrs["terms"]]

@@ -1,4 +1,4 @@
-"""Loop nests: `forall` on one lane or many, loads and stores, and polling for signals.
+"""Loop nests: `forall` on one lane or many, and polling for signals.
 
 We vectorise by ourselves. The scheduler has proved what LLVM's vectoriser would have to guess, and
 that one handles neither outer loops nor lanes with their own trip counts.
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from framejit.codegen_cpp import costs
-from framejit.codegen_cpp.access import Access, Memory
+from framejit.codegen_cpp.elements import ElementEmitter
 from framejit.codegen_cpp.lanes import LaneEmitter
 from framejit.codegen_cpp.reductions import BLOCK_STEPS, Accumulator, combine
 from framejit.codegen_cpp.registers import (
@@ -32,11 +32,10 @@ from framejit.codegen_cpp.widths import (
     sole_terms,
 )
 from framejit.codegen_cpp.writer import Module
-from framejit.ir import DType, Node, Value, size_of
+from framejit.ir import DType, Node, Value
 from framejit.ir.ranges import range_of
 
 FUEL = 1 << 17  # estimated cycles between two polls
-_MAX_FIELDS = 8
 # Outside any `forall` these go to the C library: it is quicker for one value, and Python uses it.
 _LIBM = {
     **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
@@ -46,18 +45,14 @@ _LIBM = {
 }
 
 
-class LoopEmitter(LaneEmitter):
+class LoopEmitter(ElementEmitter):
     def __init__(self, module: Module, target: Target, fastmath: bool = False) -> None:
         super().__init__(module, target, fastmath)
-        self.access = Access(self.ops)
         self.loop_costs = costs.LoopCosts()
-        self.pointers: dict[Value, str] = {}  # each root's first element
-        self.alias_classes: dict[Value, int] = {}
         self.foralls = 0  # that enclose the current point
         self.stopped = self.code.label("stopped")
         self._fuel: str | None = None
         self._polled: set[Node] = set()
-        self._fields: list[tuple[Node, Register, Register]] = []
 
     def library_emitter(self) -> LaneEmitter:
         emitter = LoopEmitter(self.module, self.target)
@@ -88,6 +83,7 @@ class LoopEmitter(LaneEmitter):
                 code.go_on_if(code.value(f"icmp eq i32 {status}, 0"), self.stopped)
 
     def before_loop(self, node: Node, count: Register | None) -> None:
+        super().before_loop(node, count)
         self._polled.discard(node)
         if self.in_library or self.loop_costs.is_short(node):
             return
@@ -102,73 +98,6 @@ class LoopEmitter(LaneEmitter):
     def each_iteration(self, node: Node) -> None:
         if node in self._polled:
             self._spend(self.loop_costs.iteration(node)[0], poll=True)
-
-    # Memory
-
-    def memory(self, array: Value) -> Memory:
-        root = array.root
-        return Memory(self.pointers[root], self.module.alias_tag(self.alias_classes[root]))
-
-    def emit_table(self, node: Node) -> None:
-        name, index = self.table(node)
-        self.values[node.result] = self.access.load(Memory(name), index, node.result.dtype, None)
-
-    def emit_load_at(self, node: Node) -> None:
-        array, offset = node.args
-        if any(self._may_meet(node, store) for store, _, _ in self._fields):
-            self._flush_fields()
-        memory = self.memory(array)
-        self.values[node.result] = self.access.load(
-            memory, self.get(offset), array.dtype, self.mask
-        )
-
-    def _distance(self, a: Node, b: Node) -> int | None:
-        if a.args[0].root is not b.args[0].root or a.args[0].dtype != b.args[0].dtype:
-            return None
-        difference = size_of(a.args[1]) - size_of(b.args[1])
-        return difference if isinstance(difference, int) else None
-
-    def _may_meet(self, a: Node, b: Node) -> bool:
-        together = self.alias_classes[a.args[0].root] == self.alias_classes[b.args[0].root]
-        return together and not self._distance(a, b)
-
-    def emit_store_at(self, node: Node) -> None:
-        """Stores to the fields of adjacent records wait, so that they can become one."""
-        if any(self._may_meet(node, store) for store, _, _ in self._fields):
-            self._flush_fields()
-        offset, value = self.get(node.args[1]), self.get(node.args[2])
-        if isinstance(offset.step, int) and 1 < abs(offset.step) <= _MAX_FIELDS:
-            self._fields.append((node, offset, value))
-        else:
-            self.access.store(self.memory(node.args[0]), offset, value, self.mask)
-
-    def _flush_fields(self) -> None:
-        pending, self._fields = self._fields, []
-        while pending:
-            first, offset, value = pending[0]
-            assert isinstance(offset.step, int)
-            near = {self._distance(entry[0], first): entry for entry in pending}
-            width, memory = abs(offset.step), self.memory(first.args[0])
-            start = next(k for k in range(0, -width - 1, -1) if k - 1 not in near or k == -width)
-            group = [near[k] for k in range(start, start + width) if k in near]
-            fields = [entry[2] for entry in group]
-            if len(group) < width or not self.access.store_fields(
-                memory, group[0][1], fields, self.mask
-            ):
-                self.access.store(memory, offset, value, self.mask)
-                group = pending[:1]
-            done = {entry[0] for entry in group}
-            pending = [entry for entry in pending if entry[0] not in done]
-
-    def emit(self, node: Node) -> None:
-        if self._fields and not self.in_library and (node.regions or node.target):
-            self._flush_fields()
-        super().emit(node)
-
-    def emit_view(self, node: Node) -> None:
-        """A view is only its type."""
-
-    emit_strided = emit_free = emit_view
 
     # forall
 
@@ -202,7 +131,7 @@ class LoopEmitter(LaneEmitter):
         jumps = [jump for jump in node.regions[0].walk() if jump.target is node]
         if (terms := sole_terms(node, jumps)) is not None:
             self.run(nodes[:-1])
-            self._flush_fields()
+            self.flush_fields()
             terms = [source or term for source, term in zip(narrow or terms, terms, strict=True)]
             return [self.get(term) for term in terms]
         if node in self.plan.masked:
@@ -293,7 +222,14 @@ class LoopEmitter(LaneEmitter):
             whole = str(max(count, 0) - (rest or 0))
         else:
             whole = code.pure(f"and i64 {end}, {-lanes}")
-        if count is None or count >= lanes:
+        if (
+            begin == "0"
+            and count is not None
+            and count // lanes <= (4 if plan.is_light else not slides)
+        ):
+            for start in range(0, count - (rest or 0), lanes):
+                step(str(start), lanes)
+        elif count is None or count >= lanes:
             with code.counting(begin, end if slides else whole, lanes, unroll=False) as index:
                 self.each_iteration(node)
                 if slides:

@@ -216,6 +216,8 @@ def from_memory(code: Function, text: str, dtype: DType, lanes: int = 1) -> Regi
 
 
 def load_scalar(code: Function, pointer: str, dtype: DType, tag: str = "") -> Register:
+    """With an alias tag this is an element of an array, which need not be aligned."""
+    tag = tag and ", align 1" + tag
     real, type_, parts = part_dtype(dtype), memory_type(dtype), []
     for k in range(part_count(dtype)):
         text = code.value(f"load {type_}, ptr {code.offset(pointer, k, type_)}{tag}")
@@ -224,6 +226,7 @@ def load_scalar(code: Function, pointer: str, dtype: DType, tag: str = "") -> Re
 
 
 def store_scalar(code: Function, pointer: str, value: Register, tag: str = "") -> None:
+    tag = tag and ", align 1" + tag
     for k, part in enumerate(value.parts):
         place = code.offset(pointer, k, memory_type(part.dtype))
         code.do(f"store {to_memory(code, part)}, ptr {place}{tag}")

@@ -104,7 +104,9 @@ def plan_vector_loop(
         for node in nodes
     )
     # More vectors hide latency, until their values no longer fit in the registers.
-    if calls or (carried and carried <= 2 and instructions <= 2 * _LIGHT):
+    if any(node.op in ("loop", "for") for node in divergence.masked):
+        vectors = 2
+    elif calls or (carried and carried <= 2 and instructions <= 2 * _LIGHT):
         vectors = 4
     elif instructions > 6 * _LIGHT or carried > 6:
         vectors = 1
@@ -115,7 +117,12 @@ def plan_vector_loop(
         # Code that goes lane by lane grows with their number.
         lanes = min(lanes, 16 if len(scattered) <= 6 else 8)
     count = int(loop.args[0].value) if isinstance(loop.args[0], Const) else None
-    if count is not None:
+    has_loops = any(node.op in costs.LOOP_OPS for node in nodes)
+    if count is not None and has_loops and not scattered and carried <= 2 and can_mask:
+        # Each step runs the inner loops anew, so as few steps as the registers allow.
+        widest = native * 8 // max(1, carried) if instructions <= _LIGHT else lanes
+        lanes = min(power_of_two_above(count) if count <= widest else lanes, MAX_LANES)
+    elif count is not None:
         while lanes > native and (lanes > count or -count % lanes > count // 4 > 0):
             lanes //= 2
         lanes = min(lanes, power_of_two_above(count))
@@ -129,7 +136,7 @@ def plan_vector_loop(
         min(native, lanes),
         lanes,
         count,
-        is_light=instructions <= _LIGHT and not scattered and not calls,
+        is_light=instructions <= _LIGHT and not (scattered or calls or has_loops),
         can_repeat=read.isdisjoint(written),
         can_mask=can_mask,
         narrow_terms=narrow,

@@ -184,7 +184,7 @@ static int array_has_type(PyArrayObject *array, const Item *item, const int64_t 
     PyArray_Descr *dtype = PyArray_DESCR(array), *wanted = (PyArray_Descr *)item->detail;
     if (dtype != wanted && (PyDataType_METADATA(dtype) || !PyArray_EquivTypes(dtype, wanted)))
         return 0;
-    if (PyArray_NDIM(array) != item->ndim || !PyArray_ISALIGNED(array)) return 0;
+    if (PyArray_NDIM(array) != item->ndim) return 0;
     if (item->writeable && !PyArray_ISWRITEABLE(array)) return 0;
     const int64_t *shape = shape_of(item, words), *strides = strides_of(item, words);
     npy_intp size = item_size(item), count = PyArray_SIZE(array);

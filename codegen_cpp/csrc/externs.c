@@ -66,11 +66,22 @@ int fj_finish_extern(Run *run, const Site *site, const int64_t *words, PyObject 
     return status;
 }
 
+/* Inputs need not be aligned, but C code and NumPy's inner loops expect it. */
+static int is_aligned(const Site *site, const int64_t *words) {
+    for (Py_ssize_t k = 0; k < site->native_operands; k++) {
+        const Item *item = &site->items[site->outputs[k]];
+        if (item->kind < ROOT) continue;
+        if ((intptr_t)data_of(item, words) & (PyDataType_ALIGNMENT((PyArray_Descr *)item->detail) - 1))
+            return 0;
+    }
+    return 1;
+}
+
 int fj_extern(Run *run, int64_t index) {
     const Site *site = &run->sites[index];
     int64_t words[site->word_count + 1];
     expand(site, run->words, words);
-    int status = site->native ? site->native(run, site, words) : DECLINED;
+    int status = site->native && is_aligned(site, words) ? site->native(run, site, words) : DECLINED;
     if (status != DECLINED) return status;
 
     enter_python(run);

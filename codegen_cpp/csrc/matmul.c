@@ -124,7 +124,9 @@ int fj_matmul(Context *context, int64_t dtype, int64_t ndim, const int64_t *layo
     tidy_strides(p->m, p->n, &p->out_row, &p->out_column);
 
     int has_blas = dtype <= FJ_COMPLEX128 && fj_blas.loops[dtype];
-    plan.own = fj_product_kernel((int)dtype, p, fj_blas.loops[dtype] != NULL);
+    int64_t alignment = item_sizes[dtype] / (dtype == FJ_COMPLEX64 || dtype == FJ_COMPLEX128 ? 2 : 1);
+    int is_aligned = !(((intptr_t)a | (intptr_t)b) & (alignment - 1));
+    plan.own = fj_product_kernel((int)dtype, p, fj_blas.loops[dtype] && is_aligned);
     double terms = (double)p->m * (double)p->n * (double)p->k;
     double touched = (double)p->k * (double)(p->m + p->n) + (double)p->m * (double)p->n;
     double cycles = 60 + touched * (double)item_sizes[dtype] / 32 +

@@ -6,21 +6,29 @@
 #define WIDTH (2 * LANES)
 #define DEPTH (16384 / (2 * BYTES)) /* so that a panel of b takes half of a level-1 cache */
 #define Vector NAME(Vector)
+#define Scalar NAME(Scalar)
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define UNROLLED _Pragma("GCC unroll 16")
 
-typedef T Vector __attribute__((vector_size(BYTES), aligned(sizeof(T)), may_alias));
+/* Inputs need not be aligned. */
+typedef T Scalar __attribute__((aligned(1)));
+typedef T Vector __attribute__((vector_size(BYTES), aligned(1), may_alias));
 
 /* `rows` by `vectors` of out, from that many rows of a and a packed panel of b. */
-INLINE void NAME(tile)(const Product *p, const int rows, const int vectors, const T *a, const T *panel,
+INLINE void NAME(tile)(const Product *p, const int rows, const int vectors, const Scalar *a, const Scalar *panel,
                        int64_t depth, T *out, int64_t columns, int adds) {
     Vector sums[ROWS][2];
     int64_t a_row = p->a_row, a_column = p->a_column, out_row = p->out_row;
     UNROLLED for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = (Vector){0};
     _Pragma("GCC unroll 2") for (int64_t k = 0; k < depth; k++, a += a_column, panel += WIDTH) {
-        UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int j = 0; j < vectors; j++)
-                sums[i][j] += a[i * a_row] * ((const Vector *)panel)[j];
+        Vector b[] = {((const Vector *)panel)[0], ((const Vector *)panel)[vectors - 1]};
+        UNROLLED for (int i = 0; i < rows; i++) {
+            UNROLLED for (int j = 0; j < vectors; j++) {
+                Vector sum = sums[i][j] + a[i * a_row] * b[j];
+                IN_ORDER(sum);
+                sums[i][j] = sum;
+            }
+        }
     }
     if (columns == vectors * LANES && p->out_column == 1) {
         UNROLLED for (int i = 0; i < rows; i++) {
@@ -43,7 +51,7 @@ INLINE void NAME(tile)(const Product *p, const int rows, const int vectors, cons
     }
 }
 
-INLINE void NAME(strip)(const Product *p, const int vectors, int64_t rows, const T *a, const T *panel,
+INLINE void NAME(strip)(const Product *p, const int vectors, int64_t rows, const Scalar *a, const Scalar *panel,
                         int64_t depth, T *out, int64_t columns, int adds) {
 #define TILES_OF(height)                                                                            \
     for (; rows >= height; rows -= height, a += height * p->a_row, out += height * p->out_row)      \
@@ -52,7 +60,7 @@ INLINE void NAME(strip)(const Product *p, const int vectors, int64_t rows, const
 #undef TILES_OF
 }
 
-INLINE void NAME(pack)(const Product *p, const T *b, int64_t depth, int64_t columns, T *panel) {
+INLINE void NAME(pack)(const Product *p, const Scalar *b, int64_t depth, int64_t columns, T *panel) {
     int64_t row = p->b_row, column = p->b_column;
     for (int64_t k = 0; k < depth; k++, b += row, panel += WIDTH) {
         if (columns == WIDTH && column == 1) {
@@ -73,11 +81,11 @@ static TARGET void NAME(matrices)(const Product *p) {
         rows = p->m - i < height + height / 4 ? p->m - i : height;
         for (int64_t k = 0; k < p->k || !k; k += slice + !slice) {
             int64_t depth = p->k - k < slice ? p->k - k : slice;
-            const T *a = (const T *)p->a + i * p->a_row + k * p->a_column;
+            const Scalar *a = (const Scalar *)p->a + i * p->a_row + k * p->a_column;
             for (int64_t j = 0; j < p->n; j += WIDTH) {
                 int64_t columns = p->n - j < WIDTH ? p->n - j : WIDTH;
                 T *out = (T *)p->out + i * p->out_row + j * p->out_column;
-                NAME(pack)(p, (const T *)p->b + k * p->b_row + j * p->b_column, depth, columns, panel);
+                NAME(pack)(p, (const Scalar *)p->b + k * p->b_row + j * p->b_column, depth, columns, panel);
                 if (columns > LANES) NAME(strip)(p, 2, rows, a, panel, depth, out, columns, k > 0);
                 else NAME(strip)(p, 1, rows, a, panel, depth, out, columns, k > 0);
             }
@@ -89,6 +97,7 @@ static TARGET void NAME(matrices)(const Product *p) {
 #undef WIDTH
 #undef DEPTH
 #undef Vector
+#undef Scalar
 #undef INLINE
 #undef UNROLLED
 #undef T

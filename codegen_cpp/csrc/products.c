@@ -9,6 +9,13 @@
 
 #include "runtime.h"
 
+/* Left alone, GCC loads every row's factor first, and then has too few registers for the sums. */
+#if defined(__x86_64__)
+#define IN_ORDER(vector) __asm__ volatile("" : "+x"(vector))
+#else
+#define IN_ORDER(vector)
+#endif
+
 #define TARGET
 #define BYTES 16
 #define ROWS 6
@@ -46,13 +53,14 @@
 /* Row by row, so that the inner loop runs along b and out. */
 #define PLAIN_KERNEL(name, type, plus_product)                                                      \
     static void name(const Product *whole) {                                                        \
+        typedef type Input __attribute__((aligned(1)));                                             \
         const Product p = *whole;                                                                   \
         for (int64_t i = 0; i < p.m; i++) {                                                         \
             type *out = (type *)p.out + i * p.out_row;                                              \
             for (int64_t j = 0; j < p.n; j++) out[j * p.out_column] = 0;                            \
             for (int64_t k = 0; k < p.k; k++) {                                                     \
-                const type x = ((type *)p.a)[i * p.a_row + k * p.a_column];                         \
-                const type *b = (type *)p.b + k * p.b_row;                                          \
+                const type x = ((Input *)p.a)[i * p.a_row + k * p.a_column];                        \
+                const Input *b = (Input *)p.b + k * p.b_row;                                        \
                 for (int64_t j = 0; j < p.n; j++) {                                                 \
                     const type y = b[j * p.b_column], sum = out[j * p.out_column];                  \
                     out[j * p.out_column] = (type)(plus_product);                                   \
@@ -78,8 +86,6 @@ static ProductKernel tiled_kernel(int is_double) {
     return is_double ? matrices_double_baseline : matrices_float_baseline;
 }
 
-static int64_t magnitude(int64_t stride) { return stride < 0 ? -stride : stride; }
-
 ProductKernel fj_product_kernel(int dtype, const Product *p, int has_numpy) {
     static const ProductKernel plain[FJ_DTYPES] = {
         [FJ_COMPLEX64] = complex_floats, [FJ_COMPLEX128] = complex_doubles, [FJ_BOOL] = booleans,
@@ -90,8 +96,8 @@ ProductKernel fj_product_kernel(int dtype, const Product *p, int has_numpy) {
         int is_better = dtype > FJ_BOOL ? p->n >= 4 && p->b_column == 1 : terms <= 64;
         return !has_numpy || is_better ? plain[dtype] : NULL;
     }
-    /* We read a where it lies, which is slow if its columns are far apart or b is large. */
-    int is_near = magnitude(p->a_column) <= 8 || p->k * magnitude(p->a_column) <= 16384;
-    int is_better = terms <= 512 || (p->m > 1 && p->n > 1 && is_near && p->n * p->k <= 512 * 512);
+    /* BLAS would copy all of a to use each element only a few times. */
+    int is_narrow = p->n <= 32 && p->k >= 16 && p->a_column == 1 && p->m >= 32;
+    int is_better = terms <= 512 || (p->m > 1 && p->n > 1 && (terms <= 2e5 || is_narrow));
     return !has_numpy || is_better ? tiled_kernel(dtype == FJ_FLOAT64) : NULL;
 }

@@ -116,3 +116,16 @@ def test_nothing_is_read_past_the_end(dtype, step):
     function = b.compiled(total)
     for count in (2, 5, 16, 33, 64):
         assert function(x[-step * (count - 1) - 1 :], count) == (0, count)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f8", "c16"])
+def test_inputs_need_not_be_aligned(dtype):
+    aligned = sample(dtype, (70, 70))
+    x = np.frombuffer(bytearray(aligned.nbytes + 1), dtype, offset=1).reshape(70, 70)
+    x[:] = aligned
+    b = Nest(aligned)
+    (array,) = b.args
+    product = b.matmul(array, array)
+    b.forall(4900, lambda i: b.set(array, i, b.fn("add", b.at(array, i), 1)))
+    np.testing.assert_array_equal(b.compiled(product)(x)[1], aligned @ aligned)
+    np.testing.assert_array_equal(x, aligned + 1)
