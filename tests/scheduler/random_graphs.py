@@ -149,7 +149,8 @@ class Generator:
 
     def loop(self):
         x, arrays, scalars = self.array(), list(self.arrays), list(self.scalars)
-        carried = self.b.map("identity", [self.array()], np.int64)
+        first = self.b.map("identity", [self.array()], np.int64)
+        carried = [first, self.random.choice([first, self.b.map("negative", [first], np.int64)])]
 
         def body(index, values):
             self.scalars.append(self.b.scalar("convert", [index], INT))
@@ -160,12 +161,13 @@ class Generator:
                 self.arrays.append(self.b.view(x, x.shape[1:], ViewMap(starts, steps)))
             for _ in range(self.random.randint(1, 3)):
                 self.step()
-            return [self.b.map("add", [v, self.operand(v.shape)], np.int64) for v in values]
+            new = [self.b.map("add", [v, self.operand(v.shape)], np.int64) for v in values]
+            return self.random.choice([new, new[::-1], values[-1:] + new[1:], values[::-1]])
 
         self.depth += 1
-        results = self.b.for_loop(min(x.shape[0], 4), [carried] * self.random.randint(0, 1), body)
+        results = self.b.for_loop(min(x.shape[0], 4), carried[: self.random.randint(0, 2)], body)
         self.depth -= 1
-        self.arrays, self.scalars = arrays + results, scalars
+        self.arrays, self.scalars = [*arrays, first, *results], scalars
 
 
 def assert_same_outcome(want_run, got_run, inputs):

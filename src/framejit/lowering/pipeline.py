@@ -49,7 +49,7 @@ def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
             remove_dead_code,
         ],
         "tiles": [fold_into_tiles],
-        "schedule": [partial(schedule, target=target, fastmath=fastmath), remove_dead_code],
+        "schedule": [partial(schedule, target=target, fastmath=fastmath)],
         "overlap": [overlap_waits],
         "plan": [*([reorder_nests] if target == "cpu" else []), map_loops, insert_frees],
     }

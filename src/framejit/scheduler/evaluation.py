@@ -94,16 +94,29 @@ class Evaluator:
         if (base := _only_base(expr)) is not None and not expr.outside_is_total:
             holder = self.memory.locate(base, (0,) * base.array.ndim)[0]
             return self.memory.load_at(base, holder, self._offset(expr))
-        test = self._test(conditions)
         if expr.outside_is_total or isinstance(expr.outside, Scalar):
             outside = self.value(expr.outside)
             if isinstance(expr.inside, Scalar):
-                return self.b.scalar(
-                    "where", [test, expr.inside.value, outside], ScalarType(outside.dtype)
-                )
+                return self._select(conditions, expr.inside.value, outside)
+        test = self._test(conditions)
         return self.b.branch(test, lambda: self._arm(expr.inside), lambda: self._arm(expr.outside))[
             0
         ]
+
+    def _select(self, conditions: list[Size], inside: Value, outside: Value) -> Value:
+        """A scalar at some positions. If they lie in one row, the other rows skip the test."""
+        b, type_ = self.b, ScalarType(outside.dtype)
+        innermost = shapes.free_symbols(*conditions)[-1]
+        along = [size for size in conditions if innermost in shapes.free_symbols(size)]
+        across = [size for size in conditions if size not in along]
+
+        def select(tested: list[Size]) -> list[Value]:
+            return [b.scalar("where", [self._test(tested), inside, outside], type_)]
+
+        if not any(-size in across for size in across):
+            return select(conditions)[0]
+        unchanged = [b.scalar("convert", [outside], type_)]
+        return b.branch(self._test(across), lambda: select(along), lambda: unchanged, rare=True)[0]
 
     def _arm(self, expr: Expr) -> list[Value]:
         inner = Evaluator(self.memory, self._position, self._settled)

@@ -17,6 +17,7 @@ from framejit.scheduler.inlining import INLINABLE, choose_inlined
 from framejit.scheduler.memory import Memory
 from framejit.scheduler.nests import NestWriter, is_flat
 from framejit.scheduler.private_stores import absorb_private_stores
+from framejit.scheduler.reuse import Candidates, find_candidates, reuse_buffers
 from framejit.scheduler.special_nests import write_nonzero, write_special
 from framejit.scheduler.stages import Stage, stages_of
 from framejit.shapes import SizeExpr
@@ -41,7 +42,10 @@ def schedule(graph: Graph, target: str, fastmath: bool = False) -> None:
     # A new builder, since dead-code removal may have dropped values that the first remembers.
     b = Builder(graph)
     b.fastmath = fastmath
-    _Scheduler(b, Aliases(graph), target).region(graph.body)
+    scheduler = _Scheduler(b, Aliases(graph), target)
+    scheduler.region(graph.body)
+    remove_dead_code(graph)
+    reuse_buffers(graph, scheduler.candidates)
 
 
 class _Scheduler:
@@ -51,6 +55,7 @@ class _Scheduler:
         self.target = target
         self.fusable = _FUSABLE[target]
         self.memory = Memory(builder, aliases)
+        self.candidates: list[Candidates] = []
 
     def region(self, region: Region) -> None:
         *nodes, terminator = region.nodes
@@ -84,6 +89,8 @@ class _Scheduler:
             else:
                 writer.write(entry)
             self.b.graph.fusions.append(([stage.node for stage in stages], region.nodes[start:]))
+            if isinstance(entry, Loop) and self.target == "cpu":
+                self.candidates += find_candidates(fuser, entry, region.nodes[start:])
             if stages[0].loops and logs.enabled("fusion"):
                 parts = ", ".join(f"`{stage.node.op}` at {stage.node.origin}" for stage in stages)
                 logs.log("fusion", f"One kernel computes {parts}.")
