@@ -52,9 +52,10 @@ def test_searchsorted_with_ties_and_nans(side):
     generator = np.random.default_rng(0)
     keys = np.array([*range(-1, 8), np.nan, np.inf])
     run = runner(np.searchsorted, f"v, w, {side!r}", {"v": keys, "w": keys})
-    for size in range(1, 20):
+    for size in (1, 2, 3, 4, 7, 8, 9, 19):
         table = np.sort(generator.choice(keys, size))
-        assert_identical(run(table, keys), np.searchsorted(table, keys, side))
+        for some in (keys, generator.choice(keys, 15 * size)):
+            assert_identical(run(table, some), np.searchsorted(table, some, side))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])

@@ -30,8 +30,8 @@ with contextlib.suppress(ImportError):
 ROWS = sorted(ops.all_rows(), key=lambda row: row.name)
 DTYPES = ["?", "i1", "u1", "i4", "i8", "u8", "f4", "f8", "c8", "c16", *NARROW]
 SHAPES = [(2, 3, 5), (3, 4, 6), (2, 5, 7), (3, 2, 2), (1, 1, 1), (2, 0, 4), (2, 3, 0)]
-# These reorder products of sums, which moves NaNs, or hand NaNs to LAPACK, which prints.
-WITHOUT_SPECIALS = ("einsum", "linalg", "poly")
+# These reorder sums of products, which moves NaNs, or hand NaNs to LAPACK, which prints.
+WITHOUT_SPECIALS = ("einsum", "fft", "linalg", "poly")
 each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 
 

@@ -241,6 +241,8 @@ def _run(function: Any, trial: _Trial, args: Any, kwargs: Any) -> tuple[Any, lis
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         result = function(*args, **kwargs)
+    if isinstance(result, list | tuple) and any(result is x for x in (*args, *kwargs.values())):
+        raise unsupported("the argument itself would be returned")
     return result, leaves(NewResults(lambda *_, **__: result)(*args, **kwargs))
 
 

@@ -199,7 +199,8 @@ def _is_same_view(x: Traced, other: Any) -> bool:
     "m, np.s_[:, 0], 7; v, np.s_[:2], [k, 2]; v, np.s_[:], w[None]; v, 0, 300; v, 0, -k; "
     "v, i, 3; v, i, w[:len(i)]; m, (i, i), s; m, np.s_[:, i], n[:, :1]; t, np.s_[i, :, i], 1; "
     "m, mask, 0; m, mask, n[mask]; m, mask, n[mask] * 2 + m[mask]; t, np.s_[:, mask], s; "
-    "z, flag, 1; m, mask[:, 0], v; m, np.s_[:, mask[0]], n[:, mask[0]]; v, i + 99, 1; m, mask, n[::-1][mask]",
+    "z, flag, 1; m, mask[:, 0], v; "
+    "m, np.s_[:, mask[0]], n[:, mask[0]]; v, i + 99, 1; m, mask, n[::-1][mask]",
 )
 def setitem(b: Builder, x: Any, index: Any, value: Any, /) -> None:
     if class_of(x) is not np.ndarray:

@@ -280,25 +280,28 @@ def pad(b: Builder, array: Any, pad_width: Any, mode: Any = "constant", **option
 def _spread_out(x: Traced, axis: int, count: Size, fn: str, divisor: Size) -> Traced:
     """A gather along one axis at `fn(position, divisor)`, for `count` times as many positions."""
     b = x.b
-    require(b, count, "a number of repetitions is not negative")
     index = iota(b, replaced([1] * x.ndim, axis, x.shape[axis] * count), axis)
     return gathered(x, axis, apply(fn, index, Traced(b, b.size_value(divisor)), dtype=INT64))
 
 
-@row(np.tile, samples="v, 2; v, (k, 1); m, (2, 1, 3); s, 3; m, 1; v, 20; m, (0, 2)")
+@row(np.tile, samples="v, 2; v, (k, 1); m, (2, 1, 3); s, 3; m, 1; m, 7; m, (0, 2)")
 def tile(b: Builder, A: Any, reps: Any) -> Any:
     x, counts = as_array(b, A), [as_size(b, each) for each in as_sequence(reps)]
     x = permuted(x, [*[None] * (len(counts) - x.ndim), *range(x.ndim)])
     if all(is_one(b, count) for count in counts):
         return np.copy(x)
     for axis, count in enumerate(counts, x.ndim - len(counts)):
+        require(b, count, "a number of repetitions is not negative")
         if x.shape[axis] == 1:
-            require(b, count, "a number of repetitions is not negative")
             x = copied(broadcast_to(x, replaced(x.shape, axis, count)))
         elif isinstance(count, int) and 0 < count <= 4:
             x = joined([x] * count, axis)
-        else:
+        elif axis < x.ndim - 1:
             x = _spread_out(x, axis, count, "residue", x.shape[axis])
+        else:  # A division for each element would cost more than the fusion that a reshape loses.
+            *outer, size = x.shape
+            repeated = permuted(x, [*range(axis), None, axis], [*outer, count, size])
+            x = reshaped(copied(repeated), [*outer, count * size])
     return x
 
 
@@ -307,6 +310,7 @@ def tile(b: Builder, A: Any, reps: Any) -> Any:
 )
 def repeat(b: Builder, a: Any, repeats: Any, axis: Any = None) -> Any:
     count = as_size(b, repeats)
+    require(b, count, "a number of repetitions is not negative")
     x = flat(b, a) if axis is None else as_array(b, a)
     axis = as_axis(b, 0 if axis is None else axis, x.ndim)
     return _spread_out(x, axis, count, "quotient", count)
@@ -318,6 +322,8 @@ def diff(
 ) -> Any:
     steps = as_int(b, n)
     if steps == 0:
+        if not isinstance(a, Traced):
+            raise unsupported("the argument itself would be returned")
         return a
     if steps < 0:
         raise raises("the order of a difference is negative")

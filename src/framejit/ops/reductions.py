@@ -31,7 +31,7 @@ from framejit.ops.operands import (
     require_all,
 )
 from framejit.ops.selection import unselected
-from framejit.ops.sizes import as_axes, as_axis, as_flag, require
+from framejit.ops.sizes import as_axes, as_axis, as_flag, assures, require
 from framejit.ops.table import Row, Traced, attempt, raises, row, unsupported
 from framejit.ops.ufuncs import ON_BOOLS
 from framejit.ops.views import flat
@@ -191,7 +191,11 @@ def _position_of(
     position = iota(b, x.shape, axes[0])
     for k in axes[1:]:
         position = position * x.shape[k] + iota(b, x.shape, k)
-    result = fold("minimum", apply("where", found, position, np.iinfo(INT64).max), axes)
+    # Twice as many int32 fit in a vector, and most CPUs have no vector minimum of int64.
+    if assures(b, np.iinfo(np.int32).max - term_count(x, axes)):
+        position = cast(b, position, np.int32)
+    first = fold("minimum", apply("where", found, position, np.iinfo(position.dtype).max), axes)
+    result = cast(b, first, INT64)
     return delivered(with_axes_kept(result, x.ndim, axes) if as_flag(b, keepdims) else result, out)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ from framejit.ops.views import flat, windows
 from framejit.shapes import Size
 
 _MAX_COMPARED = 8
+_RUN_OF_KEYS = 128
 
 
 @row(np.flatnonzero, samples="mask; v; s")
@@ -188,35 +190,69 @@ def _sorts_before(x: Traced, y: Traced) -> Traced:
     return (x < y) | ((y != y) & (x == x)) if kind_of(x.dtype) == "f" else x < y
 
 
-def _insertion_points(table: Traced, keys: Traced, right: bool) -> Traced:
-    """A binary search without branches, in as many steps for every key."""
+def _insertion_points(table: Traced, keys: Traced, right: bool, guess: bool = True) -> Traced:
+    """Where each key goes in a sorted table.
+
+    Keys often come in order, so with `guess` each first tries the place of the one before, and the
+    next. That carries a dependence only along short runs of keys, so threads can share the runs.
+    """
     b, size = table.b, table.size
     require(b, size - 1, "a sorted array is not empty")
-    zeros = b.scalar("leading_zeros", [b.size_value(size - 1)], PY_INT)
+    end, zeros = operand(b, size), b.scalar("leading_zeros", [b.size_value(size - 1)], PY_INT)
 
-    def search(key: Traced) -> Traced:
-        def is_passed(at: Traced) -> Traced:
-            entry = Traced(b, b.load(table.value, [at.value]))
-            return ~_sorts_before(key, entry) if right else _sorts_before(entry, key)
+    def is_passed(key: Traced, at: Traced) -> Traced:
+        entry = Traced(b, b.load(table.value, [at.value]))
+        return ~_sorts_before(key, entry) if right else _sorts_before(entry, key)
 
+    def bisect(key: Traced) -> Traced:
         def halve(_: Value, carried: list[Value]) -> list[Value]:
             base, length = (Traced(b, value) for value in carried)
             half = apply("shift_right", length, 1)
+            middle = base + half
             return [
-                apply("where", is_passed(base + half), base + half, base).value,
+                apply("where", is_passed(key, middle), middle, base).value,
                 (length - half).value,
             ]
 
-        inits = [cast(b, 0, INT64).value, operand(b, size).value]
+        inits = [cast(b, 0, INT64).value, end.value]
         base = Traced(b, b.for_loop(64 - b.size(zeros), inits, halve)[0])
-        return base + is_passed(base)
+        return base + is_passed(key, base)
+
+    def search(key: Traced, guesses: list[Traced]) -> Traced:
+        if not guesses:
+            return bisect(key)
+        at = guesses[0]
+        above = (at == 0) | is_passed(key, apply("maximum", at - 1, 0))
+        below = (at == end) | ~is_passed(key, apply("minimum", at, end - 1))
+        arms = lambda: [at.value], lambda: [search(key, guesses[1:]).value]
+        return Traced(b, b.branch((above & below).value, *arms)[0])
 
     if not keys.ndim:
-        return search(keys)
-    result = b.empty(INT64, keys.shape)
-    for_each_index(
-        b, keys.shape, lambda at: b.put(result, at, search(Traced(b, b.load(keys.value, at))).value)
-    )
+        return bisect(keys)
+    result, length = b.empty(INT64, keys.shape), keys.shape[-1]
+    if not guess:
+
+        def search_one(index: Sequence[Size]) -> None:
+            b.put(result, index, bisect(Traced(b, b.load(keys.value, index))).value)
+
+        for_each_index(b, keys.shape, search_one)
+        return Traced(b, result)
+
+    def search_run(outer: Sequence[Size]) -> None:
+        first = outer[-1] * _RUN_OF_KEYS
+
+        def step(offset: Value, carried: list[Value]) -> list[Value]:
+            index, previous = [*outer[:-1], first + b.size(offset)], Traced(b, carried[0])
+            guesses = [previous, apply("minimum", previous + 1, end)]
+            found = search(Traced(b, b.load(keys.value, index)), guesses).value
+            b.put(result, index, found)
+            return [found]
+
+        count = b.size_function("minimum", length - first, _RUN_OF_KEYS)
+        b.for_loop(count, [cast(b, 0, INT64).value], step)
+
+    runs = b.size_function("floor_divide", length + _RUN_OF_KEYS - 1, _RUN_OF_KEYS)
+    for_each_index(b, [*keys.shape[:-1], runs], search_run)
     return Traced(b, result)
 
 
@@ -359,7 +395,10 @@ def histogram(
             require_all(
                 np.isfinite(weights), "the weights are finite, as NumPy subtracts their sums"
             )
-        index = searchsorted(b, edges, x, "right") - 1 - (x == edges[-1])
+        common = [cast(b, each, result_type(edges, x)) for each in (edges, x)]
+        index = (
+            _insertion_points(common[0], common[1], right=True, guess=False) - 1 - (x == edges[-1])
+        )
         index = apply("where", index < 0, operand(b, count), index)
     else:
         count = as_size(b, bins)
