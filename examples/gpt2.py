@@ -1,6 +1,6 @@
 """GPT-2 in plain NumPy, with and without the decorator.
 
-    pip install huggingface_hub safetensors tokenizers
+    pip install huggingface_hub safetensors 'tokenizers<1'
     python examples/gpt2.py "Alan Turing theorized that computers would one day become"
 
 It downloads `openai-community/gpt2` (550 MB) once. The number of tokens read and remembered changes

@@ -20,6 +20,7 @@ from framejit.nn.tiling import (
     fixed,
     for_each,
     section,
+    unsaved,
     wants_small_tiles,
 )
 
@@ -85,13 +86,14 @@ def attention(
                 visible = wanted if visible is None else visible & wanted
                 if not visible.any():
                     continue
-            scores = queries @ section(k[head], -2, first + skipped, columns).mT
+            scores = unsaved(queries @ section(k[head], -2, first + skipped, columns).mT)
             if score_mod is not None:
                 changed = np.asarray(score_mod(scores, *positions, keys), wide)
                 scores = np.broadcast_to(changed, scores.shape)
             if visible is not None:
                 scores = np.where(visible, scores, -np.inf)
-            new_peak = np.maximum(peak, scores.max(axis=-1, keepdims=True))
+            # Any shift near the maximum will do, and a rounded one has no gradient to compute.
+            new_peak = np.maximum(peak, np.ceil(scores.max(axis=-1, keepdims=True)))
             weights = np.exp(scores - new_peak)
             decay = np.exp(peak - new_peak)
             total = total * decay + weights.sum(axis=-1, keepdims=True)

@@ -50,10 +50,22 @@ def typical(size: int) -> int:
     return size
 
 
-@_traced_as(lambda b: getattr(b, "device", "cpu") == "cpu")
+@_traced_as(lambda b: b.device == "cpu" and not getattr(b.graph, "on_device", False))
 def wants_small_tiles() -> bool:
     """Whether a tile goes to one core. A GPU, like NumPy itself, prefers few and large steps."""
     return False
+
+
+def _unsaved(b: Builder, product: Traced) -> Traced:
+    if (node := product.value.node) is not None and node.op == "matmul":
+        node.attrs["recompute"] = True
+    return product
+
+
+@_traced_as(_unsaved)
+def unsaved(product: Array) -> Array:
+    """A matrix product that a gradient computes again, instead of keeping it from every tile."""
+    return product
 
 
 def block_count(total: int, size: int) -> int:

@@ -1,0 +1,9 @@
+import pytest
+
+import framejit
+
+
+@pytest.fixture
+def device():
+    framejit.reset()
+    return "cpu"

@@ -1,0 +1,24 @@
+import re
+
+import pytest
+
+from tests.distributed.launch import ROOT, needs_mpi, run_on_ranks
+
+pytestmark = needs_mpi
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_collectives_and_shards(ranks):
+    output = run_on_ranks(ranks, "-m", "tests.distributed.on_each_rank")
+    source = (ROOT / "tests/distributed/on_each_rank.py").read_text()
+    assert re.findall(r"passed (\w+)", output) == re.findall(r"def (check_\w+)", source)
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize(("example", "tolerance"), [("halo_exchange", 0), ("sharded_adam", 1e-4)])
+def test_an_example_matches_one_process(example, tolerance, ranks, device):
+    arguments = f"examples/{example}.py", "--device", device, "--steps", "20"
+    output = run_on_ranks(ranks, *arguments, FRAMEJIT_LOGS="collectives")
+    (difference,) = re.findall(r"difference from one process: ([\d.e-]+)", output)
+    assert float(difference) <= tolerance
+    assert " overlaps: " in output
