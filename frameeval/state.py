@@ -153,6 +153,7 @@ class TraceOptions:
     # What earlier captures at this place saw, merged: their `Capture.observed`, by source.
     observed: Mapping[Source, Any] = field(default_factory=dict)
     recompiles: int = 0
+    device: str = "cpu"
 
 
 @dataclass(eq=False, slots=True)

@@ -75,6 +75,7 @@ class ScalarBuilder:
         # Whether `extent` may make small backed sizes static. Off once that has caused a recompile.
         self.specialize_small = True
         self.fastmath = False
+        self.device = "cpu"  # where the graph is meant to run; it may steer speed, never meaning
         self._operation_serial: int | None = None
         self._operation_had_effect = False
         self._constants: dict[Any, Const] = {}

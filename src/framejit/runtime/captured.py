@@ -18,7 +18,9 @@ class Captured:
     """A call's first graph. `inputs` has the source of each of its inputs."""
 
     def __init__(self, slots: tuple[Any, ...], options: CompileOptions) -> None:
-        trace_options = TraceOptions(options.fullgraph, options.dynamic, options.fastmath)
+        trace_options = TraceOptions(
+            options.fullgraph, options.dynamic, options.fastmath, device=backends.device_of(options)
+        )
         with compile_lock:
             capture = driver.trace((ResumePoint(slots[0].__code__, 0),), slots, trace_options)
         self.graph, self.guards = capture.graph, capture.guards
