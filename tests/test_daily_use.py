@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -112,3 +113,23 @@ def test_each_worker_of_a_cluster_compiles_each_function_once(tmp_path):
     graphs, recompiles = ([int(worker[k]) for worker in workers] for k in (0, 1))
     # One worker may happen to get every block of a function.
     assert len(workers) == 2 and max(graphs) <= 3 <= sum(graphs) and recompiles == [0, 0]
+
+
+SKIPPING = """
+import pytest
+
+def test_optional(): pytest.skip("no library")
+
+@pytest.mark.gpu
+def test_on_a_gpu(): pytest.skip("no GPU")
+"""
+
+
+def test_only_gpu_tests_may_skip_when_skips_are_forbidden(tmp_path):
+    shutil.copy(Path(__file__).with_name("conftest.py"), tmp_path)
+    (tmp_path / "test_some.py").write_text(SKIPPING)
+    (tmp_path / "test_all.py").write_text("import pytest; pytest.importorskip('absent_library')")
+    command = [sys.executable, "-m", "pytest", "--forbid-skips", "--continue-on-collection-errors"]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert re.search(r"1 failed, 1 skipped, .*1 error", output), output
+    assert "FAILED test_some.py::test_optional" in output

@@ -5,8 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from framejit import logs
+from framejit.frameeval.tracer import limits
+from tests.support import ANY, assert_matches_numpy
 from tools import reference_pages
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -54,3 +58,26 @@ def test_generated_tables_are_current(page):
     text = page.read_text()
     assert reference_pages.BLOCK.search(text)
     assert text == reference_pages.regenerated(text), "run `make docs`"
+
+
+def nested_calls(depth):
+    chain = "".join(f"def f{k}(x): return f{k + 1}(x) + 1\n" for k in range(depth))
+    return f"{chain}def f{depth}(x): return x * 2\nrun = f0"
+
+
+@pytest.mark.parametrize(
+    ("limit", "source"),
+    [
+        ("INLINE_DEPTH", nested_calls(20)),
+        ("VALUES", "def run(x):\n" + "    x = x * 0.5 + 1\n" * 100 + "    return x"),
+        ("STEPS", "def run(x):\n" + "    x = x * 0.5 + 1\n" * 100 + "    return x"),
+    ],
+    ids=["depth", "values", "steps"],
+)
+def test_past_a_stated_limit_the_result_is_right_and_the_reason_logged(limit, source, monkeypatch):
+    monkeypatch.setattr(limits, limit, 10 if limit == "INLINE_DEPTH" else 120)
+    namespace = {}
+    exec(source, namespace)
+    with logs.recording("graph_breaks") as messages:
+        assert_matches_numpy(namespace["run"], np.arange(100.0), graphs=ANY, breaks=ANY)
+    assert any("[limit]" in text for _, text in messages), messages

@@ -65,7 +65,7 @@ def candidate(function: FunctionType) -> ColdFunction:
 
 def compile_source(source: bytes, filename: str) -> CodeType:
     """The module's code. If it imports NumPy, its functions and methods are made candidates."""
-    tree = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    tree: Any = compile(source, filename, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
     if any(map(_imports_numpy, ast.walk(tree))):
         _decorate_within(tree)
     return compile(tree, filename, "exec", dont_inherit=True)

@@ -40,12 +40,13 @@ class Step:
     operations: list[Operation] = field(default_factory=list)
     children: list[Step] = field(default_factory=list)
     traits: str = ""
+    inner_origins: list[Origin] = field(default_factory=list)  # of a loop that is one kernel
     seconds: float = 0.0
     runs: int = 0
 
     @property
     def origins(self) -> list[Origin]:
-        return [operation.origin for operation in self.operations if operation.origin]
+        return [each.origin for each in self.operations if each.origin] + self.inner_origins
 
 
 def leaves(steps: Iterable[Step]) -> Iterator[Step]:
@@ -92,6 +93,7 @@ class Outliner:
             elif node.op in (*_LOOPS, "forall"):
                 self.owners[node] = step = self._kernel([node])
                 step.operations.append(self._operation(node, captures(node)))
+                step.inner_origins = list(dict.fromkeys(n.origin for n in node.walk() if n.origin))
                 steps.append(step)
             else:
                 for inner in node.regions:
@@ -174,7 +176,7 @@ def _name(node: Node) -> str:
     if node.op == "extern":
         return str(node.attrs["routine"].name)
     if node.regions:
-        return "Python loop"
+        return "loop"
     fn = node.attrs.get("fn")
     if fn == "identity":
         return "copy"
