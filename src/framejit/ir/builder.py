@@ -34,7 +34,6 @@ def can_hold(array: object) -> bool:
     return (
         type(array) is np.ndarray
         and is_supported(array.dtype)
-        and array.flags.aligned
         and all(stride % array.itemsize == 0 for stride in array.strides)
     )
 
@@ -50,7 +49,7 @@ class Builder(ScalarBuilder):
     ) -> Value:
         """An input like `example`, with symbols for the `dynamic` axes that are longer than 1.
 
-        The caller's guards must check the type, dtype, alignment, writeability, and every size and
+        The caller's guards must check the type, dtype, writeability, and every size and
         stride of the result's type: an int is that number; a symbolic size is at least 2; a
         symbolic stride is either a bare `stride` symbol, which may be any multiple of the item
         size, or the product of the faster axes' sizes. Strides of axes of length 1 do not matter.

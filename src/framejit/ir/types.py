@@ -30,7 +30,7 @@ class ScalarType:
 
 @dataclass(frozen=True, slots=True)
 class ArrayType:
-    """An aligned `np.ndarray` in native byte order.
+    """An `np.ndarray` in native byte order.
 
     Strides and the offset count elements of `dtype`. The offset is from the first element of the
     value's root (see `Value.root`), so a root's own offset is 0.
