@@ -67,11 +67,13 @@ class Entry(_frames.Entry):
         numbers = range(max(savings, default=-1) + 1)
         plans = {number: recipes.plan(capture.exits[number]) for number in savings}
         matching = profit.cost_of_steps(builder.steps)
+        counts = {n.snapshot.exit: len(n.snapshot.values) for n in graph.walk() if n.snapshot}
         routes = {}
         for number, route in self.routes.items():
             costs = profit.cost_of_steps(plans[number][0])
             costs += profit.overhead(self.work, len(capture.exits[number].points))
-            routes[number] = _KINDS[route.kind], route.place, savings[number] + matching + costs
+            saving = savings[number] + matching + costs
+            routes[number] = _KINDS[route.kind], counts[number], route.place, saving
         self.guarded = GuardedGraph(
             builder, graph, inputs, recipes.constants, list(map(plans.get, numbers))
         )

@@ -117,6 +117,7 @@ class ExitKind(enum.Enum):
     # A graph break: CPython runs the innermost frame's one instruction, and capture goes on.
     BREAK = "break"
     # A check failed: CPython runs on until it jumps back to a loop's header. Capture goes on.
+    # If an exception follows the values (a signal handler's), the instruction raises it instead.
     REPLAY = "replay"
     # An impure extern raised: the last value is the exception, which that instruction now raises.
     RAISE = "raise"

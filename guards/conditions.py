@@ -71,7 +71,7 @@ class HasKeys:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class IsArray:
-    """An exact, aligned `np.ndarray` of this type, as `Builder.array_input` lays down."""
+    """An exact `np.ndarray` of this type, as `Builder.array_input` lays down."""
 
     source: Source
     type: ArrayType

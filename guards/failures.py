@@ -44,8 +44,7 @@ def summarise(value: Any) -> str:
     if cls is np.ndarray:
         strides = [stride / (value.itemsize or 1) for stride in value.strides]
         whole = [int(stride) if stride.is_integer() else stride for stride in strides]
-        text = _array(value.dtype, value.shape, whole, value.flags.writeable)
-        return text if value.flags.aligned else f"{text}, unaligned"
+        return _array(value.dtype, value.shape, whole, value.flags.writeable)
     if cls is tuple and len(value) <= 8:
         items = ["(...)" if type(item) is tuple else summarise(item) for item in value]
         return f"({', '.join(items)}{',' * (len(items) == 1)})"

@@ -57,6 +57,7 @@ typedef struct Place {
 
 typedef struct {
     ExitKind kind;
+    int value_count;
     Place *place;   /* borrowed from the entry's description */
     int64_t saving; /* nanoseconds, estimated, against CPython; negative for a loss */
 } Route;

@@ -139,16 +139,16 @@ PyTypeObject PlaceType = {
 
 static int read_route(PyObject *item, Route *route)
 {
-    int kind;
+    int kind, value_count;
     PyObject *place;
     long long saving;
-    if (!PyArg_ParseTuple(item, "iOL", &kind, &place, &saving))
+    if (!PyArg_ParseTuple(item, "iiOL", &kind, &value_count, &place, &saving))
         return -1;
     if (kind != EXIT_RETURN && !PyObject_TypeCheck(place, &PlaceType)) {
         PyErr_SetString(PyExc_TypeError, "an exit to CPython needs a place");
         return -1;
     }
-    *route = (Route){kind, kind == EXIT_RETURN ? NULL : (Place *)place, saving};
+    *route = (Route){kind, value_count, kind == EXIT_RETURN ? NULL : (Place *)place, saving};
     return 0;
 }
 

@@ -31,7 +31,6 @@ typedef struct {
     int64_t started, window_started;
     int64_t balance; /* within the window */
     int64_t total;
-    bool frames_are_stale; /* a graph has begun since they paused */
 } Session;
 
 /* Where a graph left off. */
@@ -82,10 +81,11 @@ static int collect(Run *run, Departure *departure)
     if (route->kind == EXIT_RETURN)
         return dispatch->rebuild(run, &departure->value, 1);
     PyObject *error = NULL;
-    if (route->kind == EXIT_RAISE) {
-        error = run->outcome ? PyTuple_GET_ITEM(run->outcome, Py_SIZE(run->outcome) - 1) : Py_None;
+    /* An extern's exception follows the values, and so may a signal handler's at a failed check. */
+    if (run->outcome && Py_SIZE(run->outcome) > 1 + route->value_count) {
+        error = PyTuple_GET_ITEM(run->outcome, Py_SIZE(run->outcome) - 1);
         if (!PyExceptionInstance_Check(error)) {
-            PyErr_SetString(PyExc_TypeError, "a back end's callable returned no exception to raise");
+            PyErr_SetString(PyExc_TypeError, "a back end's callable returned too many values");
             return -1;
         }
     }
@@ -120,7 +120,6 @@ static Attempt run_entry(Session *session, Entry *entry, Run *run, Departure *de
     bool timed = (accounted && entry->speedup_percent) || exit_observer;
     int64_t started = timed ? now() : 0;
     int launched = dispatch->launch(run);
-    session->frames_are_stale = launched != 0;
     if (launched != 1)
         return launched;
     int64_t duration = timed ? now() - started : 0;
@@ -229,7 +228,6 @@ static void raise_again(PyObject *error)
 static int take_departure(Session *session, Departure *departure, Mode *mode, bool *raising)
 {
     drop_frames(session);
-    session->frames_are_stale = false;
     Place *place = departure->route->place;
     session->frames = PyMem_New(Frame, place->frame_count);
     int status = session->frames ? create_frames(session, place, departure->slots) : (PyErr_NoMemory(), -1);
@@ -391,9 +389,8 @@ static PyObject *run_from(Session *session, Departure *departure)
         if (mode != DISPATCH)
             continue;
         Attempt outcome = continue_compiled(session, frame->place, departure, &mode);
+        /* Even if a graph has begun since the pause: the `with` blocks around it must be left. */
         raising = outcome == FAILED;
-        if (raising && session->frames_are_stale)
-            return NULL;
         if (outcome == DEPARTED && departure->route->kind == EXIT_RETURN) {
             Py_DECREF(departure->entry);
             return departure->value;

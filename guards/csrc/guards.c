@@ -195,8 +195,7 @@ static bool is_array(PyObject *value, const Step *step)
         return false;
     const int64_t *axes = step->numbers.items + 1;
     int ndim = PyArray_NDIM(array);
-    if (1 + 3 * ndim != step->numbers.count || !PyArray_ISALIGNED(array) ||
-        PyArray_ISWRITEABLE(array) != step->numbers.items[0])
+    if (1 + 3 * ndim != step->numbers.count || PyArray_ISWRITEABLE(array) != step->numbers.items[0])
         return false;
     bool is_empty = false;
     for (int axis = 0; axis < ndim; axis++) {

@@ -4,6 +4,7 @@ import cProfile
 import json
 import pstats
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -178,3 +179,36 @@ def test_cprofile_keeps_its_callers_across_breaks():
     profile.runcall(caller)
     callers = {key[2]: row[4] for key, row in pstats.Stats(profile).stats.items()}
     assert [key[2] for key in callers["marker"]] == ["caller"]
+
+
+def test_an_exception_that_comes_with_a_side_exit_reaches_the_handlers():
+    def interrupted(graph):
+        return lambda *inputs: (*graph(*inputs), KeyboardInterrupt())
+
+    @framejit.compile(backend=interrupted)
+    def run(x, indices):
+        try:
+            x += 1
+            return x[indices]
+        except KeyboardInterrupt:
+            return x
+
+    np.testing.assert_array_equal(run(X.copy(), np.array([99])), X + 1)
+
+
+def test_an_exception_from_a_graph_itself_leaves_the_with_block():
+    def failing(graph):
+        def run(*inputs):
+            raise MemoryError
+
+        return run
+
+    @framejit.compile(backend=failing)
+    def run(x, lock):
+        with lock:
+            return x * 2
+
+    lock = threading.Lock()
+    with pytest.raises(MemoryError):
+        run(X, lock)
+    assert not lock.locked()

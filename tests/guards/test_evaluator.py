@@ -139,7 +139,8 @@ def test_a_static_array_guard():
     read_only = example.copy()
     read_only.flags.writeable = False
     unaligned = np.zeros(24 * 8 + 1, np.uint8)[1:].view(float).reshape(4, 1, 6)
-    others = [example.astype(t) for t in ("f4", ">f8", "i8")] + [read_only, unaligned, example[0]]
+    assert holds(guard, unaligned)
+    others = [example.astype(t) for t in ("f4", ">f8", "i8")] + [read_only, example[0]]
     others += [np.zeros((5, 1, 6)), example[::-1], example.copy("F"), np.ma.array(example), 1.0]
     assert not any(holds(guard, other) for other in others)
     assert not holds(array_guard(np.zeros(3, np.int64)), np.zeros(3, np.uint64))

@@ -105,6 +105,7 @@ def _compile(
             options.fastmath,
             history.observations.recall(),
             history.captures,
+            backends.device_of(options),
         )
         capture = compilation.capture = trace(compilation.points, slots, trace_options)
         compilation.seconds["trace"] = time.perf_counter() - started
