@@ -40,6 +40,8 @@ class Program:
         self.code = code
         self.names = local_names(code)
         self.steps, self.index_at = decode_steps(code)
+        starts = (n for n, step in enumerate(self.steps) if step.op == "start_generator")
+        self.generator_start = next(starts, 0)
         self.loops: dict[int, Loop] = {}  # by header
         finished = self._add_repeats()
         self._predecessors: dict[int, list[int]] = {index: [] for index in finished}

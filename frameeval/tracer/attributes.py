@@ -13,7 +13,7 @@ import numpy as np
 from framejit import ops
 from framejit.frameeval.tracer import calls, frames, numeric, polyfills
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise
-from framejit.frameeval.tracer.inputs import class_entry, is_builtin_class
+from framejit.frameeval.tracer.inputs import class_entry, is_builtin_class, package_of
 from framejit.frameeval.tracer.machine import Role
 from framejit.frameeval.tracer.variables import (
     Compound,
@@ -26,6 +26,7 @@ from framejit.frameeval.tracer.variables import (
     is_kind,
     is_scalar,
 )
+from framejit.guards.conditions import HasKeys
 from framejit.guards.sources import EMPTY, Attribute, Fixed
 from framejit.ir import Value
 
@@ -33,6 +34,7 @@ _TUPLE_FIELD = type(vars(collections.namedtuple("Sample", "field"))["field"])
 _GENERIC_BASES = (object, types.SimpleNamespace, BaseException, tuple, int, str, float)
 _METHOD_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _CONSTANT_MODULES = ("numpy", "math", "cmath", "scipy.constants")
+_LAZY_MODULES = ("numpy.fft", "numpy.random", "numpy.linalg", "scipy.special", "scipy.linalg")
 _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__doc__", "__module__")
 _PLAIN_RESULTS = (int, float, str, tuple, np.generic, np.dtype, type, types.NoneType)
 
@@ -126,6 +128,17 @@ def _own(t: Trace, var: Var, name: str, shadows: bool) -> Var:
     else:
         return EMPTY
     return found if t.is_present(found) else EMPTY
+
+
+def own_attributes(t: Trace, obj: Obj) -> dict[str, Var]:
+    """What is in an instance's `__dict__`."""
+    names = dict.fromkeys(t.fields(obj))
+    if obj.source is not None:
+        table = t.inputs.attribute(obj, "__dict__")
+        t.class_of(table)
+        t.inputs.require(HasKeys(table.source, tuple(table.example)))
+        names = dict.fromkeys(table.example) | names
+    return {name: own for name in names if (own := _own(t, obj, name, True)) is not EMPTY}
 
 
 def generic_get(t: Trace, var: Var, name: str, fallback: Var = EMPTY) -> Var:
@@ -225,16 +238,12 @@ def _module_attribute(t: Trace, module: types.ModuleType, name: str) -> Var:
         return getattr(module, name)
     if (found := written_global(t, vars(module), name)) is not EMPTY:
         return found
+    package = vars(module).get("__name__")
+    if name not in vars(module) and (package == "framejit" or f"{package}.{name}" in _LAZY_MODULES):
+        getattr(module, name, None)  # it is imported on first use
     if name not in vars(module):
-        if vars(module).get("__name__") != "numpy" or name not in (
-            "fft",
-            "random",
-            "linalg",
-            "lib",
-        ):
-            t.look(t.inputs.pinned_attribute(module, name))
-            refuse(f"The module has no attribute `{name}` yet")
-        getattr(module, name)  # NumPy imports these on first use
+        t.look(t.inputs.pinned_attribute(module, name))
+        refuse(f"The module has no attribute `{name}` yet")
     found = t.inputs.pinned_attribute(module, name)
     t.is_present(found)
     return t.inputs.library_constant(found) if module.__name__ in _CONSTANT_MODULES else found
@@ -256,7 +265,7 @@ def _numeric_attribute(t: Trace, var: Var, name: str) -> Var:
 def find(t: Trace, owner: Var, name: str) -> Var:
     """`getattr(owner, name)`, with EMPTY in place of an AttributeError."""
     var = t.look(owner)
-    if type(var) is Value or is_scalar(var):
+    if type(var) is Value or is_scalar(var) or package_of(type(var)) == "mpi4py":
         return _numeric_attribute(t, var, name)
     if is_instance_of(var, np.errstate) and var.source is None:
         return Compound("method", (var,), name)

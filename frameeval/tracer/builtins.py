@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import copy
 import dataclasses
 import enum
 import functools
@@ -38,6 +39,7 @@ from framejit.frameeval.tracer.variables import (
     is_array,
     is_atom,
     is_constant,
+    is_instance_of,
     is_kind,
 )
 from framejit.guards.sources import EMPTY
@@ -108,9 +110,7 @@ def _classes(t: Trace, var: Var) -> list[type]:
 def is_instance(t: Trace, var: Var, classes: Var, /) -> Var:
     wanted, var = tuple(_classes(t, classes)), t.narrow(var)
     if type(var) is Union:
-        positions = t.possible_members(var)
-        answers = [is_instance(t, var.members[position], classes) for position in positions]
-        return merging.select(t, [t.tag_is(var, position) for position in positions[:-1]], answers)
+        return t.holds_for(var, lambda member: is_instance(t, member, classes))
     cls = t.class_of(var)
     if class_entry(cls, "__class__") is not vars(object)["__class__"]:
         refuse(f"`{cls.__name__}` has its own `__class__`")
@@ -265,6 +265,24 @@ def _extreme(name: str, polyfill: Any) -> Handler:
     return trace
 
 
+@handles(polyfills.hide_frame)
+def _hide_frame(t: Trace, error: Var) -> None:
+    pass
+
+
+@handles(polyfills.is_traced_iterator)
+def _is_traced_iterator(t: Trace, var: Var) -> Var:
+    return not attributes.is_user_instance(t.look(var))
+
+
+@handles(iter)
+def _iter(t: Trace, iterable: Var, /) -> Var:
+    var = t.look(iterable)
+    if attributes.is_user_instance(var) and not is_kind(var, "named"):
+        return operators.call_special(t, var, "__iter__")
+    return operators.get_iterator(t, var)
+
+
 @handles(polyfills.is_computed)
 def _is_computed(t: Trace, var: Var) -> Var:
     return not is_constant(t.peek(var))
@@ -347,6 +365,10 @@ def _next(t: Trace, iterator: Var, /, *default: Var) -> Var:
     var = t.look(iterator)
     if iteration.is_generator(var):
         return frames.polyfill(t, polyfills.next_, var, *default)
+    if attributes.is_user_instance(var):
+        if default:
+            return frames.polyfill(t, polyfills.next_or_default, var, *default)
+        return operators.call_special(t, var, "__next__")
     if not iteration.is_iterator(t, var) or len(default) > 1:
         refuse(f"`next` is called on a `{t.name_of(var)}` from outside", "opaque-iterator")
     item = iteration.next_item(t, var)
@@ -387,6 +409,24 @@ def _replace(t: Trace, instance: Var, /, **changes: Var) -> Var:
     )
 
 
+def _copy(t: Trace, original: Var, /) -> Var:
+    var = t.look(original)
+    if is_array(var):
+        return numeric.call(t, np.copy, var)
+    if is_instance_of(var, list, dict):
+        return calls.call(t, var.cls, [var], {})
+    if numeric.is_numeric(var) or type(var) in (tuple, str, types.NoneType):
+        return var
+    if type(var) is not Obj or not attributes.is_user_instance(var):
+        calls.opaque("copy.copy")
+    hooks = ("__copy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__")
+    for name in (*hooks, "__slots__"):
+        if class_entry(var.cls, name) is not class_entry(object, name):
+            calls.opaque("copy.copy")
+        t.look(t.inputs.class_attribute(var.cls, name))
+    return calls.blank_instance(t, var.cls, attributes.own_attributes(t, var))
+
+
 @handles(np.errstate)
 def _errstate(t: Trace, /, **modes: Var) -> Var:
     pairs = tuple(
@@ -414,10 +454,6 @@ def _graph_break(t: Trace) -> Var:
     refuse("`framejit.graph_break` is called", "explicit")
 
 
-def _cond(t: Trace, /, *args: Var, **kwargs: Var) -> Var:
-    return frames.inline(t, polyfills.cond, args, kwargs)
-
-
 def _check(t: Trace, /, *args: Var, **kwargs: Var) -> None:
     truth = operators.truth(t, (*args, *kwargs.values(), False)[0])
     if type(truth) is Inline:
@@ -425,13 +461,16 @@ def _check(t: Trace, /, *args: Var, **kwargs: Var) -> None:
     t.b.check(truth if type(truth) is Value else t.b.const(truth), "`framejit.check` holds")
 
 
-_INTRINSICS = {"graph_break": _graph_break, "cond": _cond, "check": _check}
+_INTRINSICS = {"graph_break": _graph_break, "check": _check}
+
+
+_BY_CODE = {id(dataclasses.replace.__code__): _replace, id(copy.copy.__code__): _copy}
 
 
 def by_code(function: types.FunctionType) -> Handler | None:
     """The handler of a Python function, if it has one."""
-    if function.__code__ is dataclasses.replace.__code__:
-        return _replace
+    if handler := _BY_CODE.get(id(function.__code__)):
+        return handler
     name = vars(function).get("__framejit_intrinsic__")
     return _INTRINSICS.get(name) if name == function.__code__.co_name else None
 
@@ -454,7 +493,6 @@ def _table() -> dict[int, Handler]:
     conversions = (int, float, complex, abs, round, divmod, pow, operator.index, operator.abs)
     others = {
         len: operators.length,
-        iter: operators.get_iterator,
         range: iteration.new_range,
         print: text.print_,
         min: _extreme("lt", polyfills.min_),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from framejit import shapes
 from framejit.frameeval.tracer import iteration, limits, merging, real_lists
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise
 from framejit.frameeval.tracer.machine import Mismatch
@@ -39,14 +40,20 @@ def is_real(t: Trace, obj: Obj) -> bool:
     changed = t.inputs.has_changed((obj.source, "length"), len(example))
     if len(example) > limits.VIRTUAL_ITEMS:
         return True
-    if changed and t.options.recompiles > 2 and all(map(can_hold, example)):
-        return True
-    numbers = all(map(scalar_type_of, example))
-    return (
-        bool(example)
-        and numbers
-        and (len(example) > limits.GUARDED_ITEMS or (changed and t.options.recompiles > 1))
-    )
+    if len(example) <= limits.GUARDED_ITEMS and not (changed and t.options.recompiles > 1):
+        return False
+    kinds = set(map(_kind_of_data, example))
+    return len(kinds) == 1 and None not in kinds
+
+
+def _kind_of_data(item: Any) -> Any:
+    """What the items of a list must have in common for the graph to read them."""
+    if can_hold(item):
+        return (item.dtype, item.ndim) if item.flags.c_contiguous and item.flags.writeable else None
+    if type(item) is tuple:
+        fields = tuple(map(scalar_type_of, item))
+        return fields if len(fields) > 1 and all(fields) else None
+    return "number" if scalar_type_of(item) else None
 
 
 def items(t: Trace, var: Var) -> tuple[Var, ...]:
@@ -117,6 +124,12 @@ def checked_index(t: Trace, index: Var, count: Size, name: str) -> Size:
     return position
 
 
+def _prefer_constant_index(t: Trace, position: Size) -> None:
+    """A loop that walks through a container is short. One that indexes it by `i % 2` may not be."""
+    if any(loop.index in shapes.free_symbols(position) for loop in t.loops):
+        t.prefer_unrolled(t.b.size_value(position))
+
+
 def item_at(t: Trace, var: Var, position: Size) -> Var:
     """A sequence's item at an index that is known to be in range."""
     if is_instance_of(var, list) and is_real(t, var):
@@ -129,7 +142,7 @@ def item_at(t: Trace, var: Var, position: Size) -> Var:
     if len(types_) == 1 and None not in types_:
         return plain(t.b.table(parts, index, types_.pop()))  # type: ignore[arg-type]
     if not all(is_scalar(t.peek(part)) for part in parts):
-        t.prefer_unrolled(index)
+        _prefer_constant_index(t, position)
         if index.hint is not None and not t.entered_in_loop:
             return parts[t.b.static(index, "an index into a sequence of objects")]
     return choose_item(t, [t.b.compare("equal", position, k) for k in range(len(parts) - 1)], parts)
@@ -153,6 +166,8 @@ def choose_item(t: Trace, conditions: Sequence[Value], options: Sequence[Var]) -
 def get_item(t: Trace, var: Var, index: Var) -> Var:
     is_list = is_instance_of(var, list)
     if type(t.look(index)) is slice:
+        if is_list and is_real(t, var):
+            return real_lists.sliced(t, var, t.look(index))
         part = items(t, var)[t.fold(_valid_slice, t.constant(index, "a slice of a list or tuple"))]
         return t.new_list(part) if is_list else part
     name = "list" if is_list else "tuple"
@@ -181,7 +196,7 @@ def set_item(t: Trace, obj: Obj, index: Var, value: Var) -> None:
     position = checked_index(t, index, length(t, obj), "list assignment")
     if not is_real(t, obj):
         dynamic = t.b.size_value(position)
-        t.prefer_unrolled(dynamic)
+        _prefer_constant_index(t, position)
         if dynamic.hint is not None and (isinstance(position, int) or not t.entered_in_loop):
             _changed(t, obj, list.__setitem__, t.b.static(dynamic, "an index into a list"), value)
             return
@@ -297,7 +312,7 @@ def lookup(t: Trace, obj: Obj, key: Var) -> Var:
     """A dict's item, or EMPTY."""
     key = t.look(key)
     if type(key) is Value and key.is_scalar and key.dtype.kind in "iu" and key.hint is None:
-        t.prefer_unrolled(key)
+        _prefer_constant_index(t, t.size(key))
         numbers = [k for k in keys(t, obj) if type(k) in (int, bool)]
         if len(numbers) == len(keys(t, obj)) and all(abs(k) < 2**63 for k in numbers):
             tests = [t.b.compare("equal", t.size(key), int(k)) for k in numbers]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -39,7 +39,7 @@ from framejit.frameeval.tracer.variables import (
     plain,
 )
 from framejit.guards.sources import EMPTY
-from framejit.ir import PY_BOOL, ArrayType, Origin, Snapshot, Type, Unsupported, Value
+from framejit.ir import PY_BOOL, ArrayType, Origin, Snapshot, Unsupported, Value
 from framejit.shapes import Size
 
 _CLASS_OF_KIND = {
@@ -93,7 +93,7 @@ class Trace:
         self.b = TraceBuilder()
         self.b.graph.name = entry.code.co_name
         self.b.specialize_small = options.recompiles == 0 and not options.dynamic
-        self.b.fastmath = options.fastmath
+        self.b.fastmath, self.b.device = options.fastmath, options.device
         self.inputs = Inputs(self.b, options)
         self.exits: dict[int, Exit] = {}
         self.state: State
@@ -109,7 +109,8 @@ class Trace:
         # The contents that outside iterators had on entry.
         self.initial: dict[Obj, Compound] = {}
         # The types of what has been put in each list that the graph holds. None is any other.
-        self.elements: dict[Obj, frozenset[Type | None]] = {}
+        self.elements: dict[Obj, frozenset[Any]] = {}
+        self.beliefs_used: dict[Obj, frozenset[Any]] = {}  # by the reads in a pass over a loop
         self.out_of_memory: Snapshot | None = None
 
     def release(self) -> None:
@@ -141,7 +142,7 @@ class Trace:
         self.b.begin_operation()
 
     def graph_size(self) -> int:
-        return next_serial() - self.first_serial - self.discarded_values
+        return next_serial() - self.first_serial - self.b.operations - self.discarded_values
 
     # Decisions
 
@@ -160,13 +161,21 @@ class Trace:
     def possible_members(self, union: Union) -> list[int]:
         """The members that no fork on the way to the builder's scope has excluded."""
         positions = []
-        for position in range(len(union.members) - 1):
+        for position in range(len(union.members)):
             known = self.b.known_tag(union.tag, position)
             if known:
                 return [position]
             if known is None:
                 positions.append(position)
-        return [*positions, len(union.members) - 1]
+        return positions
+
+    def holds_for(self, union: Union, test: Callable[[Var], Var]) -> bool:
+        """A question about a union's member, which forks only as far as the answers differ."""
+        positions = self.possible_members(union)
+        wanted = [k for k in positions if self.decide(test(union.members[k]))]
+        if len(wanted) == len(positions):
+            return True
+        return any(self.decide(self.tag_is(union, position)) for position in wanted)
 
     def narrow(self, var: Var) -> Var:
         """A union's member, if only one is left."""
@@ -192,9 +201,7 @@ class Trace:
     def is_present(self, var: Var) -> bool:
         var = self.narrow(var)
         if type(var) is Union:
-            if all(self.is_present(var.members[k]) for k in self.possible_members(var)):
-                return True
-            var = self.choose(var)
+            return not self.holds_for(var, lambda member: not self.is_present(member))
         return self.inputs.is_present(var) if type(var) is Outside else var is not EMPTY
 
     def class_of(self, var: Var) -> type:

@@ -34,15 +34,16 @@ def advance(t: Trace, state: State) -> list[State]:
     reached: list[State] = []
     pending = [(state, False)]
     while pending:
-        state, forked = pending.pop()
+        state, must_stop = pending.pop()
         try:
             while True:
                 t.resume(state)
-                goes_on = _run_step(t, state)
+                must_stop |= not _run_step(t, state)
                 state.at_iteration = state.has_next = False
                 if not state.frames:
                     break
-                if forked or not goes_on or state.frame.pc in state.frame.program.joins:
+                must_stop |= state.frame.pc in state.frame.program.joins
+                if must_stop and not _is_decided(state.frame):
                     reached.append(state)
                     break
         except Fork as fork:
@@ -53,6 +54,12 @@ def advance(t: Trace, state: State) -> list[State]:
         except Unsupported as refusal:
             leave(t, refusal)
     return reached
+
+
+def _is_decided(frame: Frame) -> bool:
+    """Whether it is about to branch on a constant, which merging would turn into a variable."""
+    tests = frame.step.op in ("truth", "negate", "branch")
+    return tests and type(frame.stack[-1]) is bool and frame.pc not in frame.program.loops
 
 
 def split(t: Trace, state: State, condition: Value) -> list[State]:
@@ -114,7 +121,7 @@ def _deliver(t: Trace, frame: Frame, result: Var) -> bool:
         is_last = frame.program.steps[_next(step)].first
         if not (step.op in _RESUMABLE_CALLERS and step.resumable and is_last):
             result.frame.resumable = False
-        if not result.frame.resumable:
+        if not (result.frame.resumable and frame.resumable):
             snapshots.anchor(t)
         t.state.frames.append(result.frame)
         return True

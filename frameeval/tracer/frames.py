@@ -146,7 +146,7 @@ def inline(t: Trace, function: Var, args: Sequence[Var], kwargs: dict[str, Var])
         return t.new(types.GeneratorType, Compound("unstarted", (function, *arguments)))
     frame = _new_frame(t, function, arguments)
     if frame.role is Role.POLYFILL:
-        frame.resumable = any(function is each for each in polyfills.RESUMABLE)
+        frame.resumable = function is polyfills.construct
     elif any(outer.program is frame.program for outer in t.state.frames):
         t.recursive_calls[t.site()] += 1
         if t.recursive_calls[t.site()] > limits.RECURSIVE_CALLS or len(t.state.frames) > 32:
@@ -183,10 +183,7 @@ def resume_generator(t: Trace, generator: Obj) -> Inline | None:
 
 def suspend_generator(t: Trace, frame: Frame) -> None:
     assert frame.generator is not None and frame.step.next is not None
-    live = frame.program.live[frame.step.next]
-    locals_ = [var if live >> index & 1 else EMPTY for index, var in enumerate(frame.locals)]
-    parts = (frame.function, *locals_, *frame.stack)
-    t.update(frame.generator, Compound("suspended", parts, (frame.program, frame.step.next)))
+    t.update(frame.generator, frame.saved("suspended", frame.step.next))
     if frame.step.handler is not None:
         # CPython would run that handler when the generator is dropped.
         t.state.contexts += (frame.generator,)

@@ -46,6 +46,7 @@ _DESCRIPTORS = (
     types.GetSetDescriptorType,
 )
 _NUMERIC_PACKAGES = ("numpy", "scipy", "ml_dtypes")
+_MPI_CONSTANTS = ("Comm", "Op", "Datatype", "InPlaceType")
 _CHANGED = "changed"
 
 
@@ -238,6 +239,8 @@ class Inputs:
             return package_of(value) in _NUMERIC_PACKAGES or "__framejit_row__" in vars(value)
         if class_entry(cls, "__framejit_row__") is not EMPTY or cls is np.finfo:
             return True
+        if package_of(cls) == "mpi4py":
+            return any(base.__name__ in _MPI_CONSTANTS for base in cls.__mro__)
         if package_of(cls) == "numpy" and cls.__module__.endswith("index_tricks_impl"):
             return cls.__name__ not in ("ndindex", "ndenumerate")
         return cls.__name__ in ("ufunc", "_ArrayFunctionDispatcher", "cython_function_or_method")
@@ -247,10 +250,13 @@ class Inputs:
         builtin = type(method) is types.BuiltinMethodType
         if builtin and (owner is None or type(owner) is types.ModuleType):
             return self.pin(outside)
-        if _is_random_generator(type(owner)):
-            if getattr(sys.modules["numpy.random"], method.__name__, None) is method:
-                if ops.find_function(method):
-                    return self.pin(outside)
+        if builtin and isinstance(owner, type) and class_entry(owner, method.__name__) is method:
+            return self.pin(outside)  # as `tuple.__new__` is
+        for name in ("random", "numpy.random"):
+            # Their functions are methods of one hidden generator.
+            exported = vars(sys.modules[name]).values() if name in sys.modules else ()
+            if any(method is each for each in exported) and ops.find_function(method):
+                return self.pin(outside)
         # Any other bound method is a new object each time that it is fetched.
         self.class_of(outside)
         receiver = self.attribute(outside, "__self__")

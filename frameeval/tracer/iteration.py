@@ -129,6 +129,8 @@ def iterate(t: Trace, var: Var, backwards: bool = False) -> Obj:
         count = var.shape[0]
     elif containers.is_sequence(var) or is_kind(var, "view"):
         count = containers.length(t, var)
+    elif var is None or numeric.is_numeric(var):
+        will_raise("A number or None is iterated")
     else:
         refuse(f"A `{t.name_of(var)}` is iterated", "opaque-iterator")
     if not backwards:

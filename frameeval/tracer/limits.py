@@ -12,10 +12,11 @@ UNION_MEMBERS = 6
 
 # A range or an array is unrolled if it is this short and all its iterations take this few values.
 UNROLLED_COUNT = 16
-UNROLLED_VALUES = 400
+UNROLLED_VALUES = 320
 ROLLED_LOOP_VALUES = 120  # what a rolled loop inside counts for
 # A loop that cannot be rolled, or is over Python objects, is unrolled up to this many times.
 FORCED_UNROLLED_COUNT = 512
+FORCED_UNROLLED_VALUES = 12_000
 PEELED_ITERATIONS = 2
 FIXED_POINT_PASSES = 8
 

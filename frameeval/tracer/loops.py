@@ -18,6 +18,8 @@ from framejit.frameeval.tracer.variables import Obj
 from framejit.ir import Unsupported
 from framejit.shapes import Size
 
+_NEEDS_CONSTANT = "its index is needed as a constant"
+
 
 @dataclass
 class Plan:
@@ -84,19 +86,22 @@ def trace(t: Trace, state: State) -> list[State]:
     plan = t.lessons.plans.setdefault(extent, Plan())
     if iterator is not None and isinstance(count, int):
         forced = count <= 1 or iteration.is_over_objects(t, iterator)
-        chosen = count <= limits.UNROLLED_COUNT and not plan.too_large
-        if (forced and count <= limits.FORCED_UNROLLED_COUNT) or chosen:
+        most = limits.FORCED_UNROLLED_COUNT if forced else limits.UNROLLED_COUNT
+        if count <= most and (forced or not plan.too_large):
             attempt = Attempt(t, state)
             try:
-                left = _unroll(t, attempt, extent, None if forced else count)
+                budget = limits.FORCED_UNROLLED_VALUES if forced else limits.UNROLLED_VALUES
+                left = _unroll(t, attempt, extent, count, budget)
             except _GiveUp:
                 attempt.discard()
                 plan.too_large = True
             else:
                 _log(t, state, f"is unrolled: it has {max(count, 0)} iterations")
                 return left
+        if forced:
+            return _leave(t, state, "limit", f"it goes over {count} Python objects")
     can_unroll = not plan.cannot_unroll and (count is None or t.is_short(count))
-    problem = "its index is needed as a constant"
+    problem = _NEEDS_CONSTANT
     if not (plan.must_unroll and can_unroll):
         attempt, marker = Attempt(t, state), RolledLoop(None, can_unroll and count is not None)
         try:
@@ -112,8 +117,8 @@ def trace(t: Trace, state: State) -> list[State]:
         try:
             t.resume(attempt.state)
             if count is not None:
-                t.b.static(count, "the number of iterations of an unrolled loop")
-            left = _unroll(t, attempt, extent, None, must_be_static=count is None)
+                count = t.b.static(count, "the number of iterations of an unrolled loop")
+            left = _unroll(t, attempt, extent, count, limits.FORCED_UNROLLED_VALUES)
         except _GiveUp:
             attempt.discard()
             plan.cannot_unroll = True
@@ -121,11 +126,15 @@ def trace(t: Trace, state: State) -> list[State]:
             plan.must_unroll = True
             _log(t, state, f"is unrolled: {problem}")
             return left
+    if problem is _NEEDS_CONSTANT:
+        return trace(t, state)  # rolled after all, with a break where the constant is needed
+    return _leave(t, state, "unstable-loop", problem)
+
+
+def _leave(t: Trace, state: State, reason: str, problem: str) -> list[State]:
     _log(t, state, f"is left to CPython: {problem}")
     t.resume(Attempt(t, state).state)
-    control.leave(
-        t, Unsupported("unstable-loop", f"The loop cannot be compiled, because {problem}")
-    )
+    control.leave(t, Unsupported(reason, f"The loop is not compiled whole, because {problem}"))
     return []
 
 
@@ -143,23 +152,20 @@ def _iterate(
 
 
 def _unroll(
-    t: Trace,
-    attempt: Attempt,
-    extent: paths.Extent,
-    count: int | None,
-    must_be_static: bool = False,
+    t: Trace, attempt: Attempt, extent: paths.Extent, count: Size | None, budget: int
 ) -> list[State]:
-    """With a `count`, give up if that many iterations would cost too much."""
+    """Give up once all the iterations look like costing more than the budget."""
     states, left = [attempt.state], []
-    most = limits.SELECTED_ITEMS if must_be_static else limits.FORCED_UNROLLED_COUNT
+    most = limits.SELECTED_ITEMS if count is None else limits.FORCED_UNROLLED_COUNT
     for done in range(1, most + 2):
         states, leaving = _iterate(t, states, extent)
         left += leaving
         if not states:
             return left
-        if count is not None and attempt.cost() * count > limits.UNROLLED_VALUES * done:
+        expected = count if isinstance(count, int) else done
+        if done < expected and attempt.cost() * expected > budget * done:
             break
-        if must_be_static and len(left) > limits.PEELED_ITERATIONS:
+        if count is None and (len(left) > limits.PEELED_ITERATIONS or attempt.cost() > budget):
             break
     raise _GiveUp
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from framejit.frameeval.decoder import Program, Step
 from framejit.frameeval.tracer.regions import Segment
 from framejit.frameeval.tracer.variables import Compound, Obj, Var
+from framejit.guards.sources import EMPTY
 from framejit.ir import Origin, Unsupported, Value
 
 Site: TypeAlias = tuple[Program, int]  # an instruction, by its offset
@@ -48,6 +49,12 @@ class Frame:
     @property
     def site(self) -> Site:
         return self.program, self.step.offset
+
+    def saved(self, kind: str, pc: int) -> Compound:
+        """The contents of the generator whose frame this is, when it is to go on at that step."""
+        live = self.program.live[pc]
+        locals_ = [var if live >> index & 1 else EMPTY for index, var in enumerate(self.locals)]
+        return Compound(kind, (self.function, *locals_, *self.stack), (self.program, pc))
 
     def copy(self) -> Frame:
         return Frame(

@@ -67,8 +67,8 @@ class Layout:
                     objects[obj] = describer.contents([(obj, side) for side in holders])
         return Layout(slots, objects)
 
-    def forms(self) -> list[Form]:
-        return [*self.slots, *self.objects.values()]
+    def cost(self) -> int:
+        return sum(map(forms.is_costly, [*self.slots, *self.objects.values()]))
 
     def flatten(self, side: Side) -> list[Value]:
         side.enter()
@@ -122,7 +122,7 @@ def _plan_join(
 
     sides = [side_of(t, state) for state in states]
     layout = Layout.of(t, sides, is_visible)
-    if not at_any_cost and len(states) > 1 and any(map(forms.is_costly, layout.forms())):
+    if not at_any_cost and len(states) > 1 and layout.cost():
         raise Mismatch("it is better to trace them apart")
     return dominator, sides, layout, is_visible
 

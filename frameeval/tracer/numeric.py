@@ -14,7 +14,7 @@ from typing import Any
 
 from framejit import ops
 from framejit.frameeval.tracer import containers, forms, merging, real_lists
-from framejit.frameeval.tracer.context import Trace, refuse
+from framejit.frameeval.tracer.context import Trace, refuse, will_raise
 from framejit.frameeval.tracer.machine import Mismatch
 from framejit.frameeval.tracer.regions import Segment
 from framejit.frameeval.tracer.variables import (
@@ -32,7 +32,7 @@ from framejit.ir import PY_BOOL, Const, Node, ScalarType, Unsupported, Value
 from framejit.ir.ops import SCALAR_OPS
 
 _MAX_CASES = 8
-_PLAIN_MODULES = ("builtins", "numpy", "math", "scipy", "ml_dtypes")
+_PLAIN_MODULES = ("builtins", "numpy", "math", "scipy", "ml_dtypes", "mpi4py")
 
 
 def is_scalar_union(var: Var) -> bool:
@@ -53,6 +53,8 @@ def operand(t: Trace, var: Var) -> Var:
 
 
 def refuse_operand(t: Trace, var: Var) -> Any:
+    if var is None:
+        will_raise("An operand is None")
     if type(var) is Obj and hasattr(var.cls, "__array_interface__"):
         what = (
             f"of dtype {var.example.dtype} or layout" if var.cls.__name__ == "ndarray" else "class"
@@ -136,6 +138,8 @@ def apply(t: Trace, row: Any, args: Sequence[Var], kwargs: dict[str, Var]) -> Va
         return lift(t, row(t.b, *lowered, **keywords))
     except Unsupported as refusal:
         if refusal.reason != "raises":
+            if t.loops and any(arg is None for arg in lowered):
+                will_raise("An operand is None")  # as it may be before a loop's first iteration
             _mapped(
                 lambda x: is_scalar(x) and type(x) is Value and t.prefer_unrolled(x),
                 (lowered, keywords),

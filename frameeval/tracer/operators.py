@@ -16,7 +16,6 @@ from framejit.frameeval.tracer import (
     containers,
     frames,
     iteration,
-    merging,
     numeric,
     polyfills,
     text,
@@ -99,6 +98,8 @@ def binary(t: Trace, name: str, left: Var, right: Var) -> Var:
     if attributes.is_user_instance(a) or attributes.is_user_instance(b):
         return _binary_by_methods(t, name, a, b)
     stem = name if name in _SWAPPED else name.removeprefix("i")
+    if (a is None or b is None) and name not in ("eq", "ne") and not text.is_text(a):
+        will_raise("An operand is None")
     if stem == "mod" and text.is_text(a):
         return text.formatted(t, str.__mod__, a, b)
     if stem == "mul" and not (is_array(a) or is_array(b)):
@@ -270,13 +271,10 @@ def length(t: Trace, operand: Var) -> Var:
 
 def is_(t: Trace, left: Var, right: Var) -> Var:
     a, b = t.narrow(left), t.narrow(right)
-    for union, other in ((a, b), (b, a)):
-        if type(union) is Union and type(other) is not Union:
-            positions = t.possible_members(union)
-            answers = [is_(t, union.members[position], other) for position in positions]
-            return merging.select(
-                t, [t.tag_is(union, position) for position in positions[:-1]], answers
-            )
+    if type(a) is Union and type(b) is not Union:
+        return t.holds_for(a, lambda member: is_(t, member, b))
+    if type(b) is Union and type(a) is not Union:
+        return is_(t, b, a)
     a, b = t.choose(a), t.choose(b)
     if a is b:
         return True
@@ -403,11 +401,8 @@ def get_iterator(t: Trace, iterable: Var) -> Var:
     if iteration.is_generator(var):
         return var
     if _python_method(t, var, "__iter__") is not EMPTY:
-        if _python_method(t, var, "__next__") is not EMPTY:
-            refuse(f"A `{t.name_of(var)}` is an iterator written in Python", "opaque-iterator")
-        return frames.polyfill(
-            t, polyfills.iterate_object, attributes.special_method(t, var, "__iter__")
-        )
+        method = attributes.special_method(t, var, "__iter__")
+        return frames.polyfill(t, polyfills.loop_over_object, method)
     if (
         type(var) is Obj
         and var.source

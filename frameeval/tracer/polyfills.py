@@ -1,7 +1,7 @@
 """Built-ins that call back into the program, written in Python so that the tracer can inline them.
 
-They are traced, and only `construct` and `cond` are ever run. A `raise TypeError` here does not
-reach the program: it says that the real built-in would raise, and CPython is left to do so.
+CPython only ever runs `construct` and the generators, when it takes over inside them. Elsewhere a
+`raise TypeError` says that the real built-in would raise, and CPython is left to call that.
 """
 
 # mypy: disallow-untyped-defs=False, check-untyped-defs=False
@@ -29,16 +29,19 @@ def stands_for(builtin):
 
 
 def construct(instance, initialise, /, *args, **kwargs):
-    if (result := initialise(instance, *args, **kwargs)) is not None:
+    try:
+        result = initialise(instance, *args, **kwargs)
+    except BaseException as error:
+        hide_frame(error)
+        raise
+    if result is not None:
         raise TypeError(f"__init__() should return None, not '{type(result).__name__}'")
     return instance
 
 
-def cond(pred, true_fn, false_fn, operands=()):
-    return true_fn(*operands) if pred else false_fn(*operands)
-
-
-RESUMABLE = (construct, cond)
+def hide_frame(error):
+    """The tracer skips this, since no traceback exists until CPython makes one."""
+    error.__traceback__ = error.__traceback__.tb_next
 
 
 def pick(condition, first, second):
@@ -128,8 +131,29 @@ def get_or_fall_back(getter, fallback, owner, name):
         return fallback(owner, name)
 
 
-def iterate_object(method):
-    return iter(method())
+def iterate_by_next(iterator):
+    while True:
+        try:
+            item = iterator.__next__()
+        except StopIteration:
+            return
+        yield item
+
+
+def loop_over_object(method):
+    iterator = method()
+    return iter(iterator) if is_traced_iterator(iterator) else iterate_by_next(iterator)
+
+
+def is_traced_iterator(value):
+    """The tracer says whether it is a built-in iterator or a generator."""
+
+
+def next_or_default(iterator, default):
+    try:
+        return iterator.__next__()
+    except StopIteration:
+        return default
 
 
 def to_list(iterable):
@@ -293,14 +317,19 @@ def zip_(first, /, *others, strict=False):
             following = next(other, END)
             if following is END:
                 if strict:
-                    raise TypeError
+                    raise ValueError(_unequal(len(items), "shorter"))
                 return
             items.append(following)
         yield tuple(items)
     if strict:
-        for other in others:
+        for position, other in enumerate(others, 1):
             if next(other, END) is not END:
-                raise TypeError
+                raise ValueError(_unequal(position, "longer"))
+
+
+def _unequal(position, how):
+    earlier = "argument 1" if position == 1 else f"arguments 1-{position}"
+    return f"zip() argument {position + 1} is {how} than {earlier}"
 
 
 @stands_for(itertools.chain)

@@ -166,7 +166,7 @@ def materialise(t: Trace, obj: Obj, may_escape: MayEscape | None = None) -> Valu
         value = t.inputs.object_input(obj.source, list)
         if contents.kind == "items":
             _call(t, "list.clear", list.clear, [value])
-        for example in obj.example[:1] + obj.example[-1:]:
+        for example in obj.example[:: 1 + len(obj.example) // 256] + obj.example[-1:]:
             _note_example(t, obj, example)
         for item in items:
             _call(t, "list.append", list.append, [value, item])
@@ -176,7 +176,8 @@ def materialise(t: Trace, obj: Obj, may_escape: MayEscape | None = None) -> Valu
     return value
 
 
-# What the items are believed to be. An array's size is None where it varies.
+# What the items are believed to be. An array's size is None where it varies, and a tuple of
+# scalars has a tuple of types.
 
 
 def _believe(t: Trace, obj: Obj, type_: Type | None) -> None:
@@ -186,8 +187,20 @@ def _believe(t: Trace, obj: Obj, type_: Type | None) -> None:
 def _note_example(t: Trace, obj: Obj, example: Any) -> None:
     if can_hold(example):
         _believe(t, obj, ArrayType(example.dtype, example.shape, ()))
+    elif type(example) is tuple:
+        _believe(t, obj, _record_type(list(map(scalar_type_of, example))))
     else:
         _believe(t, obj, scalar_type_of(example))
+
+
+def _record_type(fields: list[ScalarType | None]) -> Any:
+    return tuple(fields) if len(fields) > 1 and all(fields) else None
+
+
+def _scalar_type(var: Var) -> ScalarType | None:
+    if type(var) is Value:
+        return var.type if isinstance(var.type, ScalarType) else None
+    return scalar_type_of(var.example if type(var) is Outside else var)
 
 
 def note_element(t: Trace, obj: Obj, var: Var) -> None:
@@ -199,10 +212,13 @@ def note_element(t: Trace, obj: Obj, var: Var) -> None:
         _note_example(t, obj, var.example)
     elif type(var) is Value and var.is_array:
         sizes = [t.b.size(size) for size in var.shape]
-        shape: Any = tuple(None if t.b.hint(size) is None else size for size in sizes)
+        lasting = [all(s in t.b.permanent for s in shapes.free_symbols(size)) for size in sizes]
+        shape: Any = tuple(s if lasts else None for s, lasts in zip(sizes, lasting, strict=True))
         _believe(t, obj, ArrayType(var.dtype, shape, ()))
+    elif type(var) is tuple:
+        _believe(t, obj, _record_type([_scalar_type(t.narrow(part)) for part in var]))
     else:
-        _believe(t, obj, var.type if type(var) is Value and var.is_scalar else scalar_type_of(var))
+        _believe(t, obj, _scalar_type(var))
 
 
 def _element(t: Trace, obj: Obj) -> list[ScalarType] | Unsized | None:
@@ -244,11 +260,32 @@ def _classify(types_: Sequence[ScalarType], dtypes: Sequence[Any], item: Any) ->
     return tag, *(dtype.type(item if dtype == types_[tag].dtype else 0) for dtype in dtypes)
 
 
+def _fields(record: Any) -> tuple[Any, ...]:
+    return record if type(record) is tuple else ()
+
+
+def sliced(t: Trace, obj: Obj, bounds: slice) -> Obj:
+    def bound(var: Var) -> Var:
+        return None if t.look(var) is None else t.integer(t.size(var))
+
+    step = t.constant(bounds.step, "the step of a slice")
+    t.fold(slice(None, None, step).indices, 0)
+    args = [materialise(t, obj), box(t, slice(bound(bounds.start), bound(bounds.stop), step))]
+    result = t.new(list, Compound("real", (allocate(t, operator.getitem, args, list),)))
+    t.elements[result] = t.elements.get(obj, frozenset())
+    return result
+
+
 def read(t: Trace, obj: Obj, index: Size) -> Var:
     """The item at an index that is known to be in range."""
     args = [materialise(t, obj), t.b.size_value(index)]
     (item,) = _call(t, "list.getitem", operator.getitem, args, OBJECT)
-    element = _element(t, obj)
+    element, believed = _element(t, obj), list(t.elements.get(obj, ()))
+    t.beliefs_used.setdefault(obj, frozenset(believed))
+    if len(believed) == 1 and type(believed[0]) is tuple:
+        return tuple(
+            t.b.extern(Routine("object.fields", _fields, (Operand(0),)), [item], believed[0])
+        )
     if element is None:
         return item
     if isinstance(element, Unsized) or len(element) == 1:

@@ -93,9 +93,14 @@ class TraceBuilder(Builder):
         super().__init__()
         self.root = Segment(Region(), self._prologue)
         self.scope = self.root
+        self.operations = 0  # each takes a serial, though it is no value
         self.raise_snapshot: Callable[[], Snapshot] = self._empty_snapshot
         # The inputs and their sizes, which outlive a discarded pass, with their first bounds.
         self.permanent: dict[Value, tuple[int, int]] = {}
+
+    def begin_operation(self) -> None:
+        self.operations += 1
+        super().begin_operation()
 
     def extern(
         self,

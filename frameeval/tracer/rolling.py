@@ -239,27 +239,39 @@ def roll(
         if not frame.program.live[frame.pc] >> index & 1:
             frame.locals[index] = EMPTY
     layout, inherit = None, True
+    outer_beliefs = t.beliefs_used
     for _ in range(limits.FIXED_POINT_PASSES):
         _materialise_lists(t, plan, entry)
         attempt = loops.Attempt(t, entry)
         current = _Pass(t, attempt.state, iterator, count)
+        guessed = layout is None
         layout = layout or current.layout_with([_first_guess(t, plan, current.side)])
+        t.beliefs_used = {}
         current.trace(layout, extent, marker, inherit)
-        wider: Layout | None = current.layout_with([current.header, *current.again])
-        assert wider is not None
+        # An item that is read early in the body may have been appended late in it.
+        learnt = {
+            obj: t.elements[obj]
+            for obj, used in t.beliefs_used.items()
+            if current.is_visible(obj) and t.elements.get(obj, used) != used
+        }
+        t.beliefs_used |= outer_beliefs
+        wider = current.layout_with([current.header, *current.again])
         if current.inherited and current.owner.resume is None:
             inherit = False
-        elif wider == layout:
+        elif wider == layout and not learnt:
             return current.finish(layout)
-        if may_peel and sum(map(forms.is_costly, wider.forms())) > sum(
-            map(forms.is_costly, layout.forms())
-        ):
+        if guessed:
+            wider = current.layout_with(current.again)  # without what was guessed wrongly
+        if may_peel and wider.cost() > layout.cost():
             raise Mismatch("an array or an object has another type or layout after the first")
         _remember(t, plan, wider, current.side)
-        for obj, form in list(wider.objects.items()):
-            if form == forms.REAL_LIST and t.contents(obj, entry).kind != "real":
-                plan.real_lists.add(_label(obj))
-                wider = None
+        grown = [
+            obj
+            for obj, form in wider.objects.items()
+            if form == forms.REAL_LIST and t.contents(obj, entry).kind != "real"
+        ]
+        plan.real_lists.update(map(_label, grown))
         attempt.discard()
-        layout = wider
+        t.elements = t.elements | learnt
+        layout = None if grown else wider
     raise Mismatch("the types of its variables do not settle")

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from framejit.frameeval.decoder.generators import paused_generator
 from framejit.frameeval.state import (
     BreakSite,
     Call,
@@ -25,7 +26,7 @@ from framejit.frameeval.state import (
     Recipe,
     ResumePoint,
 )
-from framejit.frameeval.tracer import rebuilding
+from framejit.frameeval.tracer import polyfills, rebuilding
 from framejit.frameeval.tracer.context import Trace
 from framejit.frameeval.tracer.machine import Frame, Restart, Role, State
 from framejit.frameeval.tracer.variables import Compound, Obj, Outside, Union, Var, is_atom
@@ -55,9 +56,14 @@ def _may_be_absent(var: Var) -> bool:
     return var is EMPTY or (type(var) is Outside and var.example is EMPTY)
 
 
+def _half_run(generator: Obj) -> Restart:
+    detail = "CPython would have to take over while this generator is half run"
+    return Restart(generator.site, Unsupported("generator", detail))
+
+
 class _Recorder:
-    def __init__(self, t: Trace, state: State) -> None:
-        self.t, self.state = t, state
+    def __init__(self, t: Trace, state: State, is_final: bool = False) -> None:
+        self.t, self.state, self.is_final = t, state, is_final
         self.values: list[Value] = []
         self.effects: list[Recipe] = []
         self._recipes: dict[int, Recipe | None] = {}
@@ -65,9 +71,13 @@ class _Recorder:
             if obj.source is not None:
                 self._write_back(obj, contents)
         for context in state.contexts:
-            self.effects.append(Call(np.errstate.__enter__, (self.recipe(context),)))
+            if context.cls is np.errstate:
+                self.effects.append(Call(np.errstate.__enter__, (self.recipe(context),)))
 
     def finish(self, exit_: Exit) -> Snapshot:
+        for context in self.state.contexts:
+            if id(context) not in self._recipes:
+                raise _half_run(context)  # it has been dropped, and that should have run its code
         exit_.effects = tuple(self.effects)
         number = len(self.t.exits)
         self.t.exits[number] = exit_
@@ -139,9 +149,15 @@ class _Recorder:
         return Call(_MAKERS[var.kind], parts)
 
     def _object(self, obj: Obj, contents: Compound) -> Recipe:
-        if contents.kind in ("suspended", "running"):
-            detail = "CPython would have to take over while this generator is half run"
-            raise Restart(obj.site, Unsupported("generator", detail))
+        if contents.kind == "running":
+            raise _half_run(obj)
+        if contents.kind in ("suspended", "paused"):
+            program, pc = contents.static
+            if self.is_final and program.code.co_filename == polyfills.__file__:
+                raise _half_run(obj)  # it is not of the class that it stands for
+            function, *slots = self.recipes(contents.parts)
+            place = Constant(program.steps[pc].offset), Constant(contents.kind == "suspended")
+            return Call(paused_generator, (function, *place, Collect(tuple, tuple(slots))))
         if contents.kind == "real":
             return self.recipe(contents.parts[0])
         if contents.kind == "items":
@@ -211,7 +227,19 @@ def _move_out(state: State, depth: int, refusal: Unsupported) -> NoReturn:
     raise Restart(caller.site, refusal)
 
 
+def _without_running_generators(state: State) -> State:
+    """The same state, with innermost generators paused and their loops about to resume them."""
+    state = state.copy()
+    while (frame := state.frame).generator is not None and frame.step.resumable:
+        if frame.pc <= frame.program.generator_start:
+            break
+        state.heap = state.heap | {frame.generator: frame.saved("paused", frame.pc)}
+        state.frames.pop()
+    return state
+
+
 def _paused(t: Trace, state: State, exit_: Exit, refusal: Unsupported, keep_all: bool) -> Snapshot:
+    state = _without_running_generators(state)
     for depth, frame in enumerate(state.frames):
         if not frame.resumable:
             _move_out(state, depth, refusal)
@@ -275,7 +303,7 @@ def at_break(t: Trace, state: State, refusal: Unsupported) -> Snapshot:
 
 
 def at_return(t: Trace, state: State, result: Var) -> Snapshot:
-    recorder = _Recorder(t, state)
+    recorder = _Recorder(t, state, is_final=True)
     return recorder.finish(Exit(ExitKind.RETURN, result=recorder.recipe(result)))
 
 

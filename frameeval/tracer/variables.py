@@ -62,7 +62,7 @@ class Compound:
         cursor           an iterator over a sequence: (sequence, next index, stop, step)
         enumerate        (iterator, next count)
         zip              the iterators; static is (strict, whether nothing else can see them)
-        unstarted, suspended, running, finished      a generator
+        unstarted, suspended, running, finished      a generator; in a snapshot, also paused
         errstate         static is its keywords
     """
 

@@ -1,0 +1,399 @@
+"""Loops stay rolled, branches stay in the graph, and types are exactly CPython's."""
+
+import dataclasses
+import itertools
+import random
+import types
+
+import numpy as np
+import pytest
+
+import framejit
+from tests.support import ANY, assert_matches_numpy
+
+CASES = []
+X = np.random.default_rng(0).uniform(-2, 3, 40)
+
+
+def case(function):
+    CASES.append(function)
+    return function
+
+
+def ops_of(function, *args):
+    return [
+        node.attrs.get("fn", node.op) for node in framejit.capture(function, *args).graph.walk()
+    ]
+
+
+def loops_in(function, *args):
+    return sum(op in ("for", "loop") for op in ops_of(function, *args))
+
+
+@dataclasses.dataclass
+class Body:
+    position: float
+    speed: float
+
+    def moved(self, force):
+        return Body(self.position + self.speed, self.speed * 0.5 + force)
+
+
+def pairs(n):
+    for i in range(n):
+        for j in range(i):
+            yield i, j
+
+
+@case
+def accumulators_change_type(x, n):
+    whole, real, narrow = 0, 0.0, 0.0
+    for i in range(n):
+        whole += x[i]
+        real += i
+        narrow += np.float32(x[i])
+    return whole, real, narrow
+
+
+@case
+def best_so_far(x, n):
+    best, where = None, -1
+    for i in range(n):
+        if best is None or x[i] > best:
+            best, where = x[i], i
+    return best, where
+
+
+@case
+def mixed_extremes(x, n):
+    for i in range(n):
+        x[i] = min(max(x[i], 0), 2.0) * (0 if i % 3 else x[i - 1])
+    return x
+
+
+@case
+def search_through_calls(x, n):
+    def find(limit):
+        for i in range(n):
+            for j in range(i):
+                if x[i] + x[j] > limit:
+                    return i, j
+        return None
+
+    return find(4.5), find(100.0)
+
+
+@case
+def while_with_else(x, n):
+    i = steps = 0
+    while i < n:
+        i += 1
+        if x[i] < 0:
+            continue
+        if x[i] > 2.9:
+            break
+        steps += 1
+    else:
+        steps = -steps
+    return i, steps
+
+
+@case
+def collatz(x, n):
+    longest = 0
+    for start in range(1, n):
+        length = 0
+        while start != 1:
+            start, length = start // 2 if start % 2 == 0 else 3 * start + 1, length + 1
+        longest = max(longest, length)
+    return longest
+
+
+@case
+def carried_objects(x, n):
+    body, space, table = Body(0.0, 1.0), types.SimpleNamespace(hits=0), {"sum": 0, "last": None}
+    calls = 0
+
+    def note():
+        nonlocal calls
+        calls += 1
+
+    for i in range(n):
+        body = body.moved(x[i])
+        if x[i] > 0:
+            space.hits += 1
+            note()
+        table["sum"] += body.speed
+        table["last"] = (i, x[i])
+    return body, space, table, calls
+
+
+@case
+def growing_lists(x, n):
+    values, rows, records = [0.0], [], []
+    for i in range(n):
+        values.append(values[-1] * 0.5 + x[i])
+        if x[i] > 0:
+            rows.append(x[i : i + 3] * 2)
+            records.append({"step": i, "text": f"{x[i]:.2f}", "pair": (i, len(rows))})
+    return np.array(values), rows, records, sum(values[-5:]), max(values)
+
+
+@case
+def list_as_a_stack(x, n):
+    stack, total = [(0, n)], 0.0
+    while stack:
+        low, high = stack.pop()
+        if high - low > 2:
+            middle = (low + high) // 2
+            stack.append((low, middle))
+            stack.append((middle, high))
+        else:
+            total += x[low]
+    return total
+
+
+@case
+def small_lists_indexed_by_data(x, n):
+    counts, weights, names = [0, 0, 0], (0.5, 1.5, 2.5), {0: 1.0, 1: 4.0}
+    total = 0.0
+    for i in range(n):
+        k = int(abs(x[i]))
+        counts[k] += 1
+        total += weights[k] + names.get(k, 9.0)
+    return counts, total
+
+
+@case
+def buffers_chosen_by_parity(x, n):
+    buffers = [x.copy(), np.zeros_like(x)]
+    for step in range(n):
+        buffers[1 - step % 2][1:] = buffers[step % 2][:-1] + 1
+    return buffers
+
+
+@case
+def array_accumulator_starts_as_a_number(x, n):
+    total = 0
+    for i in range(n):
+        total = total + x[i : i + 4]
+    return total
+
+
+@case
+def array_changes_length(x, n):
+    kept = x[:2]
+    for i in range(n):
+        kept = np.concatenate([kept[kept > 0], x[i : i + 2]])
+    return kept
+
+
+@case
+def generator_drives_stores(x, n):
+    out = np.zeros((40, 40))
+    for i, j in pairs(n):
+        out[i, j] = x[i] * x[(i * j) % 37]
+    return out
+
+
+@case
+def library_iterators_drive_stores(x, n):
+    out = np.zeros((n, 20))
+    for i, j in itertools.product(range(n), range(20)):
+        out[i, j] = x[i + j]
+    for index in np.ndindex(out.shape):
+        out[index] += index[0]
+    for k, (a, b) in enumerate(itertools.pairwise(x[:n])):
+        out[k, 0] = b - a
+    return out
+
+
+@case
+def comprehensions(x, n):
+    squares = [v * v for v in x[:n] if v > 0]
+    grid = [[x[i] + j for j in range(2)] for i in range(n)]
+    return squares, grid, sum(x[i] * i for i in range(n)), any(v > 2.9 for v in x[:n])
+
+
+@case
+def python_float_sum(x, n):
+    return sum(float(x[i]) * 1e-3 for i in range(n))
+
+
+@case
+def zips(x, n):
+    total = 0.0
+    for k, (a, b) in enumerate(zip(x[:n], reversed(x), strict=False), start=3):
+        total += k * a - b
+    for i in reversed(range(1, n, 3)):
+        total = total * 0.5 + i
+    return total
+
+
+@case
+def exceptions_caught_in_the_loop(x, n):
+    def root(v):
+        if v < 0:
+            raise ValueError(f"{v} is negative")
+        return np.sqrt(v)
+
+    failed = []
+    for i in range(n):
+        try:
+            x[i] = root(x[i])
+        except ValueError:
+            failed.append(i)
+        finally:
+            x[-1] += 1
+    return failed
+
+
+@case
+def random_module(x, n):
+    state = np.random.default_rng(3)
+    return [state.random() * x[i] for i in range(n)]
+
+
+@pytest.mark.parametrize("n", [20, 0])
+@pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
+def test_is_one_graph(function, n):
+    assert_matches_numpy(function, X, n, backend="eager", graphs=1 if n else ANY)
+    assert not n or loops_in(function, X.copy(), n)
+
+
+def test_a_float_accumulator_is_one_addition():
+    def total(x, n):
+        from_float, from_int = 0.0, 0
+        for i in range(n):
+            from_float += x[i]
+            from_int += x[i]
+        return from_float, from_int
+
+    ops = ops_of(total, X, 30)
+    assert (ops.count("for"), ops.count("add"), ops.count("if"), ops.count("where")) == (1, 2, 0, 0)
+
+
+def test_only_short_and_cheap_loops_unroll():
+    def nest(x, count):
+        for i in range(count):
+            x = x + i
+        return x
+
+    def fixed(x):
+        for i, j in itertools.product(range(2), range(3)):
+            x = x + i * j
+        return x
+
+    def deep(x):
+        for i in range(12):
+            for j in range(12):
+                for k in range(12):
+                    x[i] += x[j] * k
+
+    assert loops_in(nest, X, 3) == 1
+    assert loops_in(fixed, X) == 0
+    assert len(ops_of(deep, X.copy())) < 400
+
+
+def test_a_loop_unrolls_when_its_index_must_be_constant():
+    def layers(x, table, count):
+        for i in range(count):
+            x = x * table[f"w{i}"]
+        return x
+
+    assert_matches_numpy(layers, X, {f"w{i}": X + i for i in range(3)}, 3, backend="eager")
+
+
+def test_long_lists_from_outside_are_rolled():
+    def spread(x, edges, weights, frames):
+        for (i, j), weight in zip(edges, weights, strict=True):
+            x[i] += x[j] * weight
+        for frame in frames:
+            x += frame
+        return x
+
+    edges = [(k % 40, k * 7 % 40) for k in range(200)]
+    args = X, edges, [k * 0.001 for k in range(200)], [X * k for k in range(100)]
+    assert_matches_numpy(spread, *args, backend="eager")
+    assert loops_in(spread, X.copy(), *args[1:]) == 2
+
+
+def test_tracing_work_is_linear_in_depth(monkeypatch):
+    from framejit.frameeval.tracer import control
+
+    def steps_for(depth):
+        lines = ["def nest(x, n):", " s0 = 0.0"]
+        for level in range(1, depth + 1):
+            lines += [" " * level + f"for i in range(n):", " " * level + f" s{level} = 0.0"]  # noqa: F541
+        lines.append(" " * (depth + 1) + f"s{depth} += x[0]")
+        lines += [" " * (level + 1) + f"s{level - 1} += s{level}" for level in range(depth, 0, -1)]
+        namespace, counter, run = {}, itertools.count(), control._run_step
+        exec("\n".join([*lines, " return s0"]), namespace)
+        with monkeypatch.context() as patch:
+            patch.setattr(control, "_run_step", lambda *args: (next(counter), run(*args))[1])
+            assert loops_in(namespace["nest"], X, 2) == depth
+        return next(counter)
+
+    assert steps_for(10) < 6 * steps_for(5)
+
+
+def test_prints_stay_in_the_loop(capsys):
+    def chatty(x, n):
+        for i in range(n):
+            x[i] *= 2
+            if i % 7 == 0:
+                print(f"{i:3d}", x[i], x[:2], [i, "a"], sep=" | ")
+
+    chatty(X.copy(), 30)
+    expected = capsys.readouterr().out
+    assert_matches_numpy(chatty, X, 30, backend="eager")
+    assert capsys.readouterr().out == expected * 3
+
+
+def test_standard_random_stays_in_the_loop():
+    def walk(x, n):
+        for i in range(n):
+            x[i] += random.random() * random.gauss(0.0, 1.0)
+        return x
+
+    results = []
+    for function in (walk, framejit.compile(walk, fullgraph=True, backend="eager")):
+        random.seed(1)
+        results.append((function(X.copy(), 30).tolist(), random.random()))
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("name", ["generator", "product", "closed"])
+def test_cpython_takes_over_a_half_run_generator(name):
+    def guarded(log, n):
+        try:
+            yield from pairs(n)
+        finally:
+            log.append("closed")
+
+    def run(x, n, log):
+        total = 1
+        items = {"generator": pairs(n), "product": itertools.product(range(n), range(n))}
+        for i, j in guarded(log, n) if name == "closed" else items[name]:
+            x[j] += 1
+            total *= i + 2  # outgrows 64 bits
+            x[i * 5] += 1  # and then this raises
+        return total
+
+    assert_matches_numpy(run, X, 8, [], graphs=ANY, breaks=ANY, backend="eager")
+    assert isinstance(assert_matches_numpy(run, X, 9, [], graphs=ANY, breaks=ANY), IndexError)
+
+
+def test_cond_lifts_what_its_branches_close_over():
+    def pick(x, index):
+        row = x[index.item()]
+        inner = lambda: framejit.cond(row[0] > 1, lambda: row * 2, lambda: row - 1)  # noqa: E731
+        return framejit.cond(row.sum() > 0, inner, lambda: -row)
+
+    framejit.reset()
+    compiled, table = framejit.compile(pick, fullgraph=True), X.reshape(10, 4)
+    for index in map(np.array, range(-10, 10)):
+        np.testing.assert_array_equal(compiled(table, index), pick(table, index))
+    with pytest.raises(IndexError):
+        compiled(table, np.array(10))
+    assert framejit.stats().graphs == 1

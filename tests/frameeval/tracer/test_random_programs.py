@@ -1,0 +1,34 @@
+"""Generated loop nests agree with CPython on results, mutations and exceptions."""
+
+import numpy as np
+import pytest
+
+import framejit
+from tests.frameeval.tracer import random_programs
+from tests.support import ANY, assert_matches_numpy
+
+
+def check(seed, with_breaks=False, **options):
+    namespace = {"__name__": "program"}
+    exec(compile(random_programs.source(seed, with_breaks), "<program>", "exec"), namespace)
+    args = random_programs.arguments(np.random.default_rng(seed), (6, 7, 5, 0, 1, 8)[seed % 6])
+    breaks = ANY if with_breaks else 0
+    assert_matches_numpy(namespace["run"], *args, graphs=ANY, breaks=breaks, **options)
+    assert framejit.stats().graphs >= 1
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_in_the_interpreter(seed):
+    check(seed, backend="eager")
+
+
+@pytest.mark.parametrize("seed", range(200, 230))
+def test_with_graph_breaks(seed):
+    check(seed, with_breaks=True, backend="eager")
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_in_machine_code(seed, threads):
+    with framejit.config.patch(num_threads=threads):
+        check(seed)
