@@ -207,6 +207,8 @@ class Graph:
         self.may_overlap: set[frozenset[Value]] = set()
         # Symbols that the guards have made equal to something older or static.
         self.equalities: dict[Value, Size] = {}
+        # Whether the program works on a GPU's arrays: some inputs may be `device_arrays`' stand-ins.
+        self.on_device = False
         # After scheduling: the ops that share each nest, and the nodes that were written for them.
         self.fusions: list[tuple[list[Node], list[Node]]] = []
 

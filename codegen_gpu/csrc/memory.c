@@ -1,0 +1,119 @@
+/* Device memory is cached by size class, because a driver's `free` waits for the whole device.
+ * Copies go through two pinned buffers, so that the bus works on one while the CPU fills the other.
+ */
+#include "launch.h"
+
+#define STAGING_BYTES ((size_t)2 << 20)
+#define EVENT_WITHOUT_TIMING 2
+
+/* Multiples of 512 bytes up to 4 kB, then eight classes per doubling. */
+int size_class_of(size_t bytes, size_t *capacity) {
+    size_t last = bytes ? bytes - 1 : 0;
+    int shift = last < 4096 ? 9 : 60 - __builtin_clzll(last);
+    *capacity = ((last >> shift) + 1) << shift;
+    return 8 * (shift - 9) + (int)(last >> shift);
+}
+
+int device_allocate(Device *device, void *stream, size_t bytes, Block **result) {
+    if (bytes > (size_t)1 << 60) return OUT_OF_MEMORY;
+    size_t capacity;
+    int size_class = size_class_of(bytes, &capacity);
+    pthread_mutex_lock(&device->cache_lock);
+    Block **link = &device->cache[size_class];
+    while (*link && (*link)->stream != stream) link = &(*link)->next;
+    Block *block = *link;
+    if (block) *link = block->next;
+    pthread_mutex_unlock(&device->cache_lock);
+    if (!block) {
+        if (!(block = malloc(sizeof *block))) return HOST_OUT_OF_MEMORY;
+        *block = (Block){.capacity = capacity, .size_class = size_class, .stream = stream};
+        int status = device->driver.allocate(&block->address, capacity);
+        if (status) {
+            free(block);
+            return status;
+        }
+        device->counters[ALLOCATIONS]++;
+        device->counters[RESERVED_BYTES] += (int64_t)capacity;
+    }
+    *result = block;
+    return 0;
+}
+
+void device_recycle(Device *device, Block *block) {
+    pthread_mutex_lock(&device->cache_lock);
+    block->next = device->cache[block->size_class];
+    device->cache[block->size_class] = block;
+    pthread_mutex_unlock(&device->cache_lock);
+}
+
+void device_trim(Device *device) {
+    for (int size_class = 0; size_class < SIZE_CLASSES; size_class++) {
+        pthread_mutex_lock(&device->cache_lock);
+        Block *block = device->cache[size_class];
+        device->cache[size_class] = NULL;
+        pthread_mutex_unlock(&device->cache_lock);
+        for (Block *next; block; block = next) {
+            next = block->next;
+            device->driver.free(block->address);
+            device->counters[RESERVED_BYTES] -= (int64_t)block->capacity;
+            free(block);
+        }
+    }
+}
+
+static int prepare_staging(Device *device) {
+    int status = 0;
+    for (int k = 0; k < 2 && !status; k++) {
+        if (!device->staging[k].memory)
+            status = device->driver.pin(&device->staging[k].memory, STAGING_BYTES, 0);
+        if (!status && !device->staging[k].event)
+            status = device->driver.create_event(&device->staging[k].event, EVENT_WITHOUT_TIMING);
+    }
+    return status;
+}
+
+static size_t piece_at(size_t done, size_t bytes) {
+    return bytes - done < STAGING_BYTES ? bytes - done : STAGING_BYTES;
+}
+
+/* The host's memory may be changed as soon as this returns. */
+int device_upload(Device *device, void *stream, uint64_t to, const char *from, size_t bytes) {
+    const Driver *driver = &device->driver;
+    device->counters[UPLOADS]++;
+    if (!driver->pin) return driver->upload(to, from, bytes, stream);
+    pthread_mutex_lock(&device->staging_lock);
+    int status = prepare_staging(device);
+    for (size_t done = 0; done < bytes && !status; done += STAGING_BYTES) {
+        int k = device->next_staging ^= 1;
+        if ((status = driver->wait_for_event(device->staging[k].event))) break;
+        memcpy(device->staging[k].memory, from + done, piece_at(done, bytes));
+        status = driver->upload(to + done, device->staging[k].memory, piece_at(done, bytes), stream);
+        if (!status) status = driver->record_event(device->staging[k].event, stream);
+    }
+    pthread_mutex_unlock(&device->staging_lock);
+    return status;
+}
+
+static int request(Device *device, void *stream, int k, uint64_t from, size_t bytes) {
+    const Driver *driver = &device->driver;
+    int status = driver->wait_for_event(device->staging[k].event);
+    if (!status) status = driver->download(device->staging[k].memory, from, bytes, stream);
+    return status ? status : driver->record_event(device->staging[k].event, stream);
+}
+
+int device_download(Device *device, void *stream, char *to, uint64_t from, size_t bytes) {
+    const Driver *driver = &device->driver;
+    device->counters[DOWNLOADS]++;
+    if (!driver->pin) return driver->download(to, from, bytes, stream);
+    pthread_mutex_lock(&device->staging_lock);
+    int status = prepare_staging(device), k = 0;
+    if (!status) status = request(device, stream, k, from, piece_at(0, bytes));
+    for (size_t done = 0; done < bytes && !status; done += STAGING_BYTES, k ^= 1) {
+        size_t next = done + STAGING_BYTES;
+        if (next < bytes) status = request(device, stream, k ^ 1, from + next, piece_at(next, bytes));
+        if (!status) status = driver->wait_for_event(device->staging[k].event);
+        if (!status) memcpy(to + done, device->staging[k].memory, piece_at(done, bytes));
+    }
+    pthread_mutex_unlock(&device->staging_lock);
+    return status;
+}

@@ -1,0 +1,279 @@
+/* A session as Python sees it: the arrays that both Python and the graph can reach.
+ *
+ * Their mirrors are on one list, and keep the host's memory alive. They are found by address, so two
+ * arguments that overlap share a mirror, and are brought home before Python may look at them.
+ */
+#include "launch.h"
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#include <numpy/arrayobject.h>
+
+int import_numpy(void) { return PyArray_ImportNumPyAPI(); }
+
+static int session_init(Session *self, PyObject *args, PyObject *keywords) {
+    (void)keywords;
+    Kernels *kernels;
+    Py_ssize_t slots, passed;
+    unsigned long long stream;
+    if (!PyArg_ParseTuple(args, "O!nnK", &KernelsType, &kernels, &slots, &passed, &stream)) return -1;
+    if (self->kernels || slots < 0 || passed < 0) {
+        PyErr_SetString(PyExc_ValueError, "a session starts once, with counts that are not negative");
+        return -1;
+    }
+    self->kernels = (Kernels *)Py_NewRef(kernels);
+    self->device = kernels->device;
+    self->stream = (void *)(uintptr_t)stream;
+    self->slots = calloc((size_t)(slots + passed + 1), sizeof(Slot));
+    self->batch = kernels->replays ? calloc(1, sizeof(Batch)) : NULL;
+    if (!self->slots || (kernels->replays && !self->batch)) return PyErr_NoMemory(), -1;
+    self->passed = self->slots + slots;
+    self->slot_count = slots;
+    self->passed_count = passed;
+    return 0;
+}
+
+static PyObject *session_close(Session *self, PyObject *unused) {
+    (void)unused;
+    for (Py_ssize_t k = 0; k < self->slot_count + self->passed_count; k++)
+        slot_assign(self, &self->slots[k], NULL, 0);
+    for (Mirror *mirror; (mirror = self->shared);) {
+        self->shared = mirror->next;
+        mirror_drop(self, mirror);
+    }
+    for (Block *block; (block = self->spare);) {
+        self->spare = block->next;
+        device_recycle(self->device, block);
+    }
+    Py_RETURN_NONE;
+}
+
+static void session_dealloc(Session *self) {
+    Py_XDECREF(session_close(self, NULL));
+    if (self->batch) free(self->batch->cells);
+    free(self->batch);
+    free(self->slots);
+    Py_XDECREF(self->kernels);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static Slot *slot_at(Session *self, Py_ssize_t index) {
+    if (index >= 0 && index < self->slot_count) return &self->slots[index];
+    PyErr_SetString(PyExc_IndexError, "no such slot");
+    return NULL;
+}
+
+static Slot *parse(Session *self, PyObject *args, PyArrayObject **array) {
+    Py_ssize_t index;
+    return PyArg_ParseTuple(args, "nO!", &index, &PyArray_Type, array) ? slot_at(self, index) : NULL;
+}
+
+static Mirror *spanning(Session *self, PyArrayObject *array) {
+    char *start = PyArray_BYTES(array);
+    size_t bytes = PyArray_SIZE(array) ? (size_t)PyArray_ITEMSIZE(array) : 0;
+    for (int axis = 0; bytes && axis < PyArray_NDIM(array); axis++) {
+        npy_intp reach = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
+        start += reach < 0 ? reach : 0;
+        bytes += (size_t)(reach < 0 ? -reach : reach);
+    }
+    Mirror *mirror = mirror_new(self, start, bytes);
+    return mirror ? mirror : (Mirror *)PyErr_NoMemory();
+}
+
+static void enlist(Session *self, Mirror *mirror, PyArrayObject *array) {
+    if (mirror->is_shared) return;
+    PyObject *owner = (PyObject *)array, *base;
+    while ((base = PyArray_BASE((PyArrayObject *)owner)) && PyArray_Check(base)) owner = base;
+    mirror->owner = Py_NewRef(owner);
+    mirror->is_shared = true;
+    mirror->references++;
+    mirror->next = self->shared;
+    self->shared = mirror;
+}
+
+/* Widen a new mirror over another, which it replaces in every slot. */
+static int absorb(Session *self, Mirror *mirror, Mirror *other) {
+    PyObject **held = mirror->keeper ? &mirror->keeper : &mirror->owner;
+    PyObject *both = PyTuple_Pack(3, *held, other->owner, other->keeper ? other->keeper : Py_None);
+    if (!both) return -1;
+    Py_SETREF(*held, both);
+    if (!mirror->keeper) mirror_to_host(self, other);
+    char *start = other->host < mirror->host ? other->host : mirror->host;
+    char *end = mirror->host + mirror->bytes, *other_end = other->host + other->bytes;
+    for (Slot *slot = self->slots; slot < self->passed + self->passed_count; slot++) {
+        if (slot->mirror == mirror || slot->mirror == other)
+            slot_assign(self, slot, mirror, slot->offset + (slot->mirror->host - start));
+    }
+    if (mirror->keeper) mirror->address -= (uint64_t)(mirror->host - start);
+    mirror->host = start;
+    mirror->bytes = (size_t)((end > other_end ? end : other_end) - start);
+    return 0;
+}
+
+/* Takes over `mirror`, which spans the array. */
+static PyObject *bring_in(Session *self, Slot *slot, PyArrayObject *array, Mirror *mirror) {
+    for (Mirror *other = self->shared; other; other = other->next) {
+        if (other->host <= mirror->host && mirror->host + mirror->bytes <= other->host + other->bytes) {
+            slot_assign(self, slot, other, PyArray_BYTES(array) - other->host);
+            mirror->references = 1;
+            mirror_drop(self, mirror);
+            Py_RETURN_NONE;
+        }
+    }
+    slot_assign(self, slot, mirror, PyArray_BYTES(array) - mirror->host);
+    enlist(self, mirror, array);
+    for (Mirror **link = &mirror->next, *other; (other = *link);) {
+        if (other->host >= mirror->host + mirror->bytes || mirror->host >= other->host + other->bytes) {
+            link = &other->next;
+            continue;
+        }
+        if (absorb(self, mirror, other) < 0) return NULL;
+        *link = other->next;
+        mirror_drop(self, other);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *session_adopt(Session *self, PyObject *args) {
+    PyArrayObject *array;
+    Slot *slot = parse(self, args, &array);
+    Mirror *mirror = slot ? spanning(self, array) : NULL;
+    if (!mirror) return NULL;
+    mirror->device_is_stale = mirror->is_from_python = true;
+    return bring_in(self, slot, array, mirror);
+}
+
+static PyObject *session_borrow(Session *self, PyObject *args) {
+    Py_ssize_t index;
+    PyArrayObject *twin;
+    unsigned long long address;
+    PyObject *keeper;
+    if (!PyArg_ParseTuple(args, "nO!KO", &index, &PyArray_Type, &twin, &address, &keeper)) return NULL;
+    Slot *slot = slot_at(self, index);
+    Mirror *mirror = slot ? spanning(self, twin) : NULL;
+    if (!mirror) return NULL;
+    mirror->address = address - (uint64_t)(PyArray_BYTES(twin) - mirror->host);
+    mirror->keeper = Py_NewRef(keeper);
+    mirror->host_is_stale = true;
+    return bring_in(self, slot, twin, mirror);
+}
+
+static PyObject *session_own(Session *self, PyObject *args) {
+    PyArrayObject *array;
+    Slot *slot = parse(self, args, &array);
+    Mirror *mirror = slot ? spanning(self, array) : NULL;
+    if (!mirror) return NULL;
+    mirror->device_is_stale = true;
+    slot_assign(self, slot, mirror, PyArray_BYTES(array) - mirror->host);
+    Py_RETURN_NONE;
+}
+
+static PyObject *session_share(Session *self, PyObject *args) {
+    PyArrayObject *array;
+    Slot *slot = parse(self, args, &array);
+    if (!slot) return NULL;
+    if (slot->mirror) enlist(self, slot->mirror, array);
+    Py_RETURN_NONE;
+}
+
+/* The graph may be in the middle of writing the host's copy, so the device's stays suspect. */
+static void refresh_device(Session *self, Mirror *mirror) {
+    bool is_stale = mirror->device_is_stale;
+    mirror_to_device(self, mirror);
+    mirror->device_is_stale = is_stale;
+}
+
+static void recycle_exported(PyObject *capsule) {
+    Device *device = PyCapsule_GetContext(capsule);
+    device_recycle(device, PyCapsule_GetPointer(capsule, "device memory"));
+    Py_DECREF(device);
+}
+
+static PyObject *session_export(Session *self, PyObject *args) {
+    PyArrayObject *array;
+    Slot *slot = parse(self, args, &array);
+    if (!slot) return NULL;
+    Mirror *mirror = slot->mirror;
+    if (!mirror || mirror->is_from_python) Py_RETURN_NONE;
+    Py_BEGIN_ALLOW_THREADS
+    refresh_device(self, mirror);
+    Py_END_ALLOW_THREADS
+    if (self->status) Py_RETURN_NONE;
+    enlist(self, mirror, array);
+    if (!mirror->keeper) {
+        mirror->keeper = PyCapsule_New(mirror->block, "device memory", recycle_exported);
+        if (!mirror->keeper) return NULL;
+        PyCapsule_SetContext(mirror->keeper, Py_NewRef(self->device));
+        mirror->block = NULL;
+    }
+    return Py_BuildValue("KnnO", (unsigned long long)mirror->address, (Py_ssize_t)mirror->bytes,
+                         (Py_ssize_t)(PyArray_BYTES(array) - mirror->host), mirror->keeper);
+}
+
+static bool is_forgotten(const Mirror *mirror) {
+    return mirror->references == 1 && !mirror->keeper && Py_REFCNT(mirror->owner) == 1 &&
+           PyArray_Check(mirror->owner) &&
+           PyArray_CHKFLAGS((PyArrayObject *)mirror->owner, NPY_ARRAY_OWNDATA);
+}
+
+static PyObject *session_flush(Session *self, PyObject *unused) {
+    (void)unused;
+    for (Mirror **link = &self->shared, *mirror; (mirror = *link);) {
+        if (is_forgotten(mirror)) {
+            *link = mirror->next;
+            mirror_drop(self, mirror);
+        } else {
+            link = &mirror->next;
+        }
+    }
+    Py_BEGIN_ALLOW_THREADS
+    for (Mirror *mirror = self->shared; mirror; mirror = mirror->next) {
+        if (mirror->keeper)
+            refresh_device(self, mirror);
+        else
+            mirror_to_host(self, mirror);
+    }
+    session_submit(self);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *session_failure(Session *self, void *unused) {
+    (void)unused;
+    if (!self->status) Py_RETURN_NONE;
+    return Py_BuildValue("isn", self->status, self->failed_step, (Py_ssize_t)self->failed_bytes);
+}
+
+static PyObject *session_address(Session *self, void *unused) {
+    (void)unused;
+    return PyLong_FromVoidPtr(self);
+}
+
+static PyMethodDef session_methods[] = {
+    {"adopt", (PyCFunction)session_adopt, METH_VARARGS, "Mirror an array that Python has."},
+    {"borrow", (PyCFunction)session_borrow, METH_VARARGS, "Use a device array in place."},
+    {"own", (PyCFunction)session_own, METH_VARARGS, "Mirror an array that a routine just made."},
+    {"share", (PyCFunction)session_share, METH_VARARGS, "Note that Python can reach an array."},
+    {"export", (PyCFunction)session_export, METH_VARARGS,
+     "Give Python an array's device memory: its start, size, the array's offset, and its keeper."},
+    {"flush", (PyCFunction)session_flush, METH_NOARGS, "Update every array that Python can reach."},
+    {"close", (PyCFunction)session_close, METH_NOARGS, "Drop every mirror."},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyGetSetDef session_attributes[] = {
+    {"failure", (getter)session_failure, NULL, "None, or the status, the step and the bytes.", NULL},
+    {"address", (getter)session_address, NULL, "What the entry points take first.", NULL},
+    {NULL, NULL, NULL, NULL, NULL},
+};
+
+PyTypeObject SessionType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "framejit.codegen_gpu._launch.Session",
+    .tp_basicsize = sizeof(Session),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = PyType_GenericNew,
+    .tp_init = (initproc)session_init,
+    .tp_dealloc = (destructor)session_dealloc,
+    .tp_methods = session_methods,
+    .tp_getset = session_attributes,
+};

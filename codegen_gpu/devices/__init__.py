@@ -1,0 +1,48 @@
+"""Finding and opening GPUs. A driver is loaded only when its device is asked for."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+
+from framejit.codegen_gpu.devices.device import Device, DeviceError
+
+_KINDS = {"cuda": "CudaDevice", "hip": "HipDevice", "metal": "MetalDevice"}
+opened: dict[tuple[str, int], Device] = {}
+_lock = threading.RLock()
+
+
+def open_device(name: str) -> Device:
+    """`name` is a kind, or "gpu" for the first kind that works, with an optional `:number`."""
+    kind, colon, digits = name.partition(":")
+    if (kind not in _KINDS and kind != "gpu") or (colon and not digits.isdecimal()):
+        raise DeviceError(
+            f"There is no device {name!r}. Use 'cpu', 'gpu', 'cuda', 'hip' or 'metal', "
+            "with ':N' to choose among GPUs."
+        )
+    number, problems = int(digits or 0), []
+    with _lock:
+        kinds = [kind] if kind != "gpu" else sorted(_KINDS, key=lambda k: (k, number) not in opened)
+        for each in kinds:
+            try:
+                if (each, number) not in opened:
+                    module = importlib.import_module(f"{__name__}.{each}")
+                    opened[each, number] = getattr(module, _KINDS[each])(number)
+                return opened[each, number]
+            except DeviceError as problem:
+                problems.append(str(problem))
+    raise DeviceError(
+        f"Cannot use device {name!r}: {'; '.join(problems)}. To run on the CPU instead, pass "
+        "device='cpu' or unset FRAMEJIT_DEVICE."
+    )
+
+
+def describe_devices() -> str:
+    """One line on the first GPU of each kind, or on why there is none."""
+    found, problems = [], []
+    for kind in _KINDS:
+        try:
+            found.append(f"{kind}:0 {open_device(kind).description}")
+        except DeviceError as problem:
+            problems.append(str(problem).partition(": ")[2].rpartition(". To run")[0])
+    return ", ".join(found) or f"none found ({'; '.join(problems)})"

@@ -1,0 +1,148 @@
+"""NVIDIA's GPUs, through the driver alone. It compiles our PTX for whatever chip is there."""
+
+from __future__ import annotations
+
+import functools
+import glob
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cffi
+
+from framejit import logs
+from framejit.codegen_gpu.devices.device import DeviceError, ModuleDevice, address_of, open_library
+from framejit.codegen_gpu.kernels.kernel import Kernel
+from framejit.codegen_gpu.targets import Target
+
+# The launcher calls these.
+ENTRY_POINTS = {
+    "allocate": "cuMemAlloc_v2",
+    "free": "cuMemFree_v2",
+    "upload": "cuMemcpyHtoDAsync_v2",
+    "download": "cuMemcpyDtoHAsync_v2",
+    "launch": "cuLaunchKernel",
+    "synchronise": "cuStreamSynchronize",
+    "pin": "cuMemHostAlloc",
+    "create_event": "cuEventCreate",
+    "record_event": "cuEventRecord",
+    "wait_for_event": "cuEventSynchronize",
+    "create_graph": "cuGraphCreate",
+    "add_node": "cuGraphAddKernelNode",
+    "instantiate": "cuGraphInstantiateWithFlags",
+    "update_node": "cuGraphExecKernelNodeSetParams",
+    "launch_graph": "cuGraphLaunch",
+    "destroy_executable": "cuGraphExecDestroy",
+    "destroy_graph": "cuGraphDestroy",
+}
+ffi = cffi.FFI()
+ffi.cdef(
+    """
+    int cuInit(unsigned flags);
+    int cuGetErrorString(int status, const char **text);
+    int cuDeviceGetCount(int *count);
+    int cuDeviceGet(int *device, int number);
+    int cuDeviceGetName(char *name, int length, int device);
+    int cuDeviceGetAttribute(int *value, int attribute, int device);
+    int cuDevicePrimaryCtxRetain(void **context, int device);
+    int cuCtxGetCurrent(void **context);
+    int cuCtxSetCurrent(void *context);
+    int cuCtxSynchronize(void);
+    int cuModuleLoadData(void **module, const void *image);
+    int cuModuleGetFunction(void **function, void *module, const char *name);
+    int cuModuleUnload(void *module);
+    int cublasCreate_v2(void **handle);
+    int cublasSetStream_v2(void);
+    int cublasGemmStridedBatchedEx_64(void);
+    """
+    + "".join(f"int {name}(void);" for name in ENTRY_POINTS.values())
+)
+MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR, MAJOR_VERSION, MINOR_VERSION = 16, 39, 75, 76
+# PTX for an older chip runs on any newer one.
+_ARCHITECTURES = (60, 70, 75, 80, 86, 89, 90)
+_BLAS_LIBRARIES = ("libcublas.so.13", "libcublas.so.12")
+
+
+def _blas_libraries() -> Iterator[str]:
+    yield from _BLAS_LIBRARIES
+    # NVIDIA's wheels, and then a toolkit.
+    folders = [os.path.join(glob.escape(path), "nvidia", "*", "lib") for path in sys.path]
+    folders.append(os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "lib64"))
+    for folder in folders:
+        for name in _BLAS_LIBRARIES:
+            yield from glob.glob(os.path.join(folder, name))
+
+
+class CudaDevice(ModuleDevice):
+    kind = "cuda"
+
+    def __init__(self, number: int, library: str = "libcuda.so.1") -> None:
+        self.number, self.driver = number, open_library(ffi, [library])
+        if (driver := self.driver) is None:
+            raise DeviceError(f"NVIDIA's driver is not installed ({library} was not found)")
+        integer, context = ffi.new("int *"), ffi.new("void **")
+        if status := driver.cuInit(0) or driver.cuDeviceGetCount(integer):
+            raise DeviceError(f"NVIDIA's driver did not start ({self.explain(status)})")
+        if number >= integer[0]:
+            raise DeviceError(f"NVIDIA's driver sees {integer[0]} GPU(s), numbered from 0")
+        self.check(driver.cuDeviceGet(integer, number), "starting")
+        handle = integer[0]
+
+        def attribute(which: int) -> int:
+            self.check(driver.cuDeviceGetAttribute(integer, which, handle), "starting")
+            return integer[0]
+
+        name = ffi.new("char[]", 256)
+        self.check(driver.cuDeviceGetName(name, len(name), handle), "starting")
+        self.description = ffi.string(name).decode()
+        version = 10 * attribute(MAJOR_VERSION) + attribute(MINOR_VERSION)
+        if version < _ARCHITECTURES[0]:
+            raise DeviceError(f"{self.description} is older than compute capability 6.0")
+        self.target = Target(
+            "ptx",
+            resident=attribute(MULTIPROCESSORS) * attribute(THREADS_PER_MULTIPROCESSOR),
+            architecture=f"sm_{max(known for known in _ARCHITECTURES if known <= version)}",
+        )
+        try:
+            addresses = {k: address_of(ffi, getattr(driver, f)) for k, f in ENTRY_POINTS.items()}
+        except AttributeError as missing:
+            raise DeviceError(f"NVIDIA's driver is too old ({missing})") from None
+        # The primary context is the one that CuPy and every other library use.
+        self.check(driver.cuDevicePrimaryCtxRetain(context, handle), "starting")
+        self.context = context[0]
+        super().__init__(number, addresses)
+        self.ffi, self.wait = ffi, driver.cuCtxSynchronize
+        self.load_module, self.unload_module = driver.cuModuleLoadData, driver.cuModuleUnload
+        self.find_function = driver.cuModuleGetFunction
+
+    def explain(self, status: int) -> str:
+        text = ffi.new("const char **")
+        known = self.driver.cuGetErrorString(status, text) == 0
+        return f"{ffi.string(text[0]).decode() if known else 'unknown error'}, code {status}"
+
+    def enter(self) -> Any:
+        super().enter()
+        current = ffi.new("void **")
+        self.driver.cuCtxGetCurrent(current)
+        if current[0] == self.context:
+            return None
+        self.check(self.driver.cuCtxSetCurrent(self.context), "starting")
+        return current[0] or None
+
+    def leave(self, previous: Any) -> None:
+        if previous is not None:
+            self.driver.cuCtxSetCurrent(previous)
+
+    def image_of(self, source: str, kernels: Sequence[Kernel]) -> bytes:
+        return source.encode() + b"\0"
+
+    @functools.cache  # noqa: B019 (a device lives as long as the process)
+    def find_blas(self) -> bool:
+        self.blas, handle = open_library(ffi, _blas_libraries()), ffi.new("void **")
+        if self.blas is None or self.blas.cublasCreate_v2(handle):
+            logs.log("device", "Matrix products use our own kernel: cuBLAS 12 or 13 was not found.")
+            return False
+        parts = handle[0], self.blas.cublasSetStream_v2, self.blas.cublasGemmStridedBatchedEx_64
+        self.launcher.set_blas([address_of(ffi, part) for part in parts])
+        return True

@@ -1,0 +1,104 @@
+"""AMD's GPUs, through the HIP run time and hiprtc."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import cffi
+
+from framejit.codegen_gpu.devices import hiprtc
+from framejit.codegen_gpu.devices.device import DeviceError, ModuleDevice, address_of
+from framejit.codegen_gpu.kernels.kernel import Kernel
+from framejit.codegen_gpu.targets import Target
+
+# The launcher calls these.
+ENTRY_POINTS = {
+    "allocate": "hipMalloc",
+    "free": "hipFree",
+    "upload": "hipMemcpyHtoDAsync",
+    "download": "hipMemcpyDtoHAsync",
+    "launch": "hipModuleLaunchKernel",
+    "synchronise": "hipStreamSynchronize",
+    "pin": "hipHostMalloc",
+    "create_event": "hipEventCreateWithFlags",
+    "record_event": "hipEventRecord",
+    "wait_for_event": "hipEventSynchronize",
+}
+ffi = cffi.FFI()
+ffi.cdef(
+    """
+    const char *hipGetErrorString(int status);
+    int hipGetDeviceCount(int *count);
+    int hipGetDevice(int *number);
+    int hipSetDevice(int number);
+    int hipDeviceGetName(char *name, int length, int number);
+    int hipDeviceGetAttribute(int *value, int attribute, int number);
+    int hipGetDeviceProperties(void *properties, int number);
+    int hipDeviceSynchronize(void);
+    int hipModuleLoadData(void **module, const void *image);
+    int hipModuleGetFunction(void **function, void *module, const char *name);
+    int hipModuleUnload(void *module);
+    """
+    + "".join(f"int {name}(void);" for name in ENTRY_POINTS.values())
+)
+THREADS_PER_MULTIPROCESSOR, MULTIPROCESSORS, WAVE_SIZE = 57, 63, 87
+_PROPERTIES_BYTES = 8192
+
+
+class HipDevice(ModuleDevice):
+    kind = "hip"
+
+    def __init__(self, number: int, runtime: Any = None, compiler: Any = None) -> None:
+        self.number = number
+        self.runtime = runtime = runtime or hiprtc.open_rocm_library(ffi, "libamdhip64")
+        integer = ffi.new("int *")
+        if status := runtime.hipGetDeviceCount(integer):
+            raise DeviceError(f"HIP did not start ({self.explain(status)})")
+        if number >= integer[0]:
+            raise DeviceError(f"HIP sees {integer[0]} GPU(s), numbered from 0")
+
+        def attribute(which: int) -> int:
+            self.check(runtime.hipDeviceGetAttribute(integer, which, number), "starting")
+            return integer[0]
+
+        name, properties = ffi.new("char[]", 256), ffi.new("char[]", _PROPERTIES_BYTES)
+        self.check(runtime.hipDeviceGetName(name, len(name), number), "starting")
+        self.description = ffi.string(name).decode()
+        # The layout of this structure differs between versions, so `gcnArchName` is searched for.
+        self.check(runtime.hipGetDeviceProperties(properties, number), "starting")
+        if not (found := re.search(rb"gfx[0-9a-f]+", ffi.buffer(properties)[len(name) :])):
+            raise DeviceError(f"HIP does not tell the architecture of {self.description}")
+        self.target = Target(
+            "hip",
+            wave=attribute(WAVE_SIZE),
+            resident=attribute(MULTIPROCESSORS) * attribute(THREADS_PER_MULTIPROCESSOR),
+            architecture=found[0].decode(),
+        )
+        self.compiler = compiler or hiprtc.Compiler()
+        self.compiler.require(self.target.architecture)
+        addresses = {k: address_of(ffi, getattr(runtime, f)) for k, f in ENTRY_POINTS.items()}
+        super().__init__(number, addresses)
+        self.ffi, self.wait = ffi, runtime.hipDeviceSynchronize
+        self.load_module, self.unload_module = runtime.hipModuleLoadData, runtime.hipModuleUnload
+        self.find_function = runtime.hipModuleGetFunction
+
+    def explain(self, status: int) -> str:
+        return f"{ffi.string(self.runtime.hipGetErrorString(status)).decode()}, code {status}"
+
+    def enter(self) -> Any:
+        super().enter()
+        current = ffi.new("int *")
+        self.runtime.hipGetDevice(current)
+        if current[0] == self.number:
+            return None
+        self.check(self.runtime.hipSetDevice(self.number), "starting")
+        return current[0]
+
+    def leave(self, previous: Any) -> None:
+        if previous is not None:
+            self.runtime.hipSetDevice(previous)
+
+    def image_of(self, source: str, kernels: Sequence[Kernel]) -> bytes:
+        return self.compiler.compile(source, self.target.architecture)

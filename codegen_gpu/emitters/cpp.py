@@ -1,0 +1,296 @@
+"""Kernels as C++, for the languages that are dialects of it.
+
+Metal has no `goto`, so a jump out of several loops sets `leaving`, which each of them tests.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from framejit.codegen_gpu.emitters.expressions import (
+    PRELUDE,
+    literal,
+    primitive,
+    stored_type_of,
+    type_of,
+)
+from framejit.codegen_gpu.kernels.kernel import Kernel, definition_of, fits_32_bits, narrow_part
+from framejit.codegen_gpu.targets import VECTOR_BYTES
+from framejit.ir import Const, DType, Graph, Node, Value
+from framejit.ir.flow import carried_params, passed_values
+
+
+class Dialect(Protocol):
+    # Defines the scalar types, FUNCTION, as_type, shuffle, the atomics and the float functions.
+    prelude: str
+    table: str  # what comes before a constant array's type
+    shared: str  # and before a shared one's
+    spaces: dict[str, str]  # the qualifier of a pointer to "global", "shared" or "private" memory
+    statements: dict[str, str]  # for "thread", "group", "barrier" and "wave_barrier"
+
+    def head(self, kernel: Kernel, names: dict[Value, str]) -> list[str]:
+        """The lines that open a kernel and define its parameters."""
+
+
+def module(kernels: Sequence[Kernel], dialect: Dialect, aligned: bool) -> str:
+    unit = _Unit(dialect, aligned)
+    for kernel in kernels:
+        writer = _Writer(unit)
+        unit.definitions.append(writer.kernel(kernel))
+    return "\n".join([dialect.prelude + PRELUDE, *unit.definitions])
+
+
+class _Unit:
+    def __init__(self, dialect: Dialect, aligned: bool) -> None:
+        self.dialect, self.aligned = dialect, aligned
+        self.definitions: list[str] = []
+        self.names: dict[object, str] = {}
+
+    def function(self, graph: Graph) -> str:
+        if graph not in self.names:
+            stem = "".join(c if c.isalnum() else "_" for c in graph.name.rpartition("special.")[2])
+            self.names[graph] = name = f"math_{stem.strip('_')}_{len(self.names)}"
+            self.definitions.append(_Writer(self).function(name, graph))
+        return self.names[graph]
+
+    def table(self, entries: Sequence[object], dtype: DType) -> str:
+        text = ", ".join(literal(entry, dtype) for entry in entries)
+        if text not in self.names:
+            self.names[text] = name = f"table_{len(self.names)}"
+            self.definitions.append(
+                f"{self.dialect.table} {type_of(dtype)} {name}[] = {{{text}}};\n"
+            )
+        return self.names[text]
+
+
+class _Writer:
+    def __init__(self, unit: _Unit) -> None:
+        self.unit, self.dialect = unit, unit.dialect
+        self.lines: list[str] = []
+        self.top: list[str] = []
+        self.depth = 1
+        self.names: dict[Value, str] = {}
+        self.spaces: dict[Value, str] = {}
+        self._numbers = itertools.count()
+        self._variables: dict[tuple[str, Node], list[str]] = {}
+        # The nodes that are C++ loops, each with the jumps that leave through it.
+        self._loops: list[tuple[Node, dict[tuple[str, Node], None]]] = []
+        self._codes: dict[tuple[str, Node], int] = {}
+
+    def kernel(self, kernel: Kernel) -> str:
+        self.names.update({array: f"array_{k}" for k, array in enumerate(kernel.arrays)})
+        self.names.update({scalar: f"scalar_{k}" for k, scalar in enumerate(kernel.scalars)})
+        head = self.dialect.head(kernel, self.names)
+        self.run(kernel.body.nodes[:-1])
+        return self.text(head)
+
+    def function(self, name: str, graph: Graph) -> str:
+        *nodes, end = graph.body.nodes
+        assert end.snapshot is not None
+        parameters = ", ".join(f"{type_of(x.dtype)} {self.declare(x)}" for x in graph.inputs)
+        self.run([*graph.prologue.nodes, *nodes])
+        (result,) = end.snapshot.values
+        self.line(f"return {self.get(result)};")
+        return self.text([f"FUNCTION {type_of(result.dtype)} {name}({parameters}) {{"])
+
+    def text(self, head: list[str]) -> str:
+        top = ["    " + line for line in self.top + ["int leaving = 0;"] * bool(self._codes)]
+        return "\n".join([*head, *top, *self.lines, "}\n"])
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.depth + text)
+
+    @contextlib.contextmanager
+    def braces(self, opening: str, closing: str = "") -> Iterator[None]:
+        self.line(f"{opening} {{")
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.line("}" + closing)
+
+    def declare(self, value: Value) -> str:
+        self.names[value] = name = f"v{next(self._numbers)}"
+        return name
+
+    def get(self, value: Value) -> str:
+        return literal(value.value, value.dtype) if isinstance(value, Const) else self.names[value]
+
+    def define(self, value: Value, expression: str) -> None:
+        self.line(f"const {type_of(value.dtype)} {self.declare(value)} = {expression};")
+
+    def run(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            getattr(self, f"write_{node.op}")(node)
+
+    # Scalars
+
+    def write_scalar(self, node: Node) -> None:
+        fn, operands, result = node.attrs["fn"], [self.get(arg) for arg in node.args], node.result
+        if (graph := definition_of(node)) is not None:
+            text = f"{self.unit.function(graph)}({', '.join(operands[: len(graph.inputs)])})"
+        elif fn in ("quotient", "residue") and result.dtype == "int64" and fits_32_bits(*node.args):
+            a, b = operands
+            text = f"i64(u32({a}) {'/' if fn == 'quotient' else '%'} ({b} ? u32({b}) : 1u))"
+        else:
+            text = primitive(fn, operands, node.args[-1].dtype, result.dtype)
+        self.define(result, text)
+
+    def write_size(self, node: Node) -> None:
+        everything = [(c, [node.args[k] for k in places]) for c, places in node.attrs["terms"]]
+        narrow = narrow_part(node)
+        (terms, constant), bits = narrow or (everything, 0), 32 if narrow else 64
+        products = [
+            " * ".join(
+                [f"u{bits}({factor % 2**bits}u)"] * (factor != 1 or not symbols)
+                + [f"u{bits}({self.get(symbol)})" for symbol in symbols]
+            )
+            for factor, symbols in terms
+        ]
+        text = f"i{bits}({' + '.join(products) or 0})"
+        self.define(
+            node.result, f"i64(u64({text}) + u64({constant % 2**64}u))" if constant else text
+        )
+
+    def write_table(self, node: Node) -> None:
+        entries, index = node.attrs["values"], self.get(node.args[0])
+        name = self.unit.table(entries, node.result.dtype)
+        self.define(node.result, f"{name}[u64({index}) < {len(entries)} ? u32({index}) : 0u]")
+
+    def write_thread(self, node: Node) -> None:
+        self.define(node.result, f"i64({self.dialect.statements[node.op]})")
+
+    write_group = write_thread
+
+    def write_shuffle(self, node: Node) -> None:
+        self.define(
+            node.result, f"shuffle({self.get(node.args[0])}, int({self.get(node.args[1])}))"
+        )
+
+    def write_barrier(self, node: Node) -> None:
+        self.line(self.dialect.statements["wave_barrier" if node.attrs["wave"] else "barrier"])
+
+    # Memory
+
+    def write_local(self, node: Node) -> None:
+        shared, count = node.attrs["shared"], node.attrs["bytes"] // VECTOR_BYTES
+        self.spaces[node.result] = "shared" if shared else "private"
+        self.top.append(
+            f"{self.dialect.shared * shared}Pack<u32, 4> {self.declare(node.result)}[{count}];"
+        )
+
+    def pointer(self, node: Node, dtype: DType, width: int = 1) -> str:
+        array, offset = node.args[:2]
+        space, type_ = self.dialect.spaces[self.spaces.get(array, "global")], stored_type_of(dtype)
+        element = f"({space}{type_}*){self.names[array]} + {self.get(offset)}"
+        return f"({element})" if width == 1 else f"({space}Pack<{type_}, {width}>*)({element})"
+
+    def write_read(self, node: Node) -> None:
+        dtype, width = node.results[0].dtype, len(node.results)
+        place = self.pointer(node, dtype)
+        if width > 1 and self.unit.aligned:
+            name = f"v{next(self._numbers)}"
+            pack = f"Pack<{stored_type_of(dtype)}, {width}>"
+            self.line(f"const {pack} {name} = *{self.pointer(node, dtype, width)};")
+            place = f"{name}.at"
+        for k, result in enumerate(node.results):
+            self.define(result, f"{place}[{k}]" + " != 0" * (dtype.kind == "b"))
+
+    def write_write(self, node: Node) -> None:
+        dtype, values = node.args[2].dtype, [self.get(arg) for arg in node.args[2:]]
+        if len(values) > 1 and self.unit.aligned:
+            pack = f"Pack<{stored_type_of(dtype)}, {len(values)}>{{{{{', '.join(values)}}}}}"
+            self.line(f"*{self.pointer(node, dtype, len(values))} = {pack};")
+            return
+        for k, value in enumerate(values):
+            self.line(f"{self.pointer(node, dtype)}[{k}] = {value};")
+
+    def write_atomic(self, node: Node) -> None:
+        dtype = node.result.dtype
+        # Sums wrap, and maxima are of positions, so integers can all be taken as unsigned.
+        plain = dtype if dtype.kind == "f" else np.dtype(f"u{dtype.itemsize}")
+        operands = [f"{type_of(plain)}({self.get(arg)})" for arg in node.args[2:]]
+        call = f"atomic_{node.attrs['fn']}_at({self.pointer(node, plain)}, {', '.join(operands)})"
+        self.define(node.result, f"{type_of(dtype)}({call})")
+
+    # Control flow
+
+    def variables(self, values: Sequence[Value], inits: Sequence[Value] = ()) -> list[str]:
+        names = [f"v{next(self._numbers)}" for _ in values]
+        for name, value, init in itertools.zip_longest(names, values, inits):
+            self.line(
+                f"{type_of(value.dtype)} {name} = {'{}' if init is None else self.get(init)};"
+            )
+        return names
+
+    @contextlib.contextmanager
+    def loop(self, node: Node, opening: str, closing: str = "") -> Iterator[None]:
+        self._loops.append((node, {}))
+        with self.braces(opening, closing):
+            yield
+        for op, target in self._loops.pop()[1]:
+            code = self._codes[op, target]
+            if target is self._loops[-1][0]:
+                self.line(f"if (leaving == {code}) {{ leaving = 0; {op}; }}")
+            else:
+                self.line(f"if (leaving == {code}) break;")
+                self._loops[-1][1][op, target] = None
+
+    def write_break(self, node: Node) -> None:
+        assert node.target is not None
+        key = node.op, node.target
+        for name, value in zip(self._variables[key], node.args, strict=True):
+            self.line(f"{name} = {self.get(value)};")
+        if node.target.op in ("if", "block") and node in (r.nodes[-1] for r in node.target.regions):
+            return
+        if node.target is self._loops[-1][0]:
+            if node.op == "break" or node is not node.target.regions[0].nodes[-1]:
+                self.line(f"{node.op};")
+            return
+        self._loops[-1][1][key] = None
+        self.line(f"leaving = {self._codes.setdefault(key, len(self._codes) + 1)};")
+        self.line("break;")
+
+    write_continue = write_break
+
+    def write_unreachable(self, node: Node) -> None:
+        self.line("// Not reached.")
+
+    def write_block(self, node: Node) -> None:
+        names = self._variables["break", node] = self.variables(node.results)
+        ends = [region.nodes[-1] for region in node.regions]
+        leaves_early = any(child.target is node and child not in ends for child in node.walk())
+        with self.loop(node, "do", " while (false);") if leaves_early else contextlib.nullcontext():
+            if node.op == "block":
+                self.run(node.regions[0].nodes)
+            else:
+                with self.braces(f"if ({self.get(node.args[0])})"):
+                    self.run(node.regions[0].nodes)
+                if node.results or node.regions[1].nodes != ends[1:] or ends[1].target is not node:
+                    with self.braces("else"):
+                        self.run(node.regions[1].nodes)
+        self.names.update(zip(node.results, names, strict=True))
+
+    write_if = write_block
+
+    def write_loop(self, node: Node) -> None:
+        params, opening = carried_params(node), "while (true)"
+        carried = self._variables["continue", node] = self.variables(params, passed_values(node))
+        results = carried if node.op == "for" else self.variables(node.results)
+        self._variables["break", node] = results
+        if node.op == "for":
+            index, count = self.declare(node.regions[0].params[0]), self.get(node.args[0])
+            opening = f"for (i64 {index} = 0; {index} < {count}; {index}++)"
+            if node.attrs.get("rolled"):
+                self.line("#pragma unroll 1")
+        with self.loop(node, opening):
+            for param, name in zip(params, carried, strict=True):
+                self.define(param, name)
+            self.run(node.regions[0].nodes)
+        self.names.update(zip(node.results, results, strict=True))
+
+    write_for = write_loop

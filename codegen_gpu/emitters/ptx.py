@@ -1,0 +1,197 @@
+"""PTX from LLVM's own back end, so that no CUDA toolkit is needed.
+
+Scalars and control flow are written by the CPU back end's emitter, so both give the same bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from framejit.codegen_cpp import cache, jit, targets
+from framejit.codegen_cpp.flow import FlowEmitter
+from framejit.codegen_cpp.registers import (
+    INT32,
+    INT64,
+    Register,
+    constant,
+    from_memory,
+    joined,
+    memory_type,
+    part_dtype,
+    to_memory,
+)
+from framejit.codegen_cpp.writer import Module
+from framejit.codegen_gpu.kernels.kernel import Kernel, fits_32_bits, narrow_part, width_of
+from framejit.codegen_gpu.targets import VECTOR_BYTES, Target
+from framejit.ir import DType, Node, Value
+
+_TRIPLE = "nvptx64-nvidia-cuda"
+_UINT32 = np.dtype(np.uint32)
+_ORDER = 'syncscope("device") monotonic'
+
+
+class _Nvptx(targets.Target):
+    @property
+    def converts_float16(self) -> bool:
+        return True
+
+
+def llvm_module(kernels: Sequence[Kernel], aligned: bool, fastmath: bool) -> str:
+    module = Module()
+    for kernel in kernels:
+        _KernelEmitter(module, kernel, aligned, fastmath).define()
+    return str(module)
+
+
+def to_ptx(module: str, target: Target) -> str:
+    machine = targets.Target(_TRIPLE, target.architecture or "sm_75", "+ptx78")
+    key = cache.key_of(jit.version(), repr(machine), module)
+    if (stored := cache.read(key)) is not None:
+        return stored.decode()
+    text = jit.assembly(module, machine)
+    cache.write(key, text.encode())
+    return text
+
+
+class _KernelEmitter(FlowEmitter):
+    def __init__(self, module: Module, kernel: Kernel, aligned: bool, fastmath: bool) -> None:
+        super().__init__(module, _Nvptx(_TRIPLE), fastmath)
+        self.kernel, self.aligned = kernel, aligned
+        self.pointers: dict[Value, str] = {}
+
+    def define(self) -> None:
+        kernel, code, parameters = self.kernel, self.code, []
+        for array in kernel.arrays:
+            self.pointers[array] = code.name("array")
+            promises = ["noalias"] * (array in kernel.unaliased)
+            promises += ["readonly"] * (array not in kernel.written)
+            parameters.append(" ".join(["ptr", *promises, self.pointers[array]]))
+        for scalar in kernel.scalars:
+            name, dtype, type_ = code.name("scalar"), scalar.dtype, memory_type(scalar.dtype)
+            if dtype.kind == "c":
+                type_ = f"[2 x {type_}]"
+                parts = [code.value(f"extractvalue {type_} {name}, {k}") for k in range(2)]
+                self.values[scalar] = joined(dtype, [Register(part_dtype(dtype), p) for p in parts])
+            else:
+                self.values[scalar] = from_memory(code, name, dtype)
+            parameters.append(f"{type_} {name}")
+        after = self.new_label("break", kernel.launch, [])
+        self.run(kernel.body.nodes)
+        self.arrive(after, [])
+        code.end("ret void")
+        head = f'({", ".join(parameters)}) convergent nounwind "nvvm.maxntid"="{kernel.threads}"'
+        # The name is part of the text, or else two equal kernels would be defined once.
+        body = f"{head}{code.body()} ; {kernel.name}"
+        self.module.define(kernel.name, "define ptx_kernel void ", body, exact_name=True)
+
+    # Indices
+
+    def narrow(self, value: Value) -> Register:
+        return self.ops.convert(self.get(value), _UINT32)
+
+    def emit_size(self, node: Node) -> None:
+        if (narrow := narrow_part(node)) is None:
+            super().emit_size(node)
+            return
+        total = constant(0, _UINT32)
+        for factor, symbols in narrow[0]:
+            term = constant(factor, _UINT32)
+            for symbol in symbols:
+                term = self.ops.binary("mul", term, self.narrow(symbol))
+            total = self.ops.binary("add", total, term)
+        wide = self.ops.cast("sext", total, INT64)
+        self.values[node.result] = self.ops.binary("add", wide, narrow[1])
+
+    def emit_scalar(self, node: Node) -> None:
+        fn = node.attrs["fn"]
+        if (
+            fn in ("quotient", "residue")
+            and node.result.dtype == INT64
+            and fits_32_bits(*node.args)
+        ):
+            narrow = self.ops.apply(fn, [self.narrow(arg) for arg in node.args], _UINT32)
+            self.values[node.result] = self.ops.convert(narrow, INT64)
+        else:
+            super().emit_scalar(node)
+
+    def emit_thread(self, node: Node) -> None:
+        register = "tid" if node.op == "thread" else "ctaid"
+        text = self.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.x", [])
+        self.values[node.result] = self.ops.convert(Register(_UINT32, text), INT64)
+
+    emit_group = emit_thread
+
+    # Memory
+
+    def emit_local(self, node: Node) -> None:
+        type_ = f"[{node.attrs['bytes']} x i8]"
+        if not node.attrs["shared"]:
+            self.pointers[node.result] = self.code.stack(type_, VECTOR_BYTES)
+            return
+        name = f"{self.kernel.name}_shared_{len(self.pointers)}"
+        text = f" = internal addrspace(3) global {type_} undef, align {VECTOR_BYTES} ; {name}"
+        self.module.define(name, "", text, exact_name=True)
+        self.pointers[node.result] = f"addrspacecast (ptr addrspace(3) @{name} to ptr)"
+
+    def address(self, node: Node, dtype: DType) -> str:
+        return self.element(self.pointers[node.args[0]], self.get(node.args[1]).text, dtype)
+
+    def vector(self, node: Node, dtype: DType) -> tuple[str, str]:
+        """The type of all the parts that an access moves, and its address with its alignment."""
+        width, real = width_of(node), part_dtype(dtype)
+        alignment = real.itemsize * (width if self.aligned else 1)
+        count = width * dtype.itemsize // real.itemsize
+        type_ = memory_type(dtype) if count == 1 else f"<{count} x {memory_type(dtype)}>"
+        return type_, f"ptr {self.address(node, dtype)}, align {alignment}"
+
+    def emit_read(self, node: Node) -> None:
+        code, dtype = self.code, node.results[0].dtype
+        type_, place = self.vector(node, dtype)
+        texts = [code.value(f"load {type_}, {place}")]
+        each = dtype.itemsize // part_dtype(dtype).itemsize
+        if (count := each * len(node.results)) > 1:
+            texts = [
+                code.value(f"extractelement {type_} {texts[0]}, i32 {k}") for k in range(count)
+            ]
+        parts = [from_memory(code, text, part_dtype(dtype)) for text in texts]
+        for k, result in enumerate(node.results):
+            self.values[result] = joined(dtype, parts[k * each : (k + 1) * each])
+
+    def emit_write(self, node: Node) -> None:
+        code = self.code
+        type_, place = self.vector(node, node.args[2].dtype)
+        parts = [to_memory(code, part) for arg in node.args[2:] for part in self.get(arg).parts]
+        whole = parts[0] if len(parts) == 1 else f"{type_} poison"
+        for k, part in enumerate(parts if len(parts) > 1 else ()):
+            whole = f"{type_} {code.value(f'insertelement {whole}, {part}, i32 {k}')}"
+        code.do(f"store {whole}, {place}")
+
+    def emit_atomic(self, node: Node) -> None:
+        code, fn, value = self.code, node.attrs["fn"], self.get(node.args[2])
+        place = f"ptr {self.address(node, value.dtype)}"
+        if fn == "exchange":
+            operands = f"{place}, {self.get(node.args[3]).typed}, {value.typed}"
+            pair = code.value(f"cmpxchg {operands} {_ORDER} monotonic")
+            old = code.value(f"extractvalue {{{value.type}, i1}} {pair}, 0")
+        else:
+            operation = "max" if fn == "maximum" else "fadd" if value.dtype.kind == "f" else "add"
+            old = code.value(f"atomicrmw {operation} {place}, {value.typed} {_ORDER}")
+        self.values[node.result] = Register(value.dtype, old)
+
+    # Teamwork
+
+    def emit_shuffle(self, node: Node) -> None:
+        lane = self.ops.convert(self.get(node.args[1]), INT32)
+        arguments = ["i32 -1", self.get(node.args[0]).typed, lane.typed, "i32 31"]
+        text = self.code.call("i32", "llvm.nvvm.shfl.sync.idx.i32", arguments, "convergent")
+        self.values[node.result] = Register(_UINT32, text)
+
+    def emit_barrier(self, node: Node) -> None:
+        if node.attrs["wave"]:
+            self.code.call("void", "llvm.nvvm.bar.warp.sync", ["i32 -1"], "convergent")
+        else:
+            self.code.call(
+                "void", "llvm.nvvm.barrier.cta.sync.aligned.all", ["i32 0"], "convergent"
+            )

@@ -1,0 +1,353 @@
+"""Writing the graph that the CPU runs: launches become calls of `csrc/session.c`.
+
+An array keeps its place in the host's graph, so views, identity and exits work as they do on a CPU.
+Beside it, a numbered slot holds its mirror, which knows at run time which side has the newer
+elements. Each use only says where the elements must be; a copy happens if they are not there. So
+data stays on the device across any control flow, and host memory that is never read is never
+touched.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from framejit.codegen_gpu import _launch
+from framejit.codegen_gpu.host.placement import Placement, explain
+from framejit.codegen_gpu.kernels.kernel import Kernel
+from framejit.codegen_gpu.targets import CELL_BYTES
+from framejit.ir import (
+    OBJECT,
+    PY_BOOL,
+    PY_INT,
+    ArrayType,
+    Graph,
+    Node,
+    ObjectType,
+    Operand,
+    Region,
+    Routine,
+    ScalarType,
+    Snapshot,
+    Value,
+    captures,
+)
+from framejit.ir.flow import carried_params, passed_values, receivers
+from framejit.ir.native import NativeFunction
+from framejit.ir.ops import arrays_read, arrays_written
+from framejit.ir.scalar_builder import Scope
+from framejit.lowering.lifetimes import insert_frees
+from framejit.shapes import Size
+
+_INT64 = PY_INT.dtype
+_GEMM_WORDS = 20
+# These only pass references around, so the arrays in them may stay on the device.
+_HOLDERS = frozenset(
+    f"list.{name}"
+    for name in "new append insert extend len getitem setitem delitem pop clear reverse".split()  # noqa: SIM905
+)
+_HOLD_NO_ARRAYS = (str, np.dtype)
+
+
+class Exit(NamedTuple):
+    number: int
+    count: int  # of the original values, after which come the roots of the mirrored ones
+    slots: dict[int, tuple[int, int]]  # for each mirrored value: its slot, and its root's position
+    from_arrays: frozenset[int]  # the NumPy scalars that CuPy would give as 0-d arrays
+
+
+@dataclass
+class Plan:
+    """The host's graph takes a session and its address after the original inputs."""
+
+    host: Graph
+    kernels: list[Kernel]
+    slots: dict[Value, int]
+    exits: list[Exit]
+    reads_inputs_on_host: bool
+
+
+@functools.cache
+def _native(name: str, parameters: str) -> Routine:
+    """`parameters` has an "i" for each integer and an "a" for each array, after the session."""
+    dtypes = tuple(None if kind == "a" else _INT64 for kind in "i" + parameters)
+    function = NativeFunction(_launch.entry_points()[name], dtypes, _INT64)
+    return function.routine(f"gpu.{name}", keeps=name == "create")
+
+
+def _may_look_into_objects(node: Node) -> bool:
+    if node.op != "extern" or _only_holds(node):
+        return False
+    classes = [arg.type.cls for arg in node.args if isinstance(arg.type, ObjectType)]
+    return any(
+        cls is None or not (cls in _HOLD_NO_ARRAYS or cls.__module__.startswith("numpy.random"))
+        for cls in classes
+    )
+
+
+def _only_holds(node: Node) -> bool:
+    routine = node.attrs["routine"]
+    return routine.name in _HOLDERS or (routine.name == "object.new" and routine.keeps)
+
+
+def _export(session: Any, slot: int, array: Any) -> Any:
+    return session.device_array(slot, array)
+
+
+class Residency:
+    def __init__(self, placement: Placement) -> None:
+        self.placement, self.graph, self.b = placement, placement.graph, placement.b
+        self.aliases, self.mirrored = self.b.aliases, placement.mirrored
+        self.slots: dict[Value, int] = {}
+        self.kernels: list[Kernel] = []
+        self.exits: list[Exit] = []
+        self.seen_by_host: set[Value] = set()
+        self._snapshots: dict[Snapshot, Snapshot] = {}
+        self._views: dict[Any, Value] = {}
+        self.session, self.address = Value(OBJECT, "session"), Value(PY_INT, "session.address")
+        self.words = Value(ArrayType.dense(np.uint8, [0]), "parameters")
+
+    def plan(self) -> Plan:
+        graph = self.graph
+        launches = [
+            n for region in self.placement.mixed_regions() for n in region.nodes if n.op == "launch"
+        ]
+        self.kernels = [Kernel(node, k, self.aliases) for k, node in enumerate(launches)]
+        self._numbers = {node: k for k, node in enumerate(launches)}
+        for kernel in self.kernels:
+            kernel.launch.regions = []
+            kernel.launch.args += kernel.arrays + kernel.scalars
+        for node in graph.walk():
+            for result in node.results:
+                result.node = node
+        insert_frees(graph)
+        self._from_arrays = self._scalars_from_arrays() if self.placement.on_device else set()
+        self._on_host = {
+            value.root
+            for node in graph.walk()
+            if node.op not in ("launch", "gemm", "view", "strided", "free")
+            for value in node.args + (node.snapshot.values if node.snapshot else [])
+        }
+        for value in filter(self.mirrored.__contains__, graph.inputs):
+            self.slot(value)
+        cells = max((len(kernel.scalars) for kernel in self.kernels), default=0)
+        size = max(cells * CELL_BYTES, _GEMM_WORDS * 8)
+        self.words.type = ArrayType.dense(np.uint8, [size])
+        self.failed = self.snapshot(self.placement.failed)
+        self.region(graph.body, hosted=False)
+        views = [view.node for view in self._views.values() if view.node]
+        graph.body.nodes[:0] = [Node("empty", [self.b.const(size)], [self.words]), *views]
+        seen = {origin for root in self.seen_by_host for origin in self.aliases.origins(root)}
+        reads_inputs = not seen.isdisjoint(graph.inputs)
+        graph.inputs += [self.session, self.address]
+        return Plan(graph, self.kernels, self.slots, self.exits, reads_inputs)
+
+    def _scalars_from_arrays(self) -> set[Value]:
+        found: set[Value] = set()
+        while True:
+            count = len(found)
+            for node in self.graph.walk():
+                if node.op == "load_at" or any(
+                    v.is_array for v in node.args if node.op == "extern"
+                ) or (node.op in ("scalar", "size") and not found.isdisjoint(node.args)):
+                    found.update(node.results)
+                for group in receivers(node):
+                    found.update(
+                        r for v, r in zip(passed_values(node), group, strict=True) if v in found
+                    )
+            if len(found) == count:
+                return {v for v in found if isinstance(v.type, ScalarType) and not v.type.python}
+
+    # Calls
+
+    def slot(self, array: Value) -> int:
+        return self.slots.setdefault(array.root, len(self.slots))
+
+    def call(self, name: str, *operands: Value | Size, may_fail: bool = False) -> None:
+        b = self.b
+        args = [b.size_value(operand) for operand in operands]
+        routine = _native(name, "".join("a" if arg.is_array else "i" for arg in args))
+        results = [Value(ScalarType(_INT64))] if may_fail else []
+        b.add(
+            Node(
+                "extern", [self.address, *args], results, {"routine": routine}, snapshot=self.failed
+            )
+        )
+        if may_fail:
+            succeeded = b.scalar("equal", [*results, b.const(np.int64(0))], PY_BOOL)
+            b.add(
+                Node("check", [succeeded], (), {"why": "the device failed"}, snapshot=self.failed)
+            )
+
+    def call_method(
+        self, function: Any, *operands: Value | int, result: bool = False
+    ) -> list[Value]:
+        args = [self.session, *map(self.b.size_value, operands)]
+        places = tuple(map(Operand, range(len(args))))
+        routine = Routine(f"gpu.{function.__name__}", function, places, pure=False, keeps=True)
+        return self.b.extern(routine, args, [OBJECT] * result, self.failed)
+
+    def put_words(self, values: Iterable[Value], step: int) -> None:
+        for position, value in enumerate(values):
+            if value.dtype not in self._views:
+                with self.b.collecting():
+                    type_ = ArrayType.dense(value.dtype, ())
+                    self._views[value.dtype] = self.b.strided(self.words, type_)
+            offset = self.b.const(position * step // value.dtype.itemsize)
+            self.b.add(Node("store_at", [self._views[value.dtype], offset, value]))
+
+    def to_host(self, arrays: Iterable[Value], written: Iterable[Value] = ()) -> None:
+        changed = {origin for array in written for origin in self.aliases.origins(array)}
+        for root in dict.fromkeys(array.root for array in arrays):
+            if root in self.mirrored:
+                self.seen_by_host.add(root)
+                writes = not changed.isdisjoint(self.aliases.origins(root))
+                self.call("to_host", self.slot(root), int(writes), may_fail=True)
+
+    def snapshot(self, old: Snapshot) -> Snapshot:
+        if old not in self._snapshots:
+            values, slots = list(old.values), {}
+            for position, value in enumerate(old.values):
+                if value.is_array and value.root in self.mirrored:
+                    slots[position] = self.slot(value), len(values)
+                    values.append(value.root)
+            scalars = frozenset(k for k, v in enumerate(old.values) if v in self._from_arrays)
+            self._snapshots[old] = Snapshot(len(self.exits), values)
+            self.exits.append(Exit(old.exit, len(old.values), slots, scalars))
+        return self._snapshots[old]
+
+    # Nodes
+
+    def region(self, region: Region, hosted: bool, received: Sequence[Value] = ()) -> None:
+        """Inside a `hosted` node, every array that it touches is already on the host."""
+        nodes, region.nodes = region.nodes, []
+        with self.b.inside(Scope(region, self.b.scope)):
+            self.receive(received)
+            for node in nodes:
+                self.b.origin = node.origin
+                self.node(node, hosted)
+
+    def receive(self, values: Sequence[Value]) -> None:
+        for position, value in enumerate(values):
+            if value in self.mirrored:
+                self.call("receive", self.slot(value), position)
+
+    def node(self, node: Node, hosted: bool) -> None:
+        b = self.b
+        if node.snapshot:
+            node.snapshot = self.snapshot(node.snapshot)
+        if node in self.placement.hosted:
+            self.prepare_hosted(node)
+            hosted = True
+        for group in receivers(node)[:1]:
+            for position, value in enumerate(passed_values(node)):
+                if group[position] in self.mirrored:
+                    slot = self.slot(value) if value.root in self.mirrored else -1
+                    self.call("pass", position, slot, value.array.offset * value.dtype.itemsize)
+        if handler := getattr(self, f"at_{node.op}", None):
+            handler(node, hosted)
+            return
+        for region in node.regions:
+            self.region(region, hosted, carried_params(node) if node.op in ("for", "loop") else ())
+        b.add(node)
+        if node.regions:
+            self.receive(node.results)
+
+    def prepare_hosted(self, node: Node) -> None:
+        inner = list(node.walk())
+        touched = [a for child in inner for a in arrays_read(child) + arrays_written(child)]
+        origins = {origin for array in touched for origin in self.aliases.origins(array)}
+        outer = [value for value in captures(node) if value.is_array]
+        self.to_host(
+            (array for array in outer if not origins.isdisjoint(self.aliases.origins(array))),
+            (array for child in inner for array in arrays_written(child)),
+        )
+
+    def has_host_memory(self, array: Value) -> bool:
+        return (
+            array.root.op != "empty"
+            or array.root in self._on_host
+            or array.root not in self.mirrored
+        )
+
+    def create(self, array: Value, filled: bool) -> None:
+        size = array.array.size * array.dtype.itemsize
+        if self.has_host_memory(array):
+            self.call("create", self.slot(array), array, size, int(filled), may_fail=True)
+        else:
+            self.call("create", self.slot(array), 0, size, 0, may_fail=True)
+
+    def at_empty(self, node: Node, hosted: bool) -> None:
+        self.at_view(node, hosted)
+        if node.result in self.mirrored:
+            self.create(node.result, filled=hosted)
+
+    at_matmul = at_empty
+
+    def at_view(self, node: Node, hosted: bool) -> None:
+        if self.has_host_memory(node.result):
+            self.b.add(node)
+
+    at_strided = at_view
+
+    def at_free(self, node: Node, hosted: bool) -> None:
+        (value,) = node.args
+        if value in self.mirrored:
+            self.call("release", self.slot(value))
+        if not value.is_array or self.has_host_memory(value):
+            self.b.add(node)
+
+    def at_load_at(self, node: Node, hosted: bool) -> None:
+        array, offset = node.args
+        if array.root in self.mirrored and not hosted:
+            self.seen_by_host.add(array.root)
+            size = array.dtype.itemsize
+            self.call("peek", self.slot(array), self.b.size(offset) * size, size, may_fail=True)
+        self.b.add(node)
+
+    def at_store_at(self, node: Node, hosted: bool) -> None:
+        if not hosted:
+            self.to_host(node.args[:1], node.args[:1])
+        self.b.add(node)
+
+    def at_launch(self, node: Node, hosted: bool) -> None:
+        number = self._numbers[node]
+        for array in self.kernels[number].arrays:
+            self.slot(array)
+        self.put_words(self.kernels[number].scalars, CELL_BYTES)
+        self.call("launch", number, *node.args[:2], self.words, may_fail=True)
+
+    def at_gemm(self, node: Node, hosted: bool) -> None:
+        self.put_words([*(self.b.const(self.slot(x)) for x in node.args[:3]), *node.args[3:]], 8)
+        self.call("gemm", self.words, may_fail=True)
+
+    def at_unbox(self, node: Node, hosted: bool) -> None:
+        self.b.add(node)
+        if node.result in self.mirrored:
+            self.call_method(_launch.Session.adopt, self.slot(node.result), node.result)
+            if hosted:
+                self.to_host(node.results, node.results)
+
+    def at_extern(self, node: Node, hosted: bool) -> None:
+        routine = node.attrs["routine"]
+        arrays = [arg for arg in node.args if arg.is_array and arg.root in self.mirrored]
+        if not _only_holds(node) and not hosted:
+            if arrays:
+                explain(node, f"`{routine.name}`", "there is no kernel for it")
+            self.to_host(arrays, arrays_written(node))
+        for array in arrays if routine.keeps else ():
+            if self.placement.on_device and _only_holds(node):
+                (exported,) = self.call_method(_export, self.slot(array), array, result=True)
+                node.args = [exported if arg is array else arg for arg in node.args]
+            else:
+                self.call_method(_launch.Session.share, self.slot(array), array.root)
+        if _may_look_into_objects(node):
+            self.call_method(_launch.Session.flush)
+            self.call("status", may_fail=True)
+        self.b.add(node)
+        for result in filter(self.mirrored.__contains__, node.results):
+            self.call_method(_launch.Session.own, self.slot(result), result)

@@ -1,0 +1,212 @@
+"""Keeping on the device the scalars that only kernels need.
+
+Reading one element on the host waits for every kernel before it. So a total that only scales an
+array, or a source term added at one point, never comes back: single loads and stores are gathered
+into one-thread kernels, and arithmetic on them is repeated in each kernel that needs its result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from framejit.codegen_gpu.host.placement import Placement
+from framejit.codegen_gpu.kernels.kernel import parameters_of, uses_float64
+from framejit.codegen_gpu.kernels.lanes import Lane, LaneWriter
+from framejit.codegen_gpu.kernels.mappings import by_elements
+from framejit.codegen_gpu.kernels.nest import Nest, redefining
+from framejit.ir import Node, Region, Value
+from framejit.ir.flow import carried_params
+from framejit.ir.scalar_builder import Scope
+
+_ARITHMETIC = ("scalar", "size", "table")
+_MAX_ACCESSES = 24  # in one kernel, each of which may be to another array
+
+
+@dataclass(eq=False)
+class _Errand:
+    """Loads and stores that one thread does, in order."""
+
+    nodes: list[Node] = field(default_factory=list)
+
+
+def keep_scalars_on_device(placement: Placement) -> None:
+    keeper = _Keeper(placement)
+    keeper.carry_in_cells()
+    keeper.run()
+
+
+class _Keeper:
+    def __init__(self, placement: Placement) -> None:
+        self.placement, self.b = placement, placement.b
+        self.regions = list(placement.mixed_regions())
+        self.definitions: dict[Value, Node] = {}  # of the scalars that stay on the device
+        self.errand_of: dict[Value, _Errand] = {}
+        self.saved: dict[Value, Node] = {}
+        self.views: list[Node] = []
+
+    def nodes(self) -> Iterable[Node]:
+        return (node for region in self.regions for node in region.nodes)
+
+    def is_movable(self, node: Node) -> bool:
+        if node.op in ("load_at", "store_at"):
+            if node.args[0].root not in self.placement.mirrored:
+                return False
+        elif node.op not in _ARITHMETIC:
+            return False
+        return self.b.target.has_float64 or not uses_float64(node)
+
+    def needed_on_host(self, exempt: dict[Node, set[int]]) -> set[Value]:
+        """`exempt` has the operands of some nodes that do not count, by their positions."""
+        pending: list[Value] = []
+        operands: dict[Value, list[Value]] = {}
+        for node in self.nodes():
+            if self.is_movable(node):
+                operands.update(dict.fromkeys(node.results, node.args))
+            elif node in exempt:
+                pending += [arg for k, arg in enumerate(node.args) if k not in exempt[node]]
+            else:
+                for child in node.walk() if node in self.placement.hosted else [node]:
+                    pending += child.uses()
+        needed: set[Value] = set()
+        while pending:
+            if (value := pending.pop()) not in needed:
+                needed.add(value)
+                pending += operands.get(value, ())
+        return needed
+
+    def from_device(self, unless: set[Value]) -> dict[Value, Node]:
+        found: dict[Value, Node] = {}
+        for node in self.nodes():
+            if node.results and self.is_movable(node) and node.result not in unless:
+                if node.op == "load_at" or any(arg in found for arg in node.args):
+                    found[node.result] = node
+        return found
+
+    def new_cell(self, value: Value) -> tuple[Value, Value]:
+        with self.b.collecting() as nodes:
+            cell = self.b.new_cell(value.dtype)
+        self.views += nodes
+        return cell
+
+    # Values that a time loop carries
+
+    def carry_in_cells(self) -> None:
+        derived, hosted = self.from_device(set()), self.placement.hosted
+        ends: dict[Node, list[Node]] = {}
+        for loop in (node for node in self.nodes() if node.op == "for" and node not in hosted):
+            jumps = [node for node in loop.walk() if node.target is loop]
+            own = [region.nodes[-1] for region in self.regions]
+            if all(jump.op == "continue" and jump in own for jump in jumps):
+                ends[loop] = jumps
+        chosen = {
+            (loop, k): param
+            for loop, jumps in ends.items()
+            for k, param in enumerate(carried_params(loop))
+            if any(jump.args[k] in derived for jump in jumps)
+        }
+        while chosen:
+            exempt: dict[Node, set[int]] = {}
+            for loop, k in chosen:
+                for jump in ends[loop]:
+                    exempt.setdefault(jump, set()).add(k)
+            needed = self.needed_on_host(exempt)
+            if needed.isdisjoint(chosen.values()):
+                break
+            chosen = {key: param for key, param in chosen.items() if param not in needed}
+        parent = {node: region for region in self.regions for node in region.nodes}
+        for (loop, k), param in reversed(chosen.items()):
+            cell, body = self.new_cell(param), loop.regions[0]
+            for node in (loop, *ends[loop]):
+                nodes, value = parent[node].nodes, node.args.pop(k + (node is loop))
+                nodes.insert(nodes.index(node), Node("store_at", [*cell, value]))
+            body.nodes.insert(0, Node("load_at", cell, [body.params.pop(k + 1)]))
+            nodes = parent[loop].nodes
+            nodes.insert(nodes.index(loop) + 1, Node("load_at", cell, [loop.results.pop(k)]))
+
+    # Moving nodes into kernels
+
+    def run(self) -> None:
+        self.definitions = self.from_device(self.needed_on_host({}))
+        entries = [self.gather(region) for region in self.regions]
+        everything = [entry for region in entries for entry in region]
+        recipes = {entry: self.recipe_for(entry) for entry in everything}
+        prologue = next(s for s in self.b.scope.chain() if s.parent is None)
+        for region, listed in zip(self.regions, entries, strict=True):
+            region.nodes = []
+            for entry in listed:
+                self.b.scope = Scope(region, prologue)
+                if isinstance(entry, _Errand):
+                    self.b.origin = entry.nodes[0].origin
+                    by_elements(Nest(self.b, [], self.in_order(recipes[entry], entry.nodes)))
+                    continue
+                if recipes[entry]:
+                    self.prepend(entry, recipes[entry])
+                region.nodes.append(entry)
+        self.placement.graph.body.nodes[1:1] = self.views
+
+    def gather(self, region: Region) -> list[Node | _Errand]:
+        entries: list[Node | _Errand] = []
+        errand = _Errand()
+        for node in region.nodes:
+            stays = bool(node.results) and node.results[0] in self.definitions
+            is_cell = bool(node.args) and node.args[0].root is self.b.cells
+            if stays and (node.op in _ARITHMETIC or is_cell):
+                continue
+            joins = stays or (node.op == "store_at" and self.is_movable(node))
+            passes = node.op in (*_ARITHMETIC, "view", "strided", "empty")
+            # The values that a loop carries are all stored by one kernel, after it has read them.
+            is_full = len(errand.nodes) >= _MAX_ACCESSES and not is_cell
+            if errand.nodes and (is_full if joins else not passes):
+                entries.append(errand)
+                errand = _Errand()
+            (errand.nodes if joins else entries).append(node)
+            if stays:
+                self.errand_of[node.result] = errand
+        return entries
+
+    def recipe_for(self, entry: Node | _Errand) -> list[Node]:
+        """The nodes that compute what a kernel needs of the device's scalars."""
+        if isinstance(entry, _Errand):
+            wanted = [arg for node in entry.nodes for arg in node.args]
+        else:
+            wanted = parameters_of(entry) if entry.op == "launch" else []
+        recipe: dict[Value, Node] = {}
+        while wanted:
+            value = wanted.pop()
+            errand = self.errand_of.get(value)
+            if value in recipe or value not in self.definitions or errand is entry:
+                continue
+            if errand is not None and value not in self.saved:
+                cell = self.new_cell(value)
+                errand.nodes.append(Node("store_at", [*cell, value]))
+                self.saved[value] = redefining(value, "load_at", cell)
+            recipe[value] = self.saved.get(value, self.definitions[value])
+            wanted += recipe[value].args
+        return list(recipe.values())
+
+    @staticmethod
+    def in_order(recipe: list[Node], accesses: list[Node]) -> list[Node]:
+        """The accesses in their order, after the recipe's loads, and each after what it needs."""
+        waiting = {node.result: node for node in recipe}
+        ordered: dict[Node, None] = {}
+        loads = [node for node in recipe if node.op == "load_at"]
+        stack = [*loads, *accesses, *recipe][::-1]
+        while stack:
+            if missing := [waiting[arg] for arg in stack[-1].args if arg in waiting]:
+                stack.append(missing[0])
+                continue
+            ordered[node := stack.pop()] = None
+            for result in node.results:
+                waiting.pop(result, None)
+        return list(ordered)
+
+    def prepend(self, launch: Node, recipe: list[Node]) -> None:
+        b, lane = self.b, Lane()
+        nodes = self.in_order(recipe, [])
+        writer = LaneWriter(Nest(b, [], nodes))
+        with b.collecting() as first:
+            writer.run(nodes, [lane])
+            for value in lane:
+                b.add(redefining(value, "scalar", [writer.value(lane, value)], fn="identity"))
+        launch.regions[0].nodes[:0] = first

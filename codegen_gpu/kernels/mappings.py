@@ -1,0 +1,181 @@
+"""The three ways to lay a nest over the threads: by elements, by tiles, and by rows."""
+
+from __future__ import annotations
+
+from framejit import shapes
+from framejit.codegen_gpu.kernels.builder import Team
+from framejit.codegen_gpu.kernels.lanes import PRIVATE_BYTES, Lane, LaneWriter, lanes_for, spread
+from framejit.codegen_gpu.kernels.nest import PURE_OPS, Access, Axis, Nest, code_size
+from framejit.codegen_gpu.targets import GROUP_THREADS
+from framejit.passes.cost import estimate
+from framejit.shapes import Size
+
+_TILE = 32
+_TILE_ROWS = GROUP_THREADS // _TILE
+_TILE_BYTES = 28 << 10
+_TILE_CODE = 300
+_WORKSPACE_BYTES = 1 << 30
+
+
+def _limit(nest: Nest, team_size: int) -> dict[str, int]:
+    """Fewer real groups, if each needs scratch space in the device's memory."""
+    sizes = [nest.bytes_of(buffer) for buffer in nest.buffers]
+    if all(isinstance(size, int) and size <= PRIVATE_BYTES for size in sizes):
+        return {}
+    per_group = sum(map(estimate, sizes)) * GROUP_THREADS // team_size
+    if all(isinstance(size, int) for size in sizes) and per_group <= _TILE_BYTES and team_size > 1:
+        return {}
+    enough = max(nest.b.target.resident // GROUP_THREADS, 1)
+    return {"most": max(min(_WORKSPACE_BYTES // max(per_group, 1), enough), 1)}
+
+
+def _lane(nest: Nest, axes: list[Axis], number: Size, *counts: Size) -> tuple[Lane, list[Size]]:
+    """The position on the axes, and on further ones of these lengths, that a number stands for."""
+    indices = nest.b.unflatten(number, [*(axis.length for axis in axes), *counts])
+    lane = {axis.variable: index for axis, index in zip(axes, indices, strict=False)}
+    return lane, indices[len(axes) :]
+
+
+def by_elements(nest: Nest) -> None:
+    """Each thread takes a few iterations, and runs any inner loops by itself."""
+    b, wave = nest.b, nest.b.target.wave
+    axes, (width, vectors) = nest.axes, (1, 1)
+    if axes:
+        fastest = nest.fastest_axis()
+        if not nest.inner_loops and _by_tiles(nest, fastest):
+            return
+        axes = [axis for axis in axes if axis is not fastest]
+        width, vectors = _lanes_per_thread(nest, fastest)
+        if width * vectors == 1:
+            axes.append(fastest)
+    if width * vectors == 1:
+        with b.teams("elements", nest.count, **_limit(nest, 1)) as (number, _):
+            LaneWriter(nest).run(nest.nodes, [_lane(nest, axes, number)[0]])
+        return
+
+    span = wave * width * vectors
+    spans = b.divide_up(fastest.length, span)
+    count = shapes.product(axis.length for axis in axes) * spans
+    with b.teams("elements", count, wave) as (number, team):
+        lane, (which,) = _lane(nest, axes, number, spans)
+        indices = spread(which * span, team, width, vectors)
+
+        def together() -> list[object]:
+            LaneWriter(nest).run(nest.nodes, [lane | {fastest.variable: k} for k in indices])
+            return []
+
+        def one_by_one() -> list[object]:
+            with b.counting(width * vectors) as k:
+                index = indices[0] + b.divide(k, width) * wave * width + b.remainder(k, width)
+                with b.when(b.compare("less", index, fastest.length)):
+                    LaneWriter(nest).run(nest.nodes, [lane | {fastest.variable: index}])
+            return []
+
+        if spans * span == fastest.length:
+            together()
+        else:
+            b.branch(b.compare("less", indices[-1], fastest.length), together, one_by_one)  # type: ignore[arg-type]
+
+
+def _lanes_per_thread(nest: Nest, fastest: Axis) -> tuple[int, int]:
+    target, length = nest.b.target, estimate(fastest.length)
+    # Lanes must not take iterations from threads that would otherwise be idle.
+    spare = min(2 * nest.rows // target.resident, length // target.wave)
+    if spare < 2:
+        return 1, 1
+    width = nest.vector_width(fastest.variable)
+    while width > spare:
+        width //= 2
+    wanted = (
+        width if nest.inner_loops else min(max(width, 8 if len(nest.accesses) < 4 else 4), spare)
+    )
+    width, vectors = lanes_for(nest.nodes, width, wanted)
+    # The end of a row that does not fill a span is slower.
+    while vectors > 1 and 8 * (-length % (target.wave * width * vectors)) > length:
+        vectors //= 2
+    return width, vectors
+
+
+def _by_tiles(nest: Nest, columns: Axis) -> bool:
+    """Transposed operands are read along their own rows, and turned round in shared memory."""
+    b = nest.b
+
+    def is_transposed(access: Access, rows: Axis) -> bool:
+        return (
+            access.node.op == "load_at"
+            and access.node in nest.nodes
+            and not nest.is_written(access.root)
+            and nest.is_near(access, rows.variable)
+            and nest.stride(access, columns.variable) not in (0, None)
+            and not nest.is_near(access, columns.variable)
+            and nest.is_invariant(shapes.substitute(access.offset, origin))
+        )
+
+    origin = {axis.variable: 0 for axis in nest.axes}
+    choices = [
+        (rows, [access for access in nest.accesses if is_transposed(access, rows)])
+        for rows in nest.axes
+        if rows is not columns and min(estimate(rows.length), estimate(columns.length)) >= _TILE
+    ]
+    rows, staged = max(choices, key=lambda choice: len(choice[1]), default=(columns, []))
+    tile_bytes = [_TILE * (_TILE + 1) * access.dtype.itemsize for access in staged]
+    is_simple = all(n.op in PURE_OPS or n.op in ("load_at", "store_at") for n in nest.nodes)
+    if not staged or sum(tile_bytes) > _TILE_BYTES or not is_simple:
+        return False
+
+    others = [axis for axis in nest.axes if axis is not rows and axis is not columns]
+    counts = [b.divide_up(axis.length, _TILE) for axis in (rows, columns)]
+    groups = shapes.product([*(axis.length for axis in others), *counts])
+    with b.launch("tiles", groups) as number:
+        lane, (top, left) = _lane(nest, others, number, *counts)
+        slow, fast = b.divide(b.thread, _TILE), b.remainder(b.thread, _TILE)
+        # One spare column puts the elements of a column in different banks.
+        tiles = [b.local(size, shared=True) for size in tile_bytes]
+        for access, tile in zip(staged, tiles, strict=True):
+            for step in range(0, _TILE, _TILE_ROWS):
+                # Positions beyond the edge read the edge, so that the loads need no branch.
+                position = lane | {
+                    axis.variable: b.size_function("minimum", index, axis.length - 1)
+                    for axis, index in (
+                        (rows, top * _TILE + fast),
+                        (columns, left * _TILE + slow + step),
+                    )
+                }
+                (value,) = b.read(
+                    access.root, shapes.substitute(access.offset, position), access.dtype
+                )
+                b.write(tile, fast * (_TILE + 1) + slow + step, value)
+        everyone = Team(GROUP_THREADS, b.thread)
+        b.barrier(everyone)
+
+        def element(row: Size) -> None:
+            position = {rows.variable: top * _TILE + row, columns.variable: left * _TILE + fast}
+            with b.when(b.compare("less", position[rows.variable], rows.length)):
+                known = {
+                    access.node.result: b.read(tile, row * (_TILE + 1) + fast, access.dtype)[0]
+                    for access, tile in zip(staged, tiles, strict=True)
+                }
+                LaneWriter(nest).run(nest.nodes, [lane | position | known])
+
+        with b.when(b.compare("less", left * _TILE + fast, columns.length)):
+            if code_size(nest.nodes) * _TILE // _TILE_ROWS <= _TILE_CODE:
+                for step in range(0, _TILE, _TILE_ROWS):
+                    element(slow + step)
+            else:
+                with b.counting(_TILE // _TILE_ROWS) as k:
+                    element(slow + k * _TILE_ROWS)
+        b.barrier(everyone)
+    return True
+
+
+def by_rows(nest: Nest) -> None:
+    """A wave or a whole group takes each iteration, and shares out its inner loops."""
+    b, target = nest.b, nest.b.target
+    longest = max(map(nest.points, nest.inner_loops))
+    # A row that is passed over several times should fit in its team's registers.
+    one_pass = len(nest.inner_loops) == 1 and nest.rows * target.wave >= target.resident
+    few = nest.rows * GROUP_THREADS <= target.resident
+    short = longest < GROUP_THREADS or (longest <= 16 * target.wave and not few)
+    size = target.wave if short or one_pass else GROUP_THREADS
+    with b.teams("rows", nest.count, size, **_limit(nest, size)) as (number, team):
+        LaneWriter(nest, team).run(nest.nodes, [_lane(nest, nest.axes, number)[0]], team)

@@ -1,0 +1,140 @@
+"""Matrix products: the vendor's BLAS where it takes the layout, and otherwise a tiled kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from framejit import shapes
+from framejit.codegen_gpu.kernels.builder import KernelBuilder, Team
+from framejit.codegen_gpu.kernels.scans import allocate_result, offset_of
+from framejit.codegen_gpu.targets import GROUP_THREADS
+from framejit.ir import Node, ScalarType, Value
+from framejit.ir.types import is_narrow_float
+from framejit.passes.cost import estimate
+from framejit.shapes import Size
+
+# cuBLAS's codes for a dtype, and for the precision that it is accumulated in.
+_BLAS_TYPES = {
+    "float32": (0, 68),
+    "float64": (1, 70),
+    "float16": (2, 68),
+    "complex64": (4, 68),
+    "complex128": (5, 70),
+    "bfloat16": (14, 68),
+}
+_SIDE, _SHARE, _DEPTH = 16, 4, 16  # threads, elements per thread, and terms, along a tile's side
+_TILE = _SIDE * _SHARE
+
+
+def plan_matmul(b: KernelBuilder, node: Node) -> None:
+    left, right = node.args
+    result = allocate_result(b, node)
+    if not (b.target.has_blas and _by_blas(b, left, right, result)):
+        _by_tiles(b, left, right, result)
+
+
+def _leading(b: KernelBuilder, shape: Sequence[Size], strides: Sequence[Size]) -> Size | None:
+    """The distance between a matrix's rows, if each is contiguous and they do not overlap."""
+    (rows, columns), (down, along) = shape, strides
+    if along != 1 and columns != 1:
+        return None
+    return columns if rows == 1 else down if b.proves(down - columns) else None
+
+
+def _by_blas(b: KernelBuilder, left: Value, right: Value, result: Value) -> bool:
+    """Adds `gemm first, second, result, words`, whose words `csrc/session.c` lists."""
+    distance = _leading(b, result.shape[-2:], result.array.strides[-2:])
+    if result.dtype.name not in _BLAS_TYPES or distance is None:
+        return False
+    # BLAS is column-major, so it computes the transposed product, from the right operand first.
+    layouts: list[Size] = []
+    for x in (right, left):
+        shape, strides = x.shape[-2:], x.array.strides[-2:]
+        plain, turned = _leading(b, shape, strides), _leading(b, shape[::-1], strides[::-1])
+        if plain is None and turned is None:
+            return False
+        layouts += (0, plain) if plain is not None else (1, turned)  # type: ignore[arg-type]
+
+    # The trailing batch axes that move through all three in a straight line are one call.
+    arrays, batch = (right, left, result), result.shape[:-2]
+    looped, together, steps = len(batch), 1, [0] * 3
+    while looped:
+        strides = [x.array.strides[looped - 1] for x in arrays]
+        if together == 1 and all(map(b.proves, strides)):
+            steps = strides
+        elif batch[looped - 1] != 1 and strides != [step * together for step in steps]:
+            break
+        looped, together = looped - 1, together * batch[looped - 1]
+    with b.counting(shapes.product(batch[:looped])) as number:
+        position = b.unflatten(number, batch[:looped]) + [0] * (len(batch) - looped + 2)
+        words = [
+            *(offset_of(x, position) * x.dtype.itemsize for x in arrays),
+            *_BLAS_TYPES[result.dtype.name],
+            *(right.shape[-1], left.shape[-2], left.shape[-1]),
+            *(*layouts, distance, *steps, together),
+        ]
+        b.add(Node("gemm", [*(x.root for x in arrays), *map(b.size_value, words)]))
+    return True
+
+
+def _by_tiles(b: KernelBuilder, left: Value, right: Value, result: Value) -> None:
+    *batch, rows, columns = result.shape
+    depth = left.shape[-1]
+    dtype = np.dtype(np.float32) if is_narrow_float(result.dtype) else result.dtype
+    zero = b.const(0, ScalarType(dtype))
+    counts = [*batch, b.divide_up(rows, _TILE), b.divide_up(columns, _TILE)]
+    with b.launch("matmul", shapes.product(counts)) as number:
+        *position, top, first_column = b.unflatten(number, counts)
+        top, first_column = top * _TILE, first_column * _TILE
+        everyone = Team(GROUP_THREADS, b.thread)
+        tiles = [b.local(_DEPTH * (_TILE + 1) * dtype.itemsize, shared=True) for _ in range(2)]
+        down, along = b.divide(b.thread, _SIDE), b.remainder(b.thread, _SIDE)
+
+        def stage(x: Value, tile: Value, start: Size, extent: Size, first_term: Size) -> None:
+            """Copy part of an operand to a tile, by terms and then by rows or columns."""
+            terms_axis = -1 if tile is tiles[0] else -2
+            terms_adjoin = abs(estimate(x.array.strides[terms_axis])) == 1
+            term, place = (along, down) if terms_adjoin else (down, along)
+            for k in range(0, _TILE, _SIDE):
+                pair = [start + place + k, first_term + term]
+                tests = [b.compare("less", pair[0], extent), b.compare("less", pair[1], depth)]
+                offset = offset_of(x, [*position, *(pair if terms_axis == -1 else pair[::-1])])
+                (value,) = b.branch(
+                    b.combine("bitwise_and", *tests),
+                    lambda at=offset: [b.converted(b.read(x.root, at, x.dtype)[0], dtype)],  # type: ignore[misc]
+                    lambda: [zero],
+                )
+                b.write(tile, term * (_TILE + 1) + place + k, value)
+
+        def add_term(k: Size, sums: Sequence[Value]) -> list[Value]:
+            factors = [
+                [b.read(tile, k * (_TILE + 1) + own + j, dtype)[0] for j in range(0, _TILE, _SIDE)]
+                for tile, own in zip(tiles, (down, along), strict=True)
+            ]
+            pairs = [(x, y) for x in factors[0] for y in factors[1]]
+            return [
+                b.scalar("fma", [x, y, total], ScalarType(dtype))
+                if dtype.kind == "f"
+                else b.combine("add", total, b.combine("multiply", x, y))
+                for (x, y), total in zip(pairs, sums, strict=True)
+            ]
+
+        def add_tile(k: Size, sums: Sequence[Value]) -> list[Value]:
+            stage(left, tiles[0], top, rows, k * _DEPTH)
+            stage(right, tiles[1], first_column, columns, k * _DEPTH)
+            b.barrier(everyone)
+            # Summing each tile apart keeps the rounding error of a long product down.
+            parts = b.rolled(_DEPTH, [zero] * len(sums), add_term)
+            b.barrier(everyone)
+            return [b.combine("add", *pair) for pair in zip(sums, parts, strict=True)]
+
+        sums = b.rolled(b.divide_up(depth, _DEPTH), [zero] * _SHARE**2, add_tile)
+        for k, total in enumerate(sums):
+            row = top + down + k // _SHARE * _SIDE
+            column = first_column + along + k % _SHARE * _SIDE
+            tests = [b.compare("less", row, rows), b.compare("less", column, columns)]
+            with b.when(b.combine("bitwise_and", *tests)):
+                offset = offset_of(result, [*position, row, column])
+                b.write(result, offset, b.converted(total, result.dtype))

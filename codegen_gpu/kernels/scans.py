@@ -1,0 +1,175 @@
+"""Running totals, and the positions of a mask's true elements, which are a running count."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from framejit import shapes
+from framejit.codegen_gpu.kernels.builder import KernelBuilder
+from framejit.ir import PY_INT, DType, Node, ScalarType, Value
+from framejit.passes.cost import estimate
+from framejit.shapes import Size
+
+Term = Callable[[Size, Size], Value]
+Deliver = Callable[[Size, Size, Value], None]
+
+_TILE = 1024
+
+
+def offset_of(array: Value, indices: Sequence[Size]) -> Size:
+    type_ = array.array
+    return type_.offset + sum(k * step for k, step in zip(indices, type_.strides, strict=True))
+
+
+def allocate_result(b: KernelBuilder, node: Node) -> Value:
+    b.add(Node("empty", [b.size_value(size) for size in node.result.shape])).results = node.results
+    return node.result
+
+
+def plan_scan(b: KernelBuilder, node: Node) -> None:
+    (source,), result = node.args, allocate_result(b, node)
+    fn, axis = node.attrs["fn"], node.attrs["axis"]
+    length, others = source.shape[axis], [*source.shape[:axis], *source.shape[axis + 1 :]]
+
+    def offset(array: Value, row: Size, k: Size) -> Size:
+        indices = b.unflatten(row, others)
+        return offset_of(array, [*indices[:axis], k, *indices[axis:]])
+
+    def term(row: Size, k: Size) -> Value:
+        return b.read(source.root, offset(source, row, k), source.dtype)[0]
+
+    def deliver(row: Size, k: Size, total: Value) -> None:
+        b.write(result, offset(result, row, k), total)
+
+    rows, target = shapes.product(others), b.target
+    is_strided = abs(estimate(source.array.strides[axis])) > 1
+    is_short = isinstance(length, int) and length <= target.wave
+    if is_short or (is_strided and estimate(rows) * 64 >= target.resident):
+        with b.teams("scan", rows) as (row, _), b.when(b.compare("greater", length, 0)):
+
+            def step(k: Size, totals: Sequence[Value]) -> list[Value]:
+                total = b.combine(fn, totals[0], term(row, k + 1))
+                deliver(row, k + 1, total)
+                return [total]
+
+            first = term(row, 0)
+            deliver(row, 0, first)
+            b.for_loop(length - 1, [first], lambda k, totals: step(b.size(k), totals))
+    else:
+        _scan(b, fn, source.dtype, rows, length, term, deliver)
+
+
+def plan_nonzero(b: KernelBuilder, node: Node) -> None:
+    mask, result = node.args[0], allocate_result(b, node)
+
+    def flag(k: Size) -> Value:
+        return b.read(mask.root, mask.array.offset + k, mask.dtype)[0]
+
+    def deliver(row: Size, k: Size, count: Value) -> None:
+        with b.when(flag(k)):
+            b.write(result, b.size(count) - 1, b.size_value(k))
+
+    size = mask.array.size
+    dtype = np.dtype(np.int32) if shapes.value_range(size)[1] < 2**31 else PY_INT.dtype
+    _scan(b, "add", dtype, 1, size, lambda row, k: b.converted(flag(k), dtype), deliver)
+
+
+def _scan(
+    b: KernelBuilder,
+    fn: str,
+    dtype: DType,
+    rows: Size,
+    length: Size,
+    term: Term,
+    deliver: Deliver,
+    is_outermost: bool = True,
+) -> None:
+    """Long rows go in tiles: total each, scan the totals, then scan each tile from there."""
+    target = b.target
+    is_long = estimate(length) > _TILE or (is_outermost and not isinstance(length, int))
+    if not is_long or 4 * estimate(rows) * target.wave >= target.resident:
+        with b.teams("scan", rows, target.wave) as (row, team):
+            _run(
+                b,
+                fn,
+                dtype,
+                team.rank,
+                0,
+                length,
+                None,
+                lambda k: term(row, k),
+                lambda k, x: deliver(row, k, x),
+            )
+        return
+
+    tiles = b.divide_up(length, _TILE)
+    totals, starts = (b.empty(dtype, [rows * tiles]) for _ in range(2))
+
+    def each_tile(is_final: bool) -> None:
+        with b.teams("scan", rows * tiles, target.wave) as (number, team):
+            row, tile = b.unflatten(number, [rows, tiles])
+            first = tile * _TILE
+            end = b.size_function("minimum", first + _TILE, length)
+
+            def finish(k: Size, total: Value) -> None:
+                if is_final:
+                    deliver(row, k, total)
+                    return
+                with b.when(b.compare("equal", k, end - 1)):
+                    b.write(totals, number, total)
+
+            carry = None
+            if is_final:
+                carry = b.read(starts, b.size_function("maximum", number - 1, 0), dtype)[0]
+            _run(b, fn, dtype, team.rank, first, end, carry, lambda k: term(row, k), finish)
+
+    each_tile(is_final=False)
+    _scan(
+        b,
+        fn,
+        dtype,
+        rows,
+        tiles,
+        lambda row, k: b.read(totals, row * tiles + k, dtype)[0],
+        lambda row, k, total: b.write(starts, row * tiles + k, total),
+        is_outermost=False,
+    )
+    each_tile(is_final=True)
+
+
+def _run(
+    b: KernelBuilder,
+    fn: str,
+    dtype: DType,
+    lane: Size,
+    first: Size,
+    end: Size,
+    carry: Value | None,
+    term: Callable[[Size], Value],
+    deliver: Callable[[Size, Value], None],
+) -> None:
+    """One wave scans from `first` to `end`. `carry` is the total before that, unless `first` is 0.
+
+    No identity is ever combined in: a complex 1 is not neutral for infinities, nor 0 for -0.0.
+    """
+    wave, type_ = b.target.wave, ScalarType(dtype)
+
+    def after(earlier: Value, total: Value, applies: Value) -> Value:
+        return b.scalar("where", [applies, b.combine(fn, earlier, total), total], type_)
+
+    def step(k: Size, carried: Sequence[Value]) -> list[Value]:
+        position = first + k * wave + lane
+        total = term(b.size_function("minimum", position, end - 1))
+        for gap in (1 << bit for bit in range(wave.bit_length() - 1)):
+            earlier = b.shuffle(total, b.size_function("maximum", lane - gap, 0))
+            total = after(earlier, total, b.compare("greater_equal", lane, gap))
+        total = after(
+            carried[0], total, b.compare("greater", k + (0 if carry is None else first), 0)
+        )
+        with b.when(b.compare("less", position, end)):
+            deliver(position, total)
+        return [b.shuffle(total, wave - 1)]
+
+    b.rolled(b.divide_up(end - first, wave), [b.const(0, type_) if carry is None else carry], step)

@@ -1,0 +1,96 @@
+"""Writes through arrays of indices, which may repeat."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from framejit import shapes
+from framejit.codegen_gpu.kernels.builder import KernelBuilder
+from framejit.codegen_gpu.kernels.scans import offset_of
+from framejit.codegen_gpu.targets import NeedsHost
+from framejit.ir import PY_BOOL, Node, Region, ScalarType, Value
+from framejit.ir.functions import REDUCTIONS
+from framejit.shapes import Size
+
+# The hardware's float32 addition flushes subnormals, which cannot matter beside a larger term.
+_SAFE_FROM_FLUSHING = np.float32(2.0**-100)
+
+
+def plan_scatter(b: KernelBuilder, node: Node) -> None:
+    destination, source, *indices = node.args
+    fn, shape = node.attrs["fn"], max((arg.shape for arg in node.args[1:]), key=len)
+    count = shapes.product(shape)
+
+    @contextlib.contextmanager
+    def each() -> Iterator[tuple[Size, list[Size], Callable[[], Value]]]:
+        with b.teams("scatter", count) as (number, _):
+            position = b.unflatten(number, shape)
+
+            def element(x: Value) -> Value:
+                return x if x.is_scalar else b.read(x.root, offset_of(x, position), x.dtype)[0]
+
+            yield number, [b.size(element(index)) for index in indices], lambda: element(source)
+
+    if fn is not None:
+        if fn not in REDUCTIONS | {"subtract"}:
+            raise NeedsHost(f"`{fn}` at repeated indices has to be applied in order")
+        if destination.dtype.itemsize not in b.target.atomic_bytes:
+            raise NeedsHost(f"it has no atomic operations on {destination.dtype}")
+        with each() as (_, where, value):
+            _update(b, fn, destination.root, offset_of(destination, where), value())
+        return
+    if source.is_scalar or count == 1:
+        with each() as (_, where, value):
+            b.write(destination.root, offset_of(destination, where), value())
+        return
+
+    # Among equal indices the last wins, so each element first learns which position that is.
+    rank = np.dtype(np.int32 if shapes.value_range(count)[1] < 2**31 else np.int64)
+    if rank.itemsize not in b.target.atomic_bytes:
+        raise NeedsHost("it has no 64-bit atomic operations, to order the repeated indices")
+    winners = b.empty(rank, destination.shape)
+    with each() as (_, where, _):
+        b.write(winners, offset_of(winners, where), b.const(0, ScalarType(rank)))
+    with each() as (number, where, _):
+        mine = b.converted(b.size_value(number), rank)
+        b.atomic("maximum", winners, offset_of(winners, where), mine)
+    with each() as (number, where, value):
+        winner = b.size(b.read(winners, offset_of(winners, where), rank)[0])
+        with b.when(b.compare("equal", winner, number)):
+            b.write(destination.root, offset_of(destination, where), value())
+
+
+def _update(b: KernelBuilder, fn: str, root: Value, offset: Size, value: Value) -> None:
+    dtype = value.dtype
+
+    def by_hardware() -> list[Value]:
+        b.atomic("add", root, offset, value)
+        return []
+
+    def by_retrying() -> list[Value]:
+        bits = np.dtype(f"u{dtype.itemsize}")
+        seen = Value(ScalarType(bits))
+        loop = Node("loop", b.read(root, offset, bits), regions=[Region([seen])])
+        with b.inside(b.new_scope(loop.regions[0])):
+            wanted = b.combine(fn, b.converted(seen, dtype, "bitcast"), value)
+            found = b.atomic("exchange", root, offset, b.converted(wanted, bits, "bitcast"), seen)
+            b.branch(
+                b.scalar("equal", [found, seen], PY_BOOL),
+                lambda: b.jump("break", loop).results,
+                list,
+            )
+            b.jump("continue", loop, [found])
+        b.add(loop)
+        return []
+
+    if fn != "add" or dtype.kind not in ("iuf" if b.target.adds_floats_atomically else "iu"):
+        by_retrying()
+    elif dtype == np.float32:
+        size = b.scalar("absolute", [value], ScalarType(dtype))
+        is_tiny = b.scalar("less", [size, b.const(_SAFE_FROM_FLUSHING)], PY_BOOL)
+        b.branch(is_tiny, by_retrying, by_hardware)
+    else:
+        by_hardware()

@@ -1,0 +1,207 @@
+"""A graph that is ready to run on a GPU: what happens before and after the host's native code."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from framejit import codegen_cpp, device_arrays
+from framejit.codegen_gpu import _launch
+from framejit.codegen_gpu.devices.device import Device, DeviceError
+from framejit.codegen_gpu.emitters import emit
+from framejit.codegen_gpu.host import Plan
+from framejit.codegen_gpu.host.placement import FAILED
+from framejit.codegen_gpu.host.residency import Exit
+from framejit.ir.flow import passed_values, receivers
+
+Array = np.ndarray[Any, Any]
+Observer = Callable[[str, Any], None]
+
+_WRITTEN, _VECTORISED = 1, 2
+programs: weakref.WeakSet[Program] = weakref.WeakSet()
+
+
+def _table(plan: Plan) -> bytes:
+    """See `Kernels` in csrc/launch.h."""
+    starts: list[int] = []
+    rows: list[int] = []
+    for kernel in plan.kernels:
+        starts.append(len(plan.kernels) + len(rows))
+        rows += (kernel.threads, len(kernel.arrays), len(kernel.scalars))
+        for array in kernel.arrays:
+            flags = _WRITTEN * (array in kernel.written) + _VECTORISED * (
+                array in kernel.vectorised
+            )
+            rows += (plan.slots[array], flags)
+        rows += (scalar.dtype.itemsize for scalar in kernel.scalars)
+    return np.array(starts + rows, np.int64).tobytes()
+
+
+class Program:
+    """Takes the graph's inputs and returns `(exit, *values)`, or None if a guard failed."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        device: Device,
+        on_device: bool,
+        replays: bool = False,
+        fastmath: bool = False,
+        observe: Observer | None = None,
+    ) -> None:
+        self.name, self.device, self.on_device = plan.host.name, device, on_device
+        self.kernel_count, self._exits = len(plan.kernels), plan.exits
+        self._needs_twins = plan.reads_inputs_on_host
+        self._inputs = [
+            (k, plan.slots[x]) for k, x in enumerate(plan.host.inputs) if x in plan.slots
+        ]
+        passed = (len(passed_values(node)) for node in plan.host.walk() if receivers(node))
+        self._slot_counts = len(plan.slots), max(passed, default=0)
+        kernels, modules = plan.kernels, []
+
+        def load(aligned: bool) -> list[int]:
+            source = emit(kernels, device.target, aligned, fastmath)
+            if observe is not None and aligned:
+                observe(device.target.language, source)
+            handles, module = device.load(source, kernels)
+            modules.append(module)
+            return handles
+
+        self.kernels = _launch.Kernels(device.launcher, len(kernels), _table(plan), load, replays)
+        self._host = codegen_cpp.compile_graph(plan.host, fastmath=fastmath, observe=observe)
+        self.disk_hit = self._host.disk_hit
+        programs.add(self)
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...] | None:
+        previous = self.device.enter()
+        session = (_DeviceSession if self.on_device else _Session)(self)
+        try:
+            operands = session.take(inputs)
+            try:
+                outcome = self._host(*operands, session, session.address)
+            except KeyboardInterrupt:
+                session.flush()  # As in NumPy, the arguments keep what was written so far.
+                raise
+            return outcome and session.give(self._exits[outcome[0]], list(outcome[1:]))
+        finally:
+            session.close()
+            self.device.leave(previous)
+
+
+class _Session(_launch.Session):
+    """One call, with NumPy arrays going in and coming out."""
+
+    def __init__(self, program: Program, stream: int = 0) -> None:
+        super().__init__(program.kernels, *program._slot_counts, stream)
+        self.program = program
+
+    def take(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        for position, slot in self.program._inputs:
+            self.adopt(slot, inputs[position])
+        return inputs
+
+    def give(self, exit_: Exit, values: list[Any]) -> tuple[Any, ...]:
+        # After the values and their roots comes the exception, if a routine raised one.
+        raised = values[exit_.count + len(exit_.slots) :]
+        if exit_.number != FAILED:
+            self.deliver(exit_, values)
+            self.flush()
+        if self.failure:
+            self.program.device.check(*self.failure)
+        if exit_.number == FAILED:
+            raise raised[0]
+        return exit_.number, *values[: exit_.count], *raised
+
+    def deliver(self, exit_: Exit, values: list[Any]) -> None:
+        for slot, root in exit_.slots.values():
+            if values[root] is not None:
+                self.share(slot, values[root])
+
+
+class _DeviceSession(_Session):
+    """One call of a function that works on CuPy's arrays: in place, and on its current stream."""
+
+    def __init__(self, program: Program) -> None:
+        self.cupy = sys.modules["cupy"]
+        super().__init__(program, self.cupy.cuda.get_current_stream().ptr)
+        # For each host array that stands for a device array: both, by the first's identity.
+        self.known: dict[int, tuple[Array, Any]] = {}
+
+    def take(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        program, operands = self.program, list(inputs)
+        arrays = {k: device_arrays.behind(inputs[k]) for k, _ in program._inputs}
+        if program._needs_twins:
+            _replace_by_twins(operands, [k for k, array in arrays.items() if array is not None])
+        for position, slot in program._inputs:
+            if (array := arrays[position]) is None:
+                self.adopt(slot, operands[position])
+                continue
+            if array.data.device_id != program.device.number and array.size:
+                raise DeviceError(
+                    f"An array is on GPU {array.data.device_id}, but this function was compiled for "
+                    f"{program.device}. Move the array, or compile the function once for each GPU "
+                    "with device='cuda:N'."
+                )
+            self.borrow(slot, operands[position], array.data.ptr or 256, array)
+            self.known[id(operands[position])] = operands[position], array
+        return operands
+
+    def device_array(self, slot: int, array: Array | None) -> Any:
+        if id(array) in self.known:
+            return self.known[id(array)][1]
+        if array is None or (exported := self.export(slot, array)) is None:
+            return array
+        (start, size, offset, keeper), cuda = exported, self.cupy.cuda
+        memory = cuda.UnownedMemory(start, size, keeper, self.program.device.number)
+        pointer = cuda.MemoryPointer(memory, offset)
+        result = self.cupy.ndarray(array.shape, array.dtype, pointer, array.strides)
+        self.known[id(array)] = array, result
+        return result
+
+    def deliver(self, exit_: Exit, values: list[Any]) -> None:
+        for position, (slot, _) in exit_.slots.items():
+            values[position] = self.device_array(slot, values[position])
+        for position in exit_.from_arrays:
+            values[position] = self.cupy.asarray(values[position])
+
+
+def _replace_by_twins(operands: list[Any], positions: list[int]) -> None:
+    """Give stand-ins host memory to be copied to, in which they overlap as they do on the device."""
+    spans = sorted((*byte_bounds(operands[k]), k) for k in positions if operands[k].size)
+    while spans:
+        start, end, count = spans[0][0] // 16 * 16, spans[0][1], 1
+        while count < len(spans) and spans[count][0] < end:
+            end, count = max(end, spans[count][1]), count + 1
+        memory = np.empty(end - start, np.uint8)
+        for _, _, k in spans[:count]:
+            x = operands[k]
+            operands[k] = np.ndarray(x.shape, x.dtype, memory, x.ctypes.data - start, x.strides)
+        del spans[:count]
+
+
+class RecordedGraph:
+    """A CUDA graph that `mode="reduce-overhead"` replays.
+
+    `handle` is its `CUgraph`. It belongs to framejit, and is valid while this object lives: change
+    it as you like, but never destroy it.
+    """
+
+    def __init__(self, program: Program, handle: int) -> None:
+        self._program, self.function, self.handle = program, program.name, handle
+
+    def instantiate(self) -> None:
+        """Make later calls run the graph as it is now."""
+        device = self._program.device
+        previous = device.enter()
+        try:
+            device.check(self._program.kernels.instantiate(self.handle), "instantiating a graph")
+        finally:
+            device.leave(previous)
+
+    def __repr__(self) -> str:
+        return f"<CUDA graph {self.handle:#x} of {self.function}>"

@@ -1,0 +1,40 @@
+"""What the planner needs to know about a kind of GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+GROUP_THREADS = 256
+VECTOR_BYTES = 16
+# Every kernel parameter has this much room in the launcher's list, which is enough for a complex.
+CELL_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Target:
+    language: str  # "ptx", "hip" or "metal"
+    wave: int = 32  # the threads that run in step: a warp, a wavefront or a SIMD-group
+    resident: int = 1 << 18  # about how many threads it takes to fill the device
+    architecture: str = ""
+    has_blas: bool = False
+
+    @property
+    def has_float64(self) -> bool:
+        return self.language != "metal"
+
+    @property
+    def atomic_bytes(self) -> tuple[int, ...]:
+        return (4,) if self.language == "metal" else (4, 8)
+
+    @property
+    def adds_floats_atomically(self) -> bool:
+        return self.language != "metal"
+
+    @property
+    def max_arrays(self) -> int:
+        """In one kernel. Metal has 31 buffer slots, and the scalars need two."""
+        return 29 if self.language == "metal" else 128
+
+
+class NeedsHost(Exception):
+    """The device cannot do this piece of work, so the CPU does. The message says why."""
