@@ -185,3 +185,5 @@ def reset() -> None:
     counters.reset()
     if native := sys.modules.get("framejit.codegen_cpp._runtime"):
         native.trim()
+    if gpus := sys.modules.get("framejit.codegen_gpu"):
+        gpus.release_memory()

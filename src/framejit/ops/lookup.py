@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from framejit import device_arrays
 from framejit.ir import ArrayType, Const, ObjectType, Value
 from framejit.ops.table import ROWS, Row
 
@@ -60,6 +61,8 @@ def find_function(function: Any) -> Row | None:
         return found
     from framejit.ops import creation, externs, ufuncs
 
+    if (twin := device_arrays.numpy_twin(function)) is not None:
+        return find_function(twin)
     if isinstance(function, np.ufunc):
         return ufuncs.foreign_row(function)
     if isinstance(function, BuiltinMethodType) and isinstance(function.__self__, np.ufunc):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
-from framejit.ir import Graph, Region, verify
+from framejit.ir import Graph, Region, Unsupported, verify
 from framejit.options import config
 from framejit.runtime.counters import counters
 from framejit.runtime.families import CompileOptions
@@ -29,12 +29,16 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """`seconds` receives the time of each stage."""
     backend, fastmath = options.backend, options.fastmath
+    if graph.on_device and backend != "native":
+        raise Unsupported("unsupported-array", "only the native back end takes a GPU's arrays")
     if backend == "eager":
         return graph
     if callable(backend):
         return _call_user_backend(backend, graph, example_inputs)
 
     device, started = device_of(options), time.perf_counter()
+    if graph.on_device and not device.startswith("cuda:"):
+        device = f"cuda:{import_module('cupy').cuda.runtime.getDevice()}"
     seconds = {} if seconds is None else seconds
     if device == "cpu":
         lowered = lower(graph, "cpu", fastmath, observe)
@@ -47,6 +51,7 @@ def compile_graph(
         function = codegen.compile_graph(
             graph, device, mode=options.mode, fastmath=fastmath, observe=observe
         )
+        counters.kernels += function.kernel_count
     counters.disk_hits += getattr(function, "disk_hit", False)
     seconds["codegen"] = time.perf_counter() - started - seconds.get("lower", 0.0)
     return function
