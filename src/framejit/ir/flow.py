@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from framejit.ir.graph import Node, Region, Value
+from framejit.ir.graph import Const, Node, Region, Value, size_node
+from framejit.ir.types import PY_INT
+from framejit.shapes import SizeExpr
 
 
 def carried_params(loop: Node) -> list[Value]:
@@ -48,8 +50,8 @@ def regions_within(region: Region) -> Iterator[Region]:
 
 def ways_out(node: Node) -> list[Node]:
     """The nodes in this one that may pass control to anywhere but the node after it."""
-    if not node.regions:
-        return [node] if node.snapshot or node.target or node.op == "unreachable" else []
+    if not (node.regions or node.snapshot or node.target):
+        return []
     inner = list(node.walk())
     labels = {child for child in inner if child.regions}
     return [
@@ -65,3 +67,21 @@ def defined_within(node: Node) -> set[Value]:
     for child in node.walk():
         values.update(child.results, *(region.params for region in child.regions))
     return values
+
+
+def iteration_number(loop: Node) -> Value:
+    """A `for`'s index, or a new parameter of a `loop` that counts from 0 likewise."""
+    body = loop.regions[0]
+    if loop.op == "for":
+        return body.params[0]
+    number = Value(PY_INT)
+    number.low, number.high = 0, 2**62
+    following = SizeExpr.of(number) + 1
+    assert isinstance(following, SizeExpr)
+    body.nodes.insert(0, size_node(following))
+    body.params.append(number)
+    loop.args.append(Const(PY_INT, 0))
+    for node in body.walk():
+        if node.op == "continue" and node.target is loop:
+            node.args.append(body.nodes[0].result)
+    return number

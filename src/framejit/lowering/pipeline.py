@@ -16,11 +16,13 @@ from framejit.passes.common_values import merge_common_values
 from framejit.passes.control_flow import simplify_control_flow
 from framejit.passes.counters import remove_counter_checks
 from framejit.passes.dead_code import remove_dead_code
+from framejit.passes.double_buffering import swap_buffers
 from framejit.passes.hoisting import hoist_invariants
 from framejit.passes.independent_loops import mark_independent_loops
 from framejit.passes.overlap import overlap_waits
 from framejit.passes.tiles import fold_into_tiles
 from framejit.passes.indices import streamline_indices
+from framejit.passes.tiny_arrays import pass_tiny_arrays_by_value
 from framejit.scheduler import schedule
 
 Observer = Callable[[str, Graph], None]
@@ -46,6 +48,9 @@ def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
             streamline_indices,
             mark_independent_loops,
             _drop_checkpoints,
+            swap_buffers,
+            remove_dead_code,
+            pass_tiny_arrays_by_value,
             remove_dead_code,
         ],
         "tiles": [fold_into_tiles],

@@ -62,6 +62,10 @@ class _Merger:
 
     def is_redundant(self, node: Node, available: dict[Any, Node]) -> bool:
         if node.op == "check":
+            test = node.args[0].node
+            if test and test.attrs.get("fn") == "equal" and test.args[0] is test.args[1]:
+                if test.args[0].dtype.kind == "i":  # two lengths that have turned out to be one
+                    return True
             return available.setdefault(("check", node.args[0]), node) is not node
         if node.op not in _MERGEABLE or node.result in self.pinned:
             return False

@@ -27,6 +27,7 @@ class _Pending:
     """An array that so far has only been read by fusable operations."""
 
     definition: Node
+    is_cheap: bool  # whether it is one operation on arrays that are in memory
     readers: list[Node] = field(default_factory=list)
     views: list[Node] = field(default_factory=list)
     updates: int = 0
@@ -56,7 +57,7 @@ def absorb_private_stores(nodes: list[Node], fusable: frozenset[str]) -> list[No
         if root is not None and node.op in ("update", "map", "fill"):
             _move_earlier_uses(root, pending[root], node, done)
         elif node.op in INLINABLE and not is_tiny(node.result.shape):
-            pending[node.result] = _Pending(node)
+            pending[node.result] = _Pending(node, not any(arg.root in pending for arg in operands))
     return done
 
 
@@ -76,6 +77,10 @@ def _as_update(store: Node, state: _Pending) -> Node | None:
         op, attrs = ("map", {"fn": "identity"}) if source.is_array else ("fill", {})
         return Node(op, [source], (), attrs, origin=store.origin)
     if state.updates == _MAX_UPDATES or not _is_cheap_to_test(root, index_map, shape, source):
+        return None
+    # If other elements of it have been read, it is computed by now, and the store is a small one.
+    seen = {arg.type for n in state.readers if n.op != "load" for arg in n.args if arg.root is root}
+    if not state.is_cheap and not seen <= {destination.type}:
         return None
     state.updates += 1
     box = {"index_map": index_map, "shape": shape}
@@ -119,4 +124,4 @@ def _move_earlier_uses(root: Value, state: _Pending, update: Node, done: list[No
         reader.args = [renamed.get(arg, arg) for arg in reader.args]
     update.results, root.node = [root], update
     done += state.views
-    state.definition, state.readers = update, []
+    state.definition, state.is_cheap, state.readers = update, False, []

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from framejit.ir import PY_INT, Builder, Graph, Node, Region, Value, size_of
+from framejit.ir import Builder, Graph, Node, Region, Value, size_of
 from framejit.ir.aliasing import Aliases
-from framejit.ir.flow import carried_params, defined_within, incoming_values
+from framejit.ir.flow import carried_params, defined_within, incoming_values, iteration_number
 from framejit.ir.ops import is_fresh
 from framejit.ir.rewrite import replace_uses
 from framejit.ir.scalar_builder import Scope
@@ -80,7 +80,6 @@ class _Reuser:
         self.replacements: dict[Value, Value] = {}
         self.taken: set[Value] = set()
         self.taken_over: set[Value] = set()  # new arrays that may now be a carried one's buffer
-        self.counters: dict[Node, Value] = {}
 
     def visit(self, region: Region, owner: Node | None) -> None:
         for node in list(region.nodes):
@@ -136,7 +135,7 @@ class _Reuser:
         self, region: Region, loop: Node, empty: Node, donor: Value, age: int
     ) -> None:
         b, array = self.b, empty.result
-        iteration = region.params[0] if loop.op == "for" else self.counter(loop)
+        iteration = iteration_number(loop)
         b.scope, b.origin = Scope(Region()), empty.origin
         early = b.compare("less", size_of(iteration), age)
         made = Value(array.type)
@@ -149,18 +148,3 @@ class _Reuser:
         chosen.node.results, array.node = [array], chosen.node
         position = region.nodes.index(empty)
         region.nodes[position : position + 1] = b.scope.region.nodes
-
-    def counter(self, loop: Node) -> Value:
-        """Give a `loop` a parameter that counts its iterations."""
-        if loop not in self.counters:
-            b, body = self.b, loop.regions[0]
-            self.counters[loop] = count = Value(PY_INT)
-            b.scope = Scope(Region())
-            following = b.size_value(size_of(count) + 1)
-            body.nodes[:0] = b.scope.region.nodes
-            body.params.append(count)
-            loop.args.append(b.const(0))
-            for node in body.walk():
-                if node.op == "continue" and node.target is loop:
-                    node.args.append(following)
-        return self.counters[loop]

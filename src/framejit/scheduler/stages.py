@@ -210,7 +210,7 @@ def _store_stages(node: Node, expander: Expander, aliases: Aliases) -> list[Stag
     index, axes = _space(destination.array)
     expr, target = expander.element(source, index), _written(destination, index)
     stage = Stage(node, axes, expr, target)
-    if not (clobbered := stage.clobbered_reads(aliases)):
+    if node.attrs.get("aligned") or not (clobbered := stage.clobbered_reads(aliases)):
         return [stage]
     spans = [[axis for axis in axes if axis in shapes.free_symbols(*r.index)] for r in clobbered]
     plain = not any(
