@@ -29,9 +29,14 @@ The table holds {total} functions, methods, attributes and operators, not counti
 - A fused function with an option that its row does not handle, such as `np.pad(x, 1, "median")`,
   becomes an extern.
 - Any other pure function of `numpy`, `numpy.linalg`, `numpy.fft`, `numpy.polynomial`,
-  `scipy.special`, `scipy.linalg`, `scipy.ndimage`, `scipy.signal` or `scipy.spatial.distance` is an
-  extern if it takes and returns numbers and new arrays. So is any other library's ufunc.
+  `scipy.special`, `scipy.linalg`, `scipy.ndimage`, `scipy.signal`, `scipy.fft` or
+  `scipy.spatial.distance` is an extern if it takes and returns numbers and new arrays. So is any
+  other library's ufunc.
+- Indexing `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_` is fused.
 - `linalg.inv` and `det` of real matrices with a fixed size up to 4, and `solve` up to 6, are fused.
+- A few results are laid out differently from NumPy's. The arrays of `nonzero` are separate and
+  gapless, as is an extern's result where NumPy returns a slice of a scratch array. `einsum` with
+  `optimize` has the order that it has without.
 - Arrays may hold bools, integers, float16, float32, float64, complex64, complex128, and
   `ml_dtypes`' bfloat16, float8_e4m3fn and float8_e5m2.
 """

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from framejit.ir import Builder, DType
-from framejit.ir.types import is_supported
+from framejit.ir.types import is_narrow_float
 from framejit.ops.layout import is_contiguous, named_order
 from framejit.ops.operands import (
     FLOAT64,
@@ -39,7 +39,7 @@ from framejit.ops.operands import (
     without_leading_ones,
 )
 from framejit.ops.selection import choose
-from framejit.ops.sizes import as_int, as_shape, as_size, greatest, require
+from framejit.ops.sizes import as_int, as_shape, as_size, greatest
 from framejit.ops.table import Row, Traced, attempt, call, raises, row, unsupported, wrap
 from framejit.shapes import Size
 
@@ -204,9 +204,9 @@ def _construct(dtype: DType, b: Builder, x: Any = 0, /) -> Any:
 
 def scalar_class_row(cls: type) -> Row | None:
     """The row of a class such as `ml_dtypes.bfloat16`, which converts its argument."""
-    if cls.__module__ not in ("numpy", "ml_dtypes") or cls.__subclasses__():
+    if cls.__module__ != "ml_dtypes":
         return None
-    if not is_supported(dtype := np.dtype(cls)):
+    if not is_narrow_float(dtype := np.dtype(cls)):
         return None
     return Row(cls.__name__, functools.partial(_construct, dtype))
 
@@ -310,8 +310,8 @@ def linspace(
     work = result_type(start, stop)
     work = work if kind_of(work) in "fc" else FLOAT64
     intervals = count - 1 if endpoint else count
-    if retstep:
-        require(b, intervals - 1, "a range has a step")
+    if retstep and not b.decide(b.compare("greater", intervals, 0), True, "a range has a step"):
+        raise unsupported("a range without a step is not fused")
     delta = call(b, np.subtract, stop, start, dtype=work)
     step = delta / b.size_function("maximum", intervals, 1)
     require_all((step != 0) | (delta == 0), "a range's step does not underflow")
@@ -336,4 +336,4 @@ def logspace(
     endpoint: Any = True,
     base: Any = 10.0,
 ) -> Any:
-    return np.power(*_scalars(b, base), linspace(b, start, stop, num, endpoint))
+    return call(b, np.power, *_scalars(b, base), linspace(b, start, stop, num, endpoint))

@@ -95,6 +95,8 @@ def einsum(
     summed = sorted({k for _, each in terms for k in each if k not in kept}, key=str)
     if len(terms) == 1 and not summed and out is None:
         return operand(b, aligned(*terms[0], kept))
+    if optimize and not kept:
+        raise unsupported("whether this gives a scalar or a 0-d array depends on NumPy's path")
     every = [*kept, *summed]
     views = [aligned(x, each, every) for x, each in terms]
     sizes = dict(zip(every, broadcast_shapes(b, *(x.shape for x in views)), strict=True))

@@ -109,7 +109,7 @@ def round_(b: Builder, a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if x.dtype.kind in "iu" and digits >= 0:
         probe = np.zeros(1, x.dtype)  # NumPy used to return the array itself.
         kept = x.is_array and probe.round() is probe
-        return delivered(a if kept else np.positive(x), out)
+        return delivered(a if kept else call(b, np.positive, x), out)
     if digits == 0 and x.dtype.kind != "c":
         return np.rint(x, out=out)
     if x.dtype.kind not in "iuf" or abs(digits) > 22:

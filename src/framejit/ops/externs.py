@@ -9,6 +9,7 @@ returns, and leaves for CPython if that differs.
 from __future__ import annotations
 
 import math
+import operator
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -50,19 +51,24 @@ _PURE_MODULES = frozenset(
     {"numpy", "numpy.linalg", "numpy.fft", "numpy.lib.scimath"}
     | {f"numpy.polynomial.{kind}" for kind in ("polynomial", "chebyshev", "legendre", "laguerre")}
     | {"numpy.polynomial.hermite", "numpy.polynomial.hermite_e"}
-    | {"scipy.special", "scipy.linalg", "scipy.ndimage", "scipy.signal", "scipy.spatial.distance"}
+    | {"scipy.special", "scipy.linalg", "scipy.ndimage", "scipy.signal", "scipy.fft"}
+    | {"scipy.spatial.distance"}
 )
 # These touch files or global state, write to an argument, or look at more than its values.
 _IMPURE_PREFIXES = ("save", "load", "from", "gen", "set_", "seterr", "setbuf", "get", "show", "put")
 _IMPURE = frozenset(
     """info test copyto place fill_diagonal printoptions errstate shares_memory may_share_memory
     nested_iters require nan_to_num empty empty_like min_scalar_type choose_conv_method
-    clarkson_woodruff_transform""".split()  # noqa: SIM905
+    clarkson_woodruff_transform register_backend skip_backend""".split()  # noqa: SIM905
 )
 _SIZED_BY_DATA = frozenset(
     """setdiff1d setxor1d intersect1d union1d argwhere compress extract roots trim_zeros delete
     insert repeat bincount histogram histogram2d histogramdd histogram_bin_edges arange nonzero
     polydiv polymul lstsq""".split()  # noqa: SIM905
+)
+_JOINING = frozenset(
+    f"numpy.{name}"
+    for name in ("array", "stack", "vstack", "hstack", "concatenate", "column_stack")
 )
 _CONSTANTS = (bool, int, float, complex, str, NoneType, range, np.generic, np.dtype)
 _KEPT_SIZE = 8  # Sizes up to this may mean something, as the 3 of `np.cross` does.
@@ -97,7 +103,8 @@ def call_routine(
 
 def is_pure_function(function: Any) -> bool:
     """Whether this is one of NumPy's or SciPy's functions, and only computes a result."""
-    if type(function) not in (type(np.sum), type(np.zeros), type(np.ones)):
+    transform = vars(sys.modules["scipy.fft"]).get("fft") if "scipy.fft" in sys.modules else np.sum
+    if type(function) not in (type(np.sum), type(np.zeros), type(np.ones), type(transform)):
         return False
     module, _, name = public_name(function).rpartition(".")
     return (
@@ -116,6 +123,17 @@ def unchanged_row(function: Any) -> Row:
     return Row(public_name(function), trace, EXTERN)
 
 
+def _arrays_in(items: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
+    """The arrays among arguments. A long list is data that NumPy copies, and is not searched."""
+    found = []
+    for item in items:
+        if type(item) is np.ndarray:
+            found.append(item)
+        elif type(item) in (list, tuple) and len(item) <= _KEPT_SIZE:
+            found += _arrays_in(item)
+    return found
+
+
 @dataclass(frozen=True)
 class NewResults:
     """A function whose results are made what an extern's have to be: flat, gapless and new."""
@@ -123,14 +141,18 @@ class NewResults:
     function: Callable[..., Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        results = leaves(self.function(*args, **kwargs))
-        seen = [item for item in leaves((args, kwargs)) if isinstance(item, np.ndarray)]
+        returned = self.function(*args, **kwargs)
+        if isinstance(returned, np.generic):
+            return returned
+        seen = _arrays_in((*args, *kwargs.values()))
+        results = leaves(returned)
         for position, result in enumerate(results):
             if isinstance(result, np.ndarray):
-                if any(np.may_share_memory(result, other) for other in seen):
+                overlaps = operator.is_ if result.base is None else np.may_share_memory
+                if any(overlaps(result, other) or other.base is result for other in seen):
                     raise ValueError("the result is a view")
                 seen.append(result)
-                if not result.transpose(memory_order(result)).flags.c_contiguous:
+                if not (result.flags.forc or result.transpose(memory_order(result)).flags.forc):
                     results[position] = result.copy("K")
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -207,7 +229,8 @@ def call_unchanged(b: Builder, function: Any, /, *args: Any, **kwargs: Any) -> A
         any(item is True for item in args) or any(key.startswith("overwrite") for key in kwargs)
     ):
         raise unsupported(f"`{name}` may be allowed to overwrite an argument")
-    wrapped = NewResults(function)
+    joins_list = name in _JOINING and any(x.is_object for x in traced)
+    wrapped = function if joins_list else NewResults(function)
     failure = ""
     for pair in _size_choices(b, [x for x in traced if x.is_array]):
         for scale in (2.0, 100.0):

@@ -65,7 +65,7 @@ def _over_axes(
         list(range(x.ndim)) if axes is None else [as_axis(b, k, x.ndim) for k in as_sequence(axes)]
     )
     lengths = [None] * len(axes) if s is None else [as_size(b, n) for n in as_sequence(s)]
-    if len(lengths) != len(axes) or len(set(axes)) < len(axes) or not axes:
+    if -1 in lengths or len(lengths) != len(axes) or len(set(axes)) < len(axes) or not axes:
         raise unsupported("these lengths and axes are not compiled")
     names = [{"rfft": "fft", "irfft": "ifft"}.get(name, name)] * (len(axes) - 1) + [name]
     steps = list(zip(names, lengths, axes, strict=True))

@@ -157,6 +157,9 @@ def resolve(x: Traced, index: Any) -> Traced | Selection | list[Size]:
     "m, np.s_[1:-1, k:]; v, np.s_[:-k]; v, np.s_[k::-2]; v, np.s_[::k]; v, np.s_[-99:99:3]; "
     "v, np.s_[k - 4:k + 1]; v, i; m, (i, i); m, np.s_[:, i]; t, np.s_[i, :, i]; t, np.s_[0, :, i]; "
     "m, [0, -1]; m, (i[:, None], i); m, mask; t, np.s_[:, mask]; m, np.s_[:, mask[0]]; "
+    "np.r_, np.s_[0, v, 1:k + 3, 0:x:3j]; np.c_, (v, w); np.mgrid, np.s_[0:k, 1:9:3]; "
+    "np.mgrid, np.s_[-1:x:5j, 0:1:0.3]; np.ogrid, np.s_[:k, -1:1:4j]; np.mgrid, np.s_[0:1:3j]; "
+    "np.ogrid, np.s_[x:3:0.5]; np.mgrid, np.s_[:3,]; "
     "m, flag; z, s > 0; m.T, i; t, (i, None, ..., 1); v, []; v, i + 99; m, (mask[:, 0], 1)",
 )
 def getitem(b: Builder, x: Any, index: Any, /) -> Any:
@@ -175,16 +178,11 @@ def getitem(b: Builder, x: Any, index: Any, /) -> Any:
 
 
 def _indexed_helper(b: Builder, helper: Any, index: Any) -> Any:
-    """`np.r_[...]`, `np.c_[...]` and `np.s_[...]`."""
-    helper = getattr(helper.value, "value", None) if isinstance(helper, Traced) else helper
-    items = index if type(index) is tuple else (index,)
-    if helper is np.s_:
-        return index
-    if (helper is np.r_ or helper is np.c_) and not any(isinstance(i, str | slice) for i in items):
-        from framejit.ops.joining import joined_by_index
+    """`np.s_[...]`, and the objects of `grids.py`."""
+    from framejit.ops.grids import indexed_helper
 
-        return joined_by_index(b, items, columns=helper is np.c_)
-    raise unsupported("only arrays are indexed in a graph")
+    helper = getattr(helper.value, "value", None) if isinstance(helper, Traced) else helper
+    return index if helper is np.s_ else indexed_helper(b, helper, index)
 
 
 def _is_same_view(x: Traced, other: Any) -> bool:

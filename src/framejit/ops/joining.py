@@ -132,16 +132,6 @@ def column_stack(b: Builder, tup: Any) -> Any:
     return concatenate(b, [at_least(2, b, x).T if x.ndim < 2 else x for x in parts], 1)
 
 
-def joined_by_index(b: Builder, items: Sequence[Any], columns: bool) -> Traced:
-    """`np.r_[items]` or `np.c_[items]`, in which Python numbers are weak."""
-    operands = [weak_operand(b, x) for x in items]
-    dtype = result_type(*operands)
-    parts = [at_least(1, b, cast(b, x, dtype)) for x in operands]
-    if columns and any(x.ndim > 2 for x in parts):
-        raise unsupported("`np.c_` is compiled for vectors and matrices")
-    return column_stack(b, parts) if columns else concatenate(b, parts)
-
-
 @row(np.append, samples="v, x; m, v; m, n, 0; v, [1, 2]")
 def append(b: Builder, arr: Any, values: Any, axis: Any = None) -> Any:
     return concatenate(b, [as_array(b, arr), as_array(b, values)], axis)
@@ -390,7 +380,8 @@ def trapezoid(b: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) 
     if x is not None and (points := as_array(b, x)).ndim == 1:
         widths = permuted(diff(b, points), [0 if k == axis else None for k in range(values.ndim)])
     elif x is not None:
-        common_shape(b, points.shape, values.shape)
+        if points.ndim != values.ndim:
+            raise unsupported("`x` and `y` differ in their number of dimensions")
         widths = diff(b, points, axis=axis)
     sums = values[along(axis, slice(1, None))] + values[along(axis, slice(None, -1))]
     return (widths * sums / 2.0).sum(axis)

@@ -70,7 +70,7 @@ def _sorted_axes(
 def iteration_order(operands: Sequence[Traced], ndim: int) -> list[int]:
     """The order of a ufunc's result: the operands' own where they agree, and otherwise C."""
     paces = [
-        [None] * (ndim - x.ndim) + [pace or None for pace in _paces(x)]
+        [*[None] * (ndim - x.ndim), *(pace or None for pace in _paces(x))]
         for x in operands
         if x.ndim > 1
     ]

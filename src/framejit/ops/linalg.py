@@ -221,7 +221,7 @@ def det(b: Builder, a: Any) -> Any:
         product = _eliminate(rows)
         for k, line in enumerate(rows):
             product = apply("multiply", product, line[k])
-        b.check(np.isfinite(product).value, "a determinant is finite")
+        b.check((abs(product) < math.inf).value, "a determinant is finite")
         return cast(b, product + 0.0, dtype).value  # A singular matrix gives +0.
 
     if x.ndim == 2:

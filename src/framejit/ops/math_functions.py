@@ -76,7 +76,7 @@ def _unary(fn: str, outside: _Outside, overflows: bool, b: Builder, x: Any, /) -
 def _special(fn: str, can_fail: bool, b: Builder, x: Any, /) -> Traced:
     result = _floats(b, f"scipy.special.{fn}", x)
     if can_fail:
-        require_all(np.isfinite(result), "an argument is not at a pole, and a result is finite")
+        require_all(abs(result) < math.inf, "an argument is not at a pole, and a result is finite")
     return result
 
 

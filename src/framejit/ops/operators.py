@@ -146,16 +146,19 @@ def _unary(function: Any, ufunc: np.ufunc, b: Builder, x: Any) -> Any:
 
 
 def _add_rows() -> None:
+    ufunc: np.ufunc
     for name, ufunc in (_BINARY | _COMPARISONS).items():
         function = getattr(operator, f"__{name}__")
         row(function, samples=_SAMPLES)(functools.partial(_binary, function, ufunc, False))
         if name in _BINARY:
             in_place = row(getattr(operator, f"i{name}"), samples="m, v; v, 2; z, 2; s, 2; k, 2")
             in_place(functools.partial(_binary, function, ufunc, True))
+    aliases: dict[str, list[Any]] = {"abs": [abs], "invert": [operator.inv]}
     for name, ufunc in _UNARY.items():
         function = getattr(operator, name)
-        aliases: list[Any] = {"abs": [abs], "invert": [operator.inv]}.get(name, [])  # type: ignore[assignment]
-        row(function, *aliases, samples="m; s; k; x; c")(functools.partial(_unary, function, ufunc))
+        row(function, *aliases.get(name, ()), samples="m; s; k; x; c")(
+            functools.partial(_unary, function, ufunc)
+        )
 
 
 _add_rows()
@@ -305,4 +308,4 @@ def length(b: Builder, x: Any, /) -> Any:
 def contains(b: Builder, container: Any, item: Any, /) -> Any:
     if class_of(container) is not np.ndarray:
         raise unsupported(f"`in` is not compiled for a `{class_of(container).__name__}`")
-    return python_bool(np.any(container == item))
+    return python_bool((container == item).any())

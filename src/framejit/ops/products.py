@@ -191,7 +191,7 @@ def tensordot(builder: Builder, /, a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 def _conjugated(x: Traced) -> Traced:
-    return np.conjugate(x) if x.dtype.kind == "c" else x
+    return x.conj() if x.dtype.kind == "c" else x
 
 
 @row(np.vdot, samples="v, w; m, n; m, n.T; s, s")
@@ -232,7 +232,7 @@ def kron(builder: Builder, /, a: Any, b: Any) -> Any:
         aligned(z, [(k, side) for k in range(ndim - z.ndim, ndim)], labels)
         for side, z in enumerate((x, y))
     )
-    product = np.multiply(x, y, order="C")
+    product = call(builder, np.multiply, x, y, order="C")
     return reshaped(product, [x.shape[2 * k] * y.shape[2 * k + 1] for k in range(ndim)])
 
 

@@ -26,7 +26,7 @@ from framejit.ops.operands import (
     operand,
     require_writeable,
 )
-from framejit.ops.selection import gathered
+from framejit.ops.selection import taken
 from framejit.ops.sizes import as_shape, as_size, broadcast_shapes, common_shape, greatest, require
 from framejit.ops.table import EXTERN, Row, Traced, attempt, constant, raises, row, unsupported
 
@@ -48,7 +48,8 @@ _DISTRIBUTIONS: dict[str, dict[str, Any]] = {
     "integers": {"low": _REQUIRED, "high": None},
     "randint": {"low": _REQUIRED, "high": None},
     "random_sample": {},
-} | {
+}
+_DISTRIBUTIONS |= {
     name: dict.fromkeys(parameters.split(), _REQUIRED)
     for name, parameters in {
         "standard_gamma": "shape",
@@ -161,7 +162,9 @@ def _choice(
     count = as_size(b, a) if pool is None else pool.shape[0]
     require(b, count - 1, "there is something to choose from")
     shape = None if size is None else tuple(as_shape(b, size))
-    if shape == () or (pool is not None and pool.ndim > 1):
+    if shape == () or (
+        pool is not None and pool.ndim > 1 and not (shape and class_of(generator) is Generator)
+    ):
         raise unsupported("this choice is not compiled")
     weights = None if p is None else operand(b, p)
     trial = attempt(
@@ -171,7 +174,7 @@ def _choice(
     index = _call(b, "choice", generator, [count, shape, bool(replace), weights], {}, [type_])
     if pool is None:
         return index
-    return Traced(b, (b.gather if index.ndim else b.load)(pool.value, [index.value]))
+    return taken(pool, index)
 
 
 def _permutation(b: Builder, generator: Any, x: Any, /) -> Any:
@@ -184,7 +187,7 @@ def _permutation(b: Builder, generator: Any, x: Any, /) -> Any:
     order = _call(b, "permutation", generator, [count], {}, [ArrayType.dense(INT64, [count])])
     if pool is None:
         return order
-    return gathered(pool, 0, order[(..., *[None] * (pool.ndim - 1))])
+    return taken(pool, order)
 
 
 def _shuffle(b: Builder, generator: Any, x: Any, /) -> None:

@@ -171,7 +171,7 @@ def _nan_extreme(
 ) -> Any:
     result = reduce(ufunc, b, a, axis, keepdims=keepdims)
     if kind_of(result.dtype) in "fc":
-        require_all(~np.isnan(result), "each slice holds a number")
+        require_all(result == result, "each slice holds a number")
     return result
 
 
@@ -224,6 +224,7 @@ def _add_rows() -> None:
     def both(name: str, *aliases: Any) -> tuple[Any, ...]:
         return getattr(np, name), getattr(np.ndarray, name), *aliases
 
+    ufunc: np.ufunc
     options = "; m, 0, out=v; m, 1, where=mask, initial=2; m, ()"
     one_axis = "m; v; s; m, 0; t, -1; t, 1, keepdims=True; m, keepdims=True"
     running = "m; v; s; m, 0; t, -1; m, 1, float"

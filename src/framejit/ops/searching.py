@@ -38,8 +38,8 @@ from framejit.ops.operands import (
     weak_operand,
 )
 from framejit.ops.reductions import fold
-from framejit.ops.selection import Selection, checked_positions, choose, unravelled
-from framejit.ops.sizes import as_axis, as_sequence, as_size, common_shape, common_size, require
+from framejit.ops.selection import Selection, checked_positions, choose, taken, unravelled
+from framejit.ops.sizes import as_axis, as_sequence, as_size, common_shape, is_equal, require
 from framejit.ops.table import Traced, call, raises, row, unsupported
 from framejit.ops.views import flat, windows
 from framejit.shapes import Size
@@ -92,7 +92,7 @@ def _by_mode(index: Traced, size: Size, mode: Any) -> Traced:
         return index
     require(index.b, size - 1, "there is something to pick from")
     wide = cast(index.b, index, INT64)
-    return wide % size if mode == "wrap" else np.clip(wide, 0, size - 1)
+    return wide % size if mode == "wrap" else wide.clip(0, size - 1)
 
 
 @row(np.take, np.ndarray.take, samples="v, i; m, i; m, i, 1; t, k, 1; v, k; v, i * 9, mode='wrap'")
@@ -113,7 +113,8 @@ def put(b: Builder, a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
         raise unsupported("`put` into a 0-d array is not compiled")
     if source.ndim:
         source = flat(b, source)
-        common_size(b, source.size, index.size)
+        if not is_equal(b, source.size, index.size):
+            raise unsupported("`put` would repeat or cut its values")
     coordinates = unravelled(checked_positions(index, a.size), a.shape)
     b.scatter(a.value, [x.value for x in coordinates], broadcast_to(source, index.shape).value)
 
@@ -125,7 +126,8 @@ def putmask(b: Builder, a: Any, /, mask: Any, values: Any) -> None:
         raise unsupported("`putmask` is compiled for values that fit the array's dtype")
     source = cast(b, source, a.dtype)
     for x in (chosen, source) if source.ndim else (chosen,):
-        common_shape(b, x.shape, a.shape)
+        if x.ndim != a.ndim or not all(map(functools.partial(is_equal, b), x.shape, a.shape)):
+            raise unsupported("`putmask` is compiled for arrays of one shape")
     choose(a, chosen, source)
 
 
@@ -197,7 +199,8 @@ def _insertion_points(table: Traced, keys: Traced, right: bool, guess: bool = Tr
     next. That carries a dependence only along short runs of keys, so threads can share the runs.
     """
     b, size = table.b, table.size
-    require(b, size - 1, "a sorted array is not empty")
+    if not b.decide(b.compare("greater", size, 0), True, "a sorted array is not empty"):
+        return arranged(cast(b, 0, INT64), keys.shape, None)
     end, zeros = operand(b, size), b.scalar("leading_zeros", [b.size_value(size - 1)], PY_INT)
 
     def is_passed(key: Traced, at: Traced) -> Traced:
@@ -292,15 +295,13 @@ def interp(b: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = 
         raise raises("`left` or `right` is not a scalar")
     at, knots, values = (cast(b, each, FLOAT64) for each in given)
     (size,) = common_shape(b, knots.shape, values.shape)
-    require(b, size - 2, "there are two points to interpolate between")
+    if not b.decide(b.compare("greater", size, 1), True, "there are two points"):
+        raise unsupported("an interpolation between fewer than two points is not fused")
     below = apply(
         "maximum", apply("minimum", _insertion_points(knots, at, True) - 1, operand(b, size - 2)), 0
     )
 
-    def picked(table: Traced, index: Traced) -> Traced:
-        return Traced(b, (b.gather if index.ndim else b.load)(table.value, [index.value]))
-
-    x0, x1, y0, y1 = (picked(table, k) for table in (knots, values) for k in (below, below + 1))
+    x0, x1, y0, y1 = (taken(table, k) for table in (knots, values) for k in (below, below + 1))
     slope = (y1 - y0) / (x1 - x0)
     # With infinite values, NumPy tries from the other end, and then takes a flat segment's value.
     result = slope * (at - x0) + y0
@@ -329,7 +330,7 @@ def _binned(index: Traced, length: Size, weights: Traced | None) -> Traced:
 def bincount(b: Builder, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     index, least = operand(b, x), as_size(b, minlength)
     if index.ndim != 1 or not np.can_cast(index.dtype, INT64):
-        raise raises("`bincount` takes a vector of integers")
+        raise unsupported("`bincount` takes a vector of integers")
     index = cast(b, index, INT64)
     require(b, least, "`minlength` is not negative")
     require_all((index >= 0) & (index < MAX_EXTENT), "the counted integers are not negative")
@@ -363,7 +364,7 @@ def _even_bins(x: Traced, count: Size, limits: Any) -> tuple[Traced, Traced]:
     origin, end, wide = (cast(b, each, FLOAT64) for each in (first, last, x))
     estimate = apply("where", inside, (wide - origin) * (operand(b, count) / (end - origin)), 0.0)
     index = apply("maximum", apply("minimum", cast(b, estimate, INT64), operand(b, count - 1)), 0)
-    lower, upper = (Traced(b, b.gather(edges.value, [k.value])) for k in (index, index + 1))
+    lower, upper = (taken(edges, k) for k in (index, index + 1))
     index = index - ((x < lower) & (index > 0)) + ((x >= upper) & (index < count - 1))
     return edges, apply("where", inside, index, operand(b, count))
 
@@ -412,9 +413,9 @@ def histogram(
     return totals, edges
 
 
-def _correlated(flip: bool, b: Builder, a: Any, v: Any, mode: Any = None) -> Any:
+def _correlated(flip: bool, b: Builder, a: Any, v: Any, mode: Any = ...) -> Any:
     signal, kernel = operand(b, a), operand(b, v)
-    mode = ("full" if flip else "valid") if mode is None else mode
+    mode = ("full" if flip else "valid") if mode is ... else mode
     if (
         signal.ndim != 1
         or kernel.ndim != 1

@@ -246,3 +246,14 @@ def gathered(x: Traced, axis: int, positions: Traced, order: Any = None) -> Trac
         for a, size in enumerate(x.shape)
     ]
     return Traced(b, b.gather(x.value, indices, order))
+
+
+def taken(x: Traced, positions: Traced) -> Traced:
+    """`np.take(x, positions, axis=0)` for positions in range. A scalar takes one element."""
+    b = x.b
+    if not positions.ndim:
+        return Traced(b, b.load(x.value, [positions.value]))
+    shape = (*positions.shape, *x.shape[1:])
+    rows = permuted(positions, [*range(positions.ndim), *[None] * (x.ndim - 1)], shape)
+    others = [b.iota(shape, axis) for axis in range(positions.ndim, len(shape))]
+    return Traced(b, b.gather(x.value, [rows.value, *others]))

@@ -11,6 +11,8 @@ from framejit.ops.externs import call_routine
 from framejit.ops.operands import class_of
 from framejit.ops.table import EXTERN, Traced, row, unsupported
 
+_SEED = random.seed
+
 
 def _draw(name: str, function: Any, result: ScalarType, b: Builder, /, *args: Any) -> Any:
     allowed = (int,) if result == PY_INT else (int, float)
@@ -30,3 +32,10 @@ for _result, _samples in (
         _function = getattr(random, _name)
         _trace = functools.partial(_draw, _name, _function, _result)
         row(_function, samples=_text, kind=EXTERN)(_trace)
+
+
+@row(_SEED, samples="k", kind=EXTERN)
+def seed(b: Builder, a: Any = None) -> None:
+    if a is not None and class_of(a) is not int:
+        raise unsupported("a seed is not a Python int")
+    call_routine(b, "random.seed", _SEED, [a], {}, [], pure=False)

@@ -25,7 +25,7 @@ from framejit.ops.operands import (
 )
 from framejit.ops.reductions import SAMPLES, term_count
 from framejit.ops.sizes import as_axes, as_axis, as_size, common_shape, require
-from framejit.ops.table import Traced, row, unsupported, wrap
+from framejit.ops.table import Traced, call, row, unsupported, wrap
 from framejit.shapes import value_range
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -51,7 +51,7 @@ def _count(x: Traced, axis: Any, keepdims: Any, where: Any, above: Any = 0) -> A
         count = term_count(x, as_axes(b, axis, x.ndim)) - as_size(b, above)
         require(b, count - 1, why)
         return wrap(b, count)
-    terms = np.broadcast_to(operand(b, where), x.shape).sum(axis, keepdims=keepdims)
+    terms = call(b, np.broadcast_to, where, x.shape).sum(axis, keepdims=keepdims)
     require_all(terms > above, why)
     return terms - above
 
@@ -103,7 +103,7 @@ def _spread(
     centre = _divided(total, _count(x, axis, keep, where))
     squares = squared_magnitude(x - centre).sum(axis, dtype, keepdims=keepdims, where=where)
     variance = _divided(squares, freedom)
-    return delivered(np.sqrt(variance) if root else variance, out)
+    return delivered(call(b, np.sqrt, variance) if root else variance, out)
 
 
 def _skipping_nans(trace: Any, b: Builder, a: Any, axis: Any = None, **options: Any) -> Any:
@@ -147,6 +147,8 @@ def average(
         along = as_axis(b, axis, x.ndim)
         common_shape(b, w.shape, [x.shape[along]])
         w = permuted(w, [0 if k == along else None for k in range(x.ndim)])
+    elif w.ndim != x.ndim or isinstance(axis, tuple):
+        raise unsupported("weights along several axes are not fused")
     else:
         common_shape(b, w.shape, x.shape)
     dtype = result_type(x, w)

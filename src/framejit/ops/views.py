@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from framejit import shapes
 from framejit.ir import ArrayType, Builder, ViewMap
@@ -232,6 +232,24 @@ def windows(
         shape.append(length)
     index_map = ViewMap((0,) * x.ndim, tuple(steps))
     return Traced(b, b.view(x.value, shape, index_map, bool(writeable)))
+
+
+@row(as_strided, samples="v, (3, 2), v.strides * 2; m, (2, k), (0, m.itemsize), writeable=False")
+def as_strided_(b: Builder, x: Any, shape: Any, strides: Any, *, writeable: Any = True) -> Any:
+    """Only within the array's own elements: the guards on overlap know of no others."""
+    x = as_array(b, x)
+    sizes, byte_steps = ([as_size(b, n) for n in as_sequence(each)] for each in (shape, strides))
+    steps = [shapes.exact_quotient(step, x.dtype.itemsize) for step in byte_steps]
+    if len(sizes) != len(steps) or None in steps or not x.value.array.is_dense():
+        raise unsupported("`as_strided` is compiled for whole elements of a C-contiguous array")
+    whole = [step for step in steps if step is not None]
+    last = sum((size - 1) * step for size, step in zip(sizes, whole, strict=True))
+    for slack in (*whole, *(size - 1 for size in sizes), x.size - 1 - last):
+        if not b.decide(b.compare("greater_equal", slack, 0), True, "a view stays in its array"):
+            raise unsupported("`as_strided` reaches outside its array")
+    line = reshaped(x, [x.size])
+    index_map = ViewMap((0,), tuple((0, axis, step) for axis, step in enumerate(whole)))
+    return Traced(b, b.view(line.value, sizes, index_map, bool(writeable)))
 
 
 # Reshaping
