@@ -31,6 +31,7 @@ from framejit.shapes import Size, free_symbols
 ENTRY = "framejit_graph"
 _GUARD_FAILED, _STOPPED, _INVALID = -1, -2, -3
 _EXTERN_LEAVES = 1
+_MAY_WAIT, _DELIVERED = 1, 3  # `Context.interrupt`
 
 
 @dataclass
@@ -169,7 +170,9 @@ class _HostEmitter(KernelEmitter):
         found = []
         for node in nodes:
             found.append(node)
-            if node.op != "forall" or not self.is_outlined(node):
+            if node.op == "forall":
+                found += [] if self.is_outlined(node) else node.walk()
+            else:
                 found += [
                     inner for region in node.regions for inner in self._own_nodes(region.nodes)
                 ]
@@ -260,7 +263,16 @@ class _HostEmitter(KernelEmitter):
     emit_guard = emit_check
 
     def emit_checkpoint(self, node: Node) -> None:
-        pass
+        """What a signal handler has raised waits for this, where the user's code can catch it."""
+        assert node.snapshot is not None
+        code, tag = self.code, self.module.alias_tag("context")
+        code.at_entry(f"store i32 {_MAY_WAIT}, ptr %context")
+        waiting, leave = code.label(), self._exit(node.snapshot)
+        with code.aside(waiting):
+            code.do(f"store i32 {_DELIVERED}, ptr %context")
+            code.jump(leave)
+        state = code.value(f"load i32, ptr %context{tag}")
+        code.go_on_if(code.value(f"icmp eq i32 {state}, {_MAY_WAIT}"), waiting)
 
     # Python
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import itertools
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,8 @@ _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
+# InstCombine and its kin rearrange our shuffles and masks for the worse, and take half the time.
+_VECTOR_PASSES = ("sroa", "sccp", "simplify_cfg", "new_gvn", "aggressive_dce")
 _library_numbers = itertools.count()
 
 
@@ -54,19 +58,38 @@ def _optimised(source: str, target: Target) -> Any:
     for function in module.functions:
         if not function.is_declaration:
             with llvm.create_pass_builder(machine, options) as builder:
-                passes = builder.getFunctionPassManager()
+                if function.name.startswith("vector_"):
+                    passes = llvm.create_new_function_pass_manager()
+                    for name in _VECTOR_PASSES:
+                        getattr(passes, f"add_{name}_pass")()
+                else:
+                    passes = builder.getFunctionPassManager()
                 passes.run(function, builder)
                 passes.close()
     return module
 
 
+@contextlib.contextmanager
+def _in_our_order() -> Iterator[None]:
+    """We interleave independent vectors to hide latency, and LLVM's scheduler would undo that.
+
+    The option is the whole process's, and others may use LLVM too, so it is set back.
+    """
+    with _lock:
+        llvm.set_option("framejit", "-enable-misched=false")
+        try:
+            yield
+        finally:
+            llvm.set_option("framejit", "-enable-misched=true")
+
+
 def object_code(source: str, target: Target) -> bytes:
-    with _lock, _optimised(source, target) as module:
+    with _in_our_order(), _optimised(source, target) as module:
         return _machine(target).emit_object(module)
 
 
 def assembly(source: str, target: Target) -> str:
-    with _lock, _optimised(source, target) as module:
+    with _in_our_order(), _optimised(source, target) as module:
         return _machine(target).emit_assembly(module)
 
 

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from framejit.codegen_cpp.costs import LOOP_OPS
 from framejit.codegen_cpp.loops import LoopEmitter
 from framejit.codegen_cpp.reductions import combine
 from framejit.codegen_cpp.registers import INT64, Register, load_scalar, store_scalar
@@ -281,8 +282,19 @@ class KernelEmitter(LoopEmitter):
         signature = "(ptr %context, ptr %captured, i64 %begin, i64 %end, ptr %partial) "
         body = self.finish(leave)
         return self.module.define(
-            "kernel", "define internal void ", signature + self.target.attributes + body
+            "vector_kernel" if _is_all_vectors(node) else "kernel",
+            "define internal void ",
+            signature + self.target.attributes + body,
         )
+
+
+def _is_all_vectors(loop: Node) -> bool:
+    """Whether every innermost loop of a nest runs on vectors, which get passes of their own."""
+    if loop.op == "forall" and loop.attrs.get("vector"):
+        return True
+    inner = [node for node in loop.regions[0].walk() if node.op in LOOP_OPS]
+    covered = {child for node in inner for child in node.regions[0].walk()}
+    return bool(inner) and all(_is_all_vectors(node) for node in inner if node not in covered)
 
 
 def _words(value: Value) -> int:

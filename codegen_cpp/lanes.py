@@ -13,9 +13,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from framejit.codegen_cpp import costs
 from framejit.codegen_cpp.divergence import Divergence
 from framejit.codegen_cpp.flow import FlowEmitter
+from framejit.codegen_cpp.primitives import Primitives
 from framejit.codegen_cpp.registers import (
     BOOL,
     INT64,
@@ -48,6 +51,21 @@ def _library_divergence(graph: Graph, varying: tuple[bool, ...]) -> Divergence:
     return Divergence(graph.body.nodes, inputs) if inputs else UNIFORM
 
 
+class MaskVariable(Variable):
+    """Bools, kept as the integers that `Primitives.mask_dtype` names."""
+
+    def __init__(self, ops: Primitives, lanes: int) -> None:
+        assert ops.mask_dtype is not None
+        self.ops, self.bits = ops, Variable(ops.code, ops.mask_dtype, lanes)
+        self.dtype, self.lanes = BOOL, lanes
+
+    def load(self) -> Register:
+        return self.ops.to_mask(self.bits.load())
+
+    def store(self, value: Register) -> None:
+        self.bits.store(self.ops.from_mask(spread(self.ops.code, value, self.lanes)))
+
+
 @dataclass
 class Meeting:
     """The lanes that have jumped to one place so far, and their values."""
@@ -73,8 +91,18 @@ class LaneEmitter(FlowEmitter):
         yield
         self.lanes, self.plan, self.mask = saved
 
+    def variable(self, dtype: DType, lanes: int) -> Variable:
+        if dtype == BOOL and lanes > 1 and self.ops.mask_dtype:
+            return MaskVariable(self.ops, lanes)
+        return Variable(self.code, dtype, lanes)
+
     def place(self, value: Value) -> Any:
-        return Variable(self.code, value.dtype, self.lanes if value in self.plan.varying else 1)
+        return self.variable(value.dtype, self.lanes if value in self.plan.varying else 1)
+
+    def choose_masks(self, item_bytes: int) -> None:
+        """For vectors whose widest items have this size."""
+        if not self.target.has_mask_registers:
+            self.ops.mask_dtype = np.dtype(f"i{item_bytes}")
 
     def live(self) -> Register:
         return self.mask or constant(True, BOOL, self.lanes)
@@ -126,6 +154,7 @@ class LaneEmitter(FlowEmitter):
         if (graph, parameters) not in known:
             callee = self.library_emitter()
             callee.lanes = max(x.lanes for x in parameters)
+            callee.choose_masks(max(part_dtype(x.dtype).itemsize for x in parameters))
             result = spread(callee.code, callee.inline(graph, parameters), callee.lanes)
             returned, text = result.type, result.text
             if result.imaginary:
@@ -135,7 +164,8 @@ class LaneEmitter(FlowEmitter):
             callee.code.end(f"ret {returned} {text}")
             listed = ", ".join(p.typed for x in parameters for p in x.parts if p.text[0] == "%")
             name = self.module.define(
-                "".join(c if c.isalnum() else "_" for c in graph.name),
+                "vector_" * (callee.lanes > 1)
+                + "".join(c if c.isalnum() else "_" for c in graph.name),
                 f"define internal fastcc {returned} ",
                 f"({listed}) memory(none) willreturn noinline {self.target.attributes}"
                 + callee.code.body(),
@@ -177,7 +207,7 @@ class LaneEmitter(FlowEmitter):
         jumps = [jump for jump in self.plan.jumps.get(node, ()) if jump.op == kind]
         once = jumps and jumps[0] not in self.plan.repeated
         once = once and (kind == "continue" or node.op not in ("loop", "for"))
-        lanes = Variable(self.code, BOOL, self.lanes) if track else None
+        lanes = self.variable(BOOL, self.lanes) if track else None
         if lanes:
             lanes.store(constant(False, BOOL))
         places = [self.place(value) for value in values]

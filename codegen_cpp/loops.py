@@ -190,6 +190,7 @@ class LoopEmitter(ElementEmitter):
 
     def _vector_loop(self, node: Node, plan: VectorPlan, begin: str, end: str) -> list[Register]:
         code, lanes, count = self.code, plan.lanes, plan.count
+        self.choose_masks(plan.item_bytes)
         most = range_of(node.args[0])[1] // lanes
         accumulators = [
             Accumulator(

@@ -18,6 +18,7 @@ from framejit.codegen_cpp.registers import (
     Register,
     constant,
     from_memory,
+    halves,
     integer_in,
     is_float,
     joined,
@@ -73,6 +74,9 @@ class Primitives:
         self.code = code
         self.target = target
         self.float_flags = ""
+        # Without mask registers, the integers that vectors of bools are combined and kept in. Left
+        # to itself LLVM packs them into bytes after each comparison, and unpacks them for each use.
+        self.mask_dtype: DType | None = None
 
     def apply(
         self, fn: str, operands: Sequence[Register], dtype: DType, bounds: Bounds = (None, None)
@@ -108,6 +112,13 @@ class Primitives:
             b = constant(b, a.dtype, a.lanes)
         lanes = max(a.lanes, b.lanes)
         a, b = spread(self.code, a, lanes), spread(self.code, b, lanes)
+        if (
+            a.dtype == BOOL
+            and lanes > 1
+            and self.mask_dtype
+            and instruction in ("and", "or", "xor")
+        ):
+            return self.to_mask(self.binary(instruction, self.from_mask(a), self.from_mask(b)))
         dtype = BOOL if instruction[1:4] == "cmp" else a.dtype
         return Register(dtype, self.code.pure(f"{instruction} {a.typed}, {b.text}"), lanes)
 
@@ -142,7 +153,21 @@ class Primitives:
         sign = "" if predicate in ("eq", "ne") else "s" if a.dtype.kind == "i" else "u"
         return self.binary(f"icmp {sign}{predicate}", a, b)
 
+    def from_mask(self, mask: Register) -> Register:
+        assert self.mask_dtype is not None
+        return self.cast("sext", mask, self.mask_dtype)
+
+    def to_mask(self, bits: Register) -> Register:
+        mask = self.binary("icmp slt", bits, 0)
+        self.code.remember(f"sext {mask.typed} to {bits.type}", bits.text)
+        return mask
+
     def any_lane(self, mask: Register) -> str:
+        if mask.lanes > 1 and self.mask_dtype:
+            bits = self.from_mask(mask)
+            while bits.lanes * bits.dtype.itemsize > self.target.vector_bytes:
+                bits = self.binary("or", *halves(self.code, bits))
+            mask = self.to_mask(bits)
         if mask.lanes == 1:
             return mask.text
         bits = self.code.pure(f"bitcast {mask.typed} to i{mask.lanes}")
@@ -254,8 +279,8 @@ class Primitives:
             x = self.binary("or", low, self.binary("shl", high, 32))
         if dtype.kind == "c":
             bits = self.cast("bitcast", x, INT64)
-            halves = [self.cast("trunc", h, INT32) for h in (bits, self.binary("lshr", bits, 32))]
-            return joined(dtype, [self.cast("bitcast", half, FLOAT32) for half in halves])
+            words = [self.cast("trunc", h, INT32) for h in (bits, self.binary("lshr", bits, 32))]
+            return joined(dtype, [self.cast("bitcast", half, FLOAT32) for half in words])
         if x.dtype.kind == "b":
             return Register(dtype, to_memory(self.code, x).rpartition(" ")[2], x.lanes)
         if dtype.kind == "b":

@@ -13,11 +13,13 @@ import numpy as np
 
 from framejit.codegen_cpp.lanes import LaneEmitter
 from framejit.codegen_cpp.registers import (
+    BOOL,
     FLOAT32,
     FLOAT64,
     Register,
     Variable,
     constant,
+    halves,
     is_float,
     joined,
     part_dtype,
@@ -28,6 +30,9 @@ from framejit.ir import DType, Value
 from framejit.ir.functions import identity_of
 
 BLOCK_STEPS = 16
+_ON_BOOLS = dict.fromkeys(["add", "maximum", "fmax"], "bitwise_or") | dict.fromkeys(
+    ["multiply", "minimum", "fmin"], "bitwise_and"
+)
 
 
 def combine(emitter: LaneEmitter, fn: str, total: Register, term: Register) -> Register:
@@ -66,11 +71,14 @@ class Accumulator:
         narrow: DType | None = None,
     ) -> None:
         self.emitter, self.ops, self.code = emitter, emitter.ops, emitter.code
-        self.fn, self.dtype, self.across = fn, dtype, across
+        self.fn = _ON_BOOLS.get(fn, fn) if dtype.kind == "b" else fn
+        self.dtype, self.across = dtype, across
         self.block_dtype = dtype
         self.totals: list[Variable] = []
         if narrow is not None:
-            size = 1 if narrow.kind == "b" else 2 * narrow.itemsize
+            size = 2 * narrow.itemsize
+            if narrow.kind == "b":
+                size = min(dtype.itemsize, (self.ops.mask_dtype or narrow).itemsize)
             self.block_dtype = np.dtype(f"{'i' if narrow.kind == 'i' else 'u'}{size}")
             self.totals = [Variable(self.code, dtype)]
         elif fn == "add" and is_float(real := part_dtype(dtype)) and most_steps > BLOCK_STEPS + 8:
@@ -79,7 +87,7 @@ class Accumulator:
             # Doubles have no wider type, so they carry their rounding errors in a second sum.
             self.totals = [Variable(self.code, wide, kept) for _ in range(real.itemsize // 4)]
         self.identity = identity_of(fn, self.block_dtype)
-        self.block = Variable(self.code, self.block_dtype, lanes)
+        self.block = emitter.variable(self.block_dtype, lanes)
         for variable in [self.block, *self.totals]:
             variable.store(constant(self.identity, variable.dtype))
 
@@ -95,10 +103,8 @@ class Accumulator:
 
     def _fold(self, value: Register, lanes: int) -> Register:
         while value.lanes > lanes:
-            half = value.lanes // 2
-            low, high = (shuffle(self.code, value, None, range(k, k + half)) for k in (0, half))
-            with self.emitter.on_lanes(half, self.emitter.plan, None):
-                value = combine(self.emitter, self.fn, low, high)
+            with self.emitter.on_lanes(value.lanes // 2, self.emitter.plan, None):
+                value = combine(self.emitter, self.fn, *halves(self.code, value))
         return value
 
     def _widened(self, value: Register, dtype: DType) -> Register:
@@ -111,7 +117,9 @@ class Accumulator:
         block, total = self.block.load(), self.totals[0].load()
         self.block.store(constant(self.identity, self.block_dtype))
         if self.dtype.kind in "iu":
-            wide = np.dtype(f"{self.block_dtype.kind}{min(4, 2 * self.block_dtype.itemsize)}")
+            wide = np.dtype(
+                f"{self.block_dtype.kind}{max(min(4, 2 * block.dtype.itemsize), block.dtype.itemsize)}"
+            )
             block = self._fold(self._widened(block, wide), 1)
         block = self._widened(self._fold(block, total.lanes), total.dtype)
         if len(self.totals) == 1:
@@ -130,6 +138,8 @@ class Accumulator:
     def result(self) -> Register:
         if not self.totals:
             total = self.block.load()
+            if self.across and self.fn == "bitwise_or" and self.dtype == BOOL:
+                return Register(BOOL, self.ops.any_lane(total))
             return self._fold(total, 1) if self.across else total
         self.flush()
         total = self.totals[0].load()

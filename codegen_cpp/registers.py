@@ -188,6 +188,11 @@ def shuffle(
     return joined(a.dtype, parts)
 
 
+def halves(code: Function, value: Register) -> list[Register]:
+    half = value.lanes // 2
+    return [shuffle(code, value, None, range(start, start + half)) for start in (0, half)]
+
+
 def concatenate(code: Function, pieces: Sequence[Register]) -> Register:
     """Equal vectors end to end, padded with unread lanes to a power of two of them."""
     while len(pieces) > 1:

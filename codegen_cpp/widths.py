@@ -20,6 +20,7 @@ _LIGHT = 28  # instructions; a second copy of such a body costs little to compil
 @dataclass
 class VectorPlan:
     divergence: Divergence
+    item_bytes: int  # of the widest values
     native: int  # the lanes of one machine vector of the widest values
     lanes: int
     count: int | None  # if it is static
@@ -91,7 +92,8 @@ def plan_vector_loop(
     computed += [
         r.dtype.itemsize for r, source in zip(loop.results, narrow, strict=True) if not source
     ]
-    native = target.vector_bytes // min(8, max([*sizes, *computed, 1]))
+    item_bytes = min(8, max([*sizes, *computed, 1]))
+    native = target.vector_bytes // item_bytes
 
     instructions = costs.instructions(body.nodes)
     scattered = [node for node in moving if not _is_contiguous(node, index, divergence)]
@@ -133,6 +135,7 @@ def plan_vector_loop(
     )
     return VectorPlan(
         divergence,
+        item_bytes,
         min(native, lanes),
         lanes,
         count,

@@ -89,6 +89,10 @@ class Function:
             name = self._known[instruction] = self.value(instruction)
         return name
 
+    def remember(self, instruction: str, name: str) -> None:
+        """Note that a pure instruction would give a value that we already have."""
+        self._known.setdefault(instruction, name)
+
     def at_entry(self, instruction: str) -> None:
         self._entry.append("  " + instruction)
 

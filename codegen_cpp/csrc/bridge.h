@@ -63,6 +63,8 @@ struct Run {
     Buffer **slots;
     int64_t *words;
     PyObject *exception; /* what an impure extern raised, to follow the snapshot's values */
+    PyObject *interrupt; /* what a signal handler raised, while it waits for a checkpoint */
+    int64_t interrupt_deadline;
     PyObject *generator, *generator_lock; /* the random generator whose lock we hold, if any */
     void *bits;
     int is_drawing;
@@ -120,6 +122,9 @@ int fj_view(Run *, int64_t site, Buffer **slot);
 int fj_extern(Run *, int64_t site);
 int fj_finish_extern(Run *, const Site *, const int64_t *words, PyObject *returned);
 int fj_stop_with_error(Run *);
+int fj_check_signals(Run *);
+PyObject *fj_take_exception(void);
+int fj_raise(void *exception);
 
 /* natives.c */
 Native fj_find_native(const char *name);

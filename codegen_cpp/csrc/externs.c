@@ -1,9 +1,45 @@
 /* `extern` and `unbox` nodes: natively if that is possible, and otherwise by calling Python. */
 #include "bridge.h"
 
+#define PATIENCE_NANOSECONDS 500000000
+
 int fj_stop_with_error(Run *run) {
     atomic_store(&run->context.stop, FJ_RAISED);
     return EXTERN_STOPS;
+}
+
+PyObject *fj_take_exception(void) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback) PyException_SetTraceback(exception, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
+}
+
+/* Takes the reference, and returns -1 as a pending call that raises must. */
+int fj_raise(void *exception) {
+    PyErr_Restore(Py_NewRef(Py_TYPE((PyObject *)exception)), exception, PyException_GetTraceback(exception));
+    return -1;
+}
+
+/* Runs the signal handlers, and returns whether to stop. If the graph has checkpoints, what a
+ * handler raises first waits a little for one: only from there can the user's code go on. */
+int fj_check_signals(Run *run) {
+    if (run->interrupt) {
+        if (fj_nanoseconds() < run->interrupt_deadline) return 0;
+        fj_raise(run->interrupt);
+        run->interrupt = NULL;
+    } else if (PyErr_CheckSignals() == 0) {
+        return 0;
+    } else if (run->context.interrupt == FJ_MAY_WAIT) {
+        run->context.interrupt = FJ_WAITING;
+        run->interrupt = fj_take_exception();
+        run->interrupt_deadline = fj_nanoseconds() + PATIENCE_NANOSECONDS;
+        return 0;
+    }
+    return fj_stop_with_error(run);
 }
 
 static int raised(Run *run, const Site *site) {
@@ -12,16 +48,7 @@ static int raised(Run *run, const Site *site) {
         PyErr_Clear();
         return EXTERN_LEAVES;
     }
-#if PY_VERSION_HEX >= 0x030C0000
-    run->exception = PyErr_GetRaisedException();
-#else
-    PyObject *type, *traceback;
-    PyErr_Fetch(&type, &run->exception, &traceback);
-    PyErr_NormalizeException(&type, &run->exception, &traceback);
-    if (traceback) PyException_SetTraceback(run->exception, traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-#endif
+    run->exception = fj_take_exception();
     return EXTERN_LEAVES;
 }
 
@@ -86,7 +113,7 @@ int fj_extern(Run *run, int64_t index) {
 
     enter_python(run);
     /* A routine written in C may take long and never look for signals. */
-    if (PyErr_CheckSignals() < 0) return fj_stop_with_error(run);
+    if (fj_check_signals(run)) return EXTERN_STOPS;
     PyObject *operands[site->output_count + 1];
     if (fj_box_outputs(site, words, site->output_count, operands) < 0) return fj_stop_with_error(run);
     PyObject *returned = PyObject_Vectorcall(site->target, operands, (size_t)site->output_count, NULL);

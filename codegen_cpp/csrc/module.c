@@ -43,7 +43,7 @@ static void poll_interpreter(Context *context, int long_work) {
     if (is_due && (run->generator || PyThread_get_thread_ident() == main_thread)) {
         enter_python(run);
         run->retaken = 0;
-        if (PyErr_CheckSignals() < 0) fj_stop_with_error(run);
+        fj_check_signals(run);
         run->next_signal_check = fj_nanoseconds() + SIGNAL_NANOSECONDS;
     }
     if (long_work || now - run->held_since > HOLD_NANOSECONDS) release_gil(run);
@@ -115,7 +115,13 @@ static PyObject *call(PyObject *object, PyObject *const *args, size_t flagged, P
     Py_INCREF(self);
     int32_t status = self->entry(&run, cells, words, slots, self->constants);
     enter_python(&run);
+    if (run.context.interrupt == FJ_DELIVERED) run.exception = run.interrupt, run.interrupt = NULL;
     PyObject *result = outcome(&run, status);
+    /* The run ended first, so the interrupt comes as if its signal had been a little later. */
+    if (run.interrupt && Py_AddPendingCall(fj_raise, run.interrupt) < 0) {
+        Py_CLEAR(result);
+        fj_raise(run.interrupt);
+    }
     fj_release_all(&run.context, slots, self->slot_count);
     Py_XDECREF(run.exception);
     Py_DECREF(self);

@@ -18,8 +18,12 @@ enum { FJ_GUARD_FAILED = -1, FJ_STOPPED = -2, FJ_INVALID = -3 };
 /* Why a run is being stopped. */
 enum { FJ_RUNNING = 0, FJ_RAISED, FJ_OUT_OF_MEMORY };
 
+/* Whether an interrupt may wait for a checkpoint, is doing so, or has made the run leave by one. */
+enum { FJ_CANNOT_WAIT = 0, FJ_MAY_WAIT, FJ_WAITING, FJ_DELIVERED };
+
 typedef struct Context Context;
 struct Context {
+    int32_t interrupt;      /* first, because generated code reads and writes it */
     _Atomic int stop;
     int threads;            /* how many may work on this run, the caller included */
     int64_t fuel;           /* estimated cycles until the next call of `poll` */

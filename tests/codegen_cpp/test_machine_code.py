@@ -58,7 +58,7 @@ def test_equal_kernels_are_compiled_once():
     b = Nest(np.ones(9000), np.ones(9000))
     for x in b.args:
         b.forall(9000, lambda i, x=x: b.set(x, i, b.fn("add", b.at(x, i), 1)))
-    assert len(re.findall(r"^define .*@kernel", llvm_source(b.done()), re.MULTILINE)) == 1
+    assert len(re.findall(r"^define .*kernel", llvm_source(b.done()), re.MULTILINE)) == 1
 
 
 def test_the_observer_sees_both_texts():

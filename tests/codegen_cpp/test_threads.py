@@ -1,5 +1,6 @@
 """The pool, the GIL and signals."""
 
+import contextlib
 import os
 import signal
 import threading
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 from framejit.codegen_cpp import _runtime, process
-from framejit.ir import PY_INT, Node, Region, Value, size_of
+from framejit.ir import PY_INT, Node, Region, Snapshot, Value, size_of
 from tests.codegen_cpp.nests import Nest, sample
 
 
@@ -52,6 +53,20 @@ def test_a_forked_child_starts_its_own_workers(row_sums, threads):
         signal.alarm(30)
         os._exit(0 if all(row_sums(x) for _ in range(20)) else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@contextlib.contextmanager
+def interrupted_soon(action=tuple):
+    def interrupt(number, frame):
+        action()
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGALRM, previous)
 
 
 def spin(b, flag):
@@ -101,17 +116,8 @@ def test_a_signal_stops_any_loop(endless, threads):
     b = Nest(np.zeros(2, bool))
     endless(b, b.args[0])
     function = b.compiled()
-
-    def interrupt(number, frame):
-        raise KeyboardInterrupt
-
-    previous = signal.signal(signal.SIGALRM, interrupt)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.05)
-            function(np.zeros(2, bool))
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    with pytest.raises(KeyboardInterrupt), interrupted_soon():
+        function(np.zeros(2, bool))
 
 
 def test_other_threads_run_during_long_work():
@@ -147,3 +153,35 @@ def test_the_tightest_control_group_counts(tmp_path):
     (tmp_path / "jobs/cpu.max").write_text("250000 100000\n")
     (tmp_path / "membership").write_text("0::/jobs/mine\n")
     assert process.cgroup_cores(tmp_path, tmp_path / "membership") == 2.5
+
+
+@pytest.mark.parametrize("reaches_checkpoint", [True, False])
+def test_an_interrupt_waits_a_little_for_a_checkpoint(reaches_checkpoint):
+    b = Nest(np.zeros(2, bool))
+
+    def step(i, _):
+        b.checkpoint(Snapshot(5, [i]))
+        spin(b, b.args[0])
+        return []
+
+    b.for_loop(10**17, [], step)
+    function, flag = b.compiled(), np.full(2, reaches_checkpoint)
+    with interrupted_soon():
+        if reaches_checkpoint:
+            number, steps, error = function(flag)
+            assert number == 5 and steps > 0 and type(error) is KeyboardInterrupt
+        else:
+            pytest.raises(KeyboardInterrupt, function, flag)
+
+
+def test_an_interrupt_that_meets_no_checkpoint_follows_the_result():
+    flag = np.zeros(2, bool)
+    b = Nest(flag)
+    b.checkpoint(Snapshot(5, []))
+    spin(b, b.args[0])
+    function, results = b.compiled(), []
+    with pytest.raises(KeyboardInterrupt), interrupted_soon(lambda: flag.fill(True)):
+        results.extend(map(function, [flag]))
+        for _ in range(10**6):
+            pass
+    assert results == [(0,)]
