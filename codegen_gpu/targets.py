@@ -18,6 +18,10 @@ class Target:
     architecture: str = ""
     has_blas: bool = False
 
+    def __post_init__(self) -> None:
+        # Sizes are often powers of two, and one that nearly fills the device should count as full.
+        object.__setattr__(self, "resident", 1 << max(self.resident, 1024).bit_length() - 1)
+
     @property
     def has_float64(self) -> bool:
         return self.language != "metal"

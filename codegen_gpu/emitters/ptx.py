@@ -5,6 +5,7 @@ Scalars and control flow are written by the CPU back end's emitter, so both give
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,7 +23,7 @@ from framejit.codegen_cpp.registers import (
     part_dtype,
     to_memory,
 )
-from framejit.codegen_cpp.writer import Module
+from framejit.codegen_cpp.writer import Function, Module
 from framejit.codegen_gpu.kernels.kernel import Kernel, fits_32_bits, narrow_part, width_of
 from framejit.codegen_gpu.targets import VECTOR_BYTES, Target
 from framejit.ir import DType, Node, Value
@@ -85,6 +86,13 @@ class _KernelEmitter(FlowEmitter):
         # The name is part of the text, or else two equal kernels would be defined once.
         body = f"{head}{code.body()} ; {kernel.name}"
         self.module.define(kernel.name, "define ptx_kernel void ", body, exact_name=True)
+
+    def emit_for(self, node: Node) -> None:
+        # The plan has already unrolled what should be, and compile time grows with the code.
+        self.code.counting = functools.partial(  # type: ignore[method-assign]
+            Function.counting, self.code, unroll=not node.attrs.get("rolled")
+        )
+        super().emit_for(node)
 
     # Indices
 

@@ -151,9 +151,11 @@ class Residency:
         while True:
             count = len(found)
             for node in self.graph.walk():
-                if node.op == "load_at" or any(
-                    v.is_array for v in node.args if node.op == "extern"
-                ) or (node.op in ("scalar", "size") and not found.isdisjoint(node.args)):
+                if (
+                    node.op == "load_at"
+                    or any(v.is_array for v in node.args if node.op == "extern")
+                    or (node.op in ("scalar", "size") and not found.isdisjoint(node.args))
+                ):
                     found.update(node.results)
                 for group in receivers(node):
                     found.update(

@@ -15,8 +15,8 @@ from framejit.codegen_gpu.kernels.kernel import parameters_of, uses_float64
 from framejit.codegen_gpu.kernels.lanes import Lane, LaneWriter
 from framejit.codegen_gpu.kernels.mappings import by_elements
 from framejit.codegen_gpu.kernels.nest import Nest, redefining
-from framejit.ir import Node, Region, Value
-from framejit.ir.flow import carried_params
+from framejit.ir import Node, Region, Value, captures
+from framejit.ir.flow import carried_params, ways_out
 from framejit.ir.scalar_builder import Scope
 
 _ARITHMETIC = ("scalar", "size", "table")
@@ -30,6 +30,10 @@ class _Errand:
     nodes: list[Node] = field(default_factory=list)
 
 
+def _operands(node: Node) -> list[Value]:
+    return captures(node) if node.regions else node.args
+
+
 def keep_scalars_on_device(placement: Placement) -> None:
     keeper = _Keeper(placement)
     keeper.carry_in_cells()
@@ -40,6 +44,8 @@ class _Keeper:
     def __init__(self, placement: Placement) -> None:
         self.placement, self.b = placement, placement.b
         self.regions = list(placement.mixed_regions())
+        # The branches that only choose a scalar, and so can move into a kernel whole.
+        self.choices = {node for node in self.nodes() if self.is_choice(node)}
         self.definitions: dict[Value, Node] = {}  # of the scalars that stay on the device
         self.errand_of: dict[Value, _Errand] = {}
         self.saved: dict[Value, Node] = {}
@@ -48,7 +54,28 @@ class _Keeper:
     def nodes(self) -> Iterable[Node]:
         return (node for region in self.regions for node in region.nodes)
 
+    def is_choice(self, node: Node) -> bool:
+        if node.op not in ("if", "block") or not node.results or ways_out(node):
+            return False
+        inner = [child for child in node.walk() if child.op not in ("if", "block", "break")]
+        return all(value.is_scalar for value in node.results) and all(
+            child.op != "store_at" and self.is_movable(child) for child in inner
+        )
+
+    def settle_choices(self) -> set[Value]:
+        """Look inside those whose results the host needs. Returns all that it needs."""
+        while True:
+            closed = {r for choice in self.choices for n in choice.walk() for r in n.regions}
+            self.regions = [r for r in self.placement.mixed_regions() if r not in closed]
+            needed = self.needed_on_host({})
+            opened = {choice for choice in self.choices if not needed.isdisjoint(choice.results)}
+            if not opened:
+                return needed
+            self.choices -= opened
+
     def is_movable(self, node: Node) -> bool:
+        if node.op in ("if", "block"):
+            return node in self.choices
         if node.op in ("load_at", "store_at"):
             if node.args[0].root not in self.placement.mirrored:
                 return False
@@ -62,7 +89,7 @@ class _Keeper:
         operands: dict[Value, list[Value]] = {}
         for node in self.nodes():
             if self.is_movable(node):
-                operands.update(dict.fromkeys(node.results, node.args))
+                operands.update(dict.fromkeys(node.results, _operands(node)))
             elif node in exempt:
                 pending += [arg for k, arg in enumerate(node.args) if k not in exempt[node]]
             else:
@@ -78,9 +105,10 @@ class _Keeper:
     def from_device(self, unless: set[Value]) -> dict[Value, Node]:
         found: dict[Value, Node] = {}
         for node in self.nodes():
-            if node.results and self.is_movable(node) and node.result not in unless:
-                if node.op == "load_at" or any(arg in found for arg in node.args):
-                    found[node.result] = node
+            if node.results and self.is_movable(node) and unless.isdisjoint(node.results):
+                loads = any(child.op == "load_at" for child in node.walk())
+                if loads or any(arg in found for arg in _operands(node)):
+                    found.update(dict.fromkeys(node.results, node))
         return found
 
     def new_cell(self, value: Value) -> tuple[Value, Value]:
@@ -92,6 +120,7 @@ class _Keeper:
     # Values that a time loop carries
 
     def carry_in_cells(self) -> None:
+        self.settle_choices()
         derived, hosted = self.from_device(set()), self.placement.hosted
         ends: dict[Node, list[Node]] = {}
         for loop in (node for node in self.nodes() if node.op == "for" and node not in hosted):
@@ -127,7 +156,7 @@ class _Keeper:
     # Moving nodes into kernels
 
     def run(self) -> None:
-        self.definitions = self.from_device(self.needed_on_host({}))
+        self.definitions = self.from_device(self.settle_choices())
         entries = [self.gather(region) for region in self.regions]
         everything = [entry for region in entries for entry in region]
         recipes = {entry: self.recipe_for(entry) for entry in everything}
@@ -162,13 +191,13 @@ class _Keeper:
                 errand = _Errand()
             (errand.nodes if joins else entries).append(node)
             if stays:
-                self.errand_of[node.result] = errand
+                self.errand_of.update(dict.fromkeys(node.results, errand))
         return entries
 
     def recipe_for(self, entry: Node | _Errand) -> list[Node]:
         """The nodes that compute what a kernel needs of the device's scalars."""
         if isinstance(entry, _Errand):
-            wanted = [arg for node in entry.nodes for arg in node.args]
+            wanted = [arg for node in entry.nodes for arg in _operands(node)]
         else:
             wanted = parameters_of(entry) if entry.op == "launch" else []
         recipe: dict[Value, Node] = {}
@@ -193,7 +222,7 @@ class _Keeper:
         loads = [node for node in recipe if node.op == "load_at"]
         stack = [*loads, *accesses, *recipe][::-1]
         while stack:
-            if missing := [waiting[arg] for arg in stack[-1].args if arg in waiting]:
+            if missing := [waiting[arg] for arg in _operands(stack[-1]) if arg in waiting]:
                 stack.append(missing[0])
                 continue
             ordered[node := stack.pop()] = None

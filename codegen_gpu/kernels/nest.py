@@ -9,7 +9,7 @@ from typing import NamedTuple
 from framejit import shapes
 from framejit.codegen_gpu.kernels.builder import KernelBuilder
 from framejit.codegen_gpu.targets import VECTOR_BYTES
-from framejit.ir import DType, Node, Value, size_of
+from framejit.ir import Const, DType, Node, Value, size_of
 from framejit.passes.cost import estimate, node_cost
 from framejit.shapes import Size, SizeExpr
 
@@ -18,6 +18,7 @@ from framejit.shapes import Size, SizeExpr
 PURE_OPS = frozenset({"scalar", "size", "table", "view", "strided", "slice"})
 _NEAR = 4  # elements: neighbouring threads that are this far apart still share cache lines
 _UNKNOWN_TRIPS = 16
+_CONSTANT_POWER_COST = 30
 
 
 class Axis(NamedTuple):
@@ -56,7 +57,12 @@ def redefining(value: Value, op: str, args: Sequence[Value], **attrs: object) ->
 
 
 def code_size(nodes: Iterable[Node]) -> int:
-    return sum(node_cost(node) for node in walk(nodes) if node.op not in ("size", "view"))
+    return sum(_cost(node) for node in walk(nodes) if node.op not in ("size", "view"))
+
+
+def _cost(node: Node) -> int:
+    is_constant_power = node.attrs.get("fn") == "power" and isinstance(node.args[1], Const)
+    return min(node_cost(node), _CONSTANT_POWER_COST) if is_constant_power else node_cost(node)
 
 
 def _pruned(nodes: Sequence[Node]) -> list[Node]:
@@ -112,7 +118,9 @@ class Nest:
             if node.op == "forall":
                 self.inner_loops.append(node)
             for region in node.regions:
-                self._varies.update({param: varies | {param} for param in region.params})
+                self._varies.update(dict.fromkeys(region.params, varies.union(region.params)))
+                if node.op in ("for", "forall"):
+                    self._varies[region.params[0]] = frozenset(region.params[:1])
                 inside = (*loops, node) if node.op == "forall" else loops
                 self._survey(region.nodes, trips * repeats, inside)
 

@@ -1,0 +1,44 @@
+import contextlib
+import functools
+
+import pytest
+
+from framejit import codegen_gpu
+from tests.codegen_gpu import nvcc
+from tests.codegen_gpu.emulator import KINDS, emulated
+
+REAL = [pytest.param(name, marks=pytest.mark.gpu) for name in ("real", "real-hip-by-nvcc")]
+
+
+@functools.cache
+def _why_no_gpu():
+    try:
+        codegen_gpu.open_device("cuda")
+    except codegen_gpu.DeviceError as error:
+        return str(error)
+    return None
+
+
+def _opened(kind):
+    if kind in KINDS:
+        return emulated(kind)
+    if _why_no_gpu():
+        pytest.skip(f"needs an NVIDIA GPU. {_why_no_gpu()}")
+    return (
+        contextlib.nullcontext(codegen_gpu.open_device("cuda")) if kind == "real" else nvcc.device()
+    )
+
+
+def _fixture(name, *kinds):
+    @pytest.fixture(name=name, params=kinds)
+    def fixture(request):
+        with _opened(request.param) as device:
+            yield device
+
+    return fixture
+
+
+every_device = _fixture("every_device", *KINDS, *REAL)
+every_launcher = _fixture("every_launcher", "cuda", "hip64", "metal", REAL[0])
+cuda = _fixture("cuda", "cuda", REAL[0])
+real = _fixture("real", REAL[0])

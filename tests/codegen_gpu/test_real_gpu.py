@@ -1,0 +1,164 @@
+"""What only an NVIDIA GPU can show: CuPy's arrays, cuBLAS, huge arrays and the driver's graphs."""
+
+import ctypes
+
+import numpy as np
+import pytest
+
+import framejit
+from framejit import codegen_gpu
+from tests.codegen_gpu.programs import EXACT, ROUNDED, normal, whole
+
+
+@pytest.fixture
+def cupy(real):
+    framejit.reset()
+    return pytest.importorskip("cupy")
+
+
+def copies():
+    done = codegen_gpu.counters("cuda")
+    return done["uploads"] + done["downloads"]
+
+
+def test_device_arrays_choose_the_device_and_are_not_copied(cupy):
+    @framejit.compile
+    def function(x, out):
+        out += np.tanh(x).sum(1)
+        return x, x[1:].T, np.exp(x) * 2, isinstance(x, np.ndarray), type(x + 1)
+
+    x, out, before = cupy.asarray(normal(300, 200)), cupy.ones(300, "f4"), copies()
+    same, view, fresh, is_numpy, cls = function(x, out)
+    assert same is x and view.data.ptr == x[1:].data.ptr and view.strides == x.T.strides
+    assert (is_numpy, cls, type(fresh)) == (False, cupy.ndarray, cupy.ndarray)
+    cupy.testing.assert_allclose(fresh, cupy.exp(x) * 2, rtol=1e-6)
+    cupy.testing.assert_allclose(out, 1 + cupy.tanh(x).sum(1), atol=1e-4)
+    assert copies() == before
+    assert (framejit.stats().graphs, framejit.stats().graph_breaks) == (1, 0)
+
+
+def test_cupys_own_functions_are_captured(cupy):
+    def function(count, scale):
+        x = cupy.arange(count, dtype=cupy.float32)
+        y = cupy.where(x > 5, cupy.sqrt(x), cupy.abs(cupy.zeros_like(x) - 1)) * scale
+        return cupy.maximum(y, 2), cupy.sum(y), cupy.linalg.norm(y)
+
+    for got, want in zip(framejit.compile(function)(1000, 2.0), function(1000, 2.0), strict=True):
+        assert type(got) is cupy.ndarray and (got.shape, got.dtype) == (want.shape, want.dtype)
+        cupy.testing.assert_allclose(got, want, rtol=1e-5)
+    assert (framejit.stats().graphs, framejit.stats().graph_breaks) == (1, 0)
+
+
+@pytest.mark.parametrize("name", sorted({*EXACT, *ROUNDED} - {"time_loop", "narrow_floats"}))
+def test_programs_on_device_arrays(name, cupy):
+    function, *args = (EXACT | ROUNDED)[name](256)
+    moved = [cupy.asarray(x) if isinstance(x, np.ndarray) else x for x in args]
+
+    def compare(got, want):
+        if isinstance(want, tuple | list):
+            for pair in zip(got, want, strict=True):
+                compare(*pair)
+        elif isinstance(want, np.ndarray | np.generic):
+            assert type(got) is cupy.ndarray
+            tolerance = (name in ROUNDED) * 2e-4
+            np.testing.assert_allclose(got.get(), want, tolerance, tolerance)
+
+    with np.errstate(all="ignore"):
+        compare((framejit.compile(function)(*moved), moved), (function(*args), args))
+    assert framejit.stats().graphs == 1
+
+
+def test_lists_mixed_arguments_and_overlap(cupy):
+    def function(a, b, host, kept):
+        for _ in range(20):
+            a += b + host
+            kept.append(a * 2)
+        for k in range(1, len(a)):
+            a[k] ^= b[k - 1]
+        return np.sort(a)
+
+    x, host, kept, wanted = whole(600), whole(400), [], []
+    moved = cupy.asarray(x)
+    got = framejit.compile(function)(moved[:400], moved[200:], host, kept)
+    cupy.testing.assert_array_equal(got, function(x[:400], x[200:], host, wanted))
+    cupy.testing.assert_array_equal(moved, x)
+    cupy.testing.assert_array_equal(cupy.stack(kept), np.stack(wanted))
+
+
+def test_work_is_queued_on_the_current_stream(cupy):
+    function = framejit.compile(lambda x: x + 1)
+    slow = cupy.ones((4096, 4096), "f4")
+    function(slow)
+    cupy.cuda.runtime.deviceSynchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for _ in range(5):
+            slow = slow @ slow / 2048
+        result = function(slow) * 2
+        stream.synchronize()
+    assert float(result.min()) == float(result.max()) == 66
+
+
+def test_more_than_two_billion_elements(cupy):
+    @framejit.compile
+    def function(x):
+        y = x * 3 + 1
+        return y, y.sum(), y.argmax(), np.flatnonzero(y > 100), y[::-1] + 0
+
+    count = 2**31 + 1001
+    x = cupy.zeros(count, np.uint8)
+    x[-1], x[2**31] = 50, 40
+    y, total, peak, found, turned = function(x)
+    assert bool((y == x * 3 + 1).all()) and int(y[-1]) == int(turned[0]) == 151
+    assert (int(total), int(peak), found.tolist()) == (count + 270, count - 1, [2**31, count - 1])
+    del y, turned
+    grid = x[: 2**31 + 512].reshape(-1, 512)
+    columns, rows = framejit.compile(lambda x: (x.max(0), x.max(1)))(grid)
+    assert int(columns[0]) == int(rows[-1]) == int(rows.sum()) == 40
+
+
+def test_products_go_to_cublas(real):
+    framejit.reset()
+    a, b = normal(3, 300, 200, dtype=np.float64), normal(200, 100, dtype=np.float64)
+    got = framejit.compile(lambda a, b: a @ b, device="cuda")(a, b)
+    np.testing.assert_allclose(got, a @ b, atol=1e-12)
+    assert framejit.stats().kernels == 0 and real.find_blas()
+
+
+def test_running_out_of_device_memory(cupy):
+    @framejit.compile(device="cuda")
+    def function(x, count):
+        x += 1
+        return np.arange(count).cumsum()[::1000].sum()
+
+    x = np.zeros(100)
+    with pytest.raises(MemoryError, match="cuda:0 has no room"):
+        function(x, 2**36)
+    assert not x.any()
+    assert function(x, 2000) == 500500 and x.all()
+
+
+def test_an_expert_changes_a_recorded_graph(cupy):
+    @framejit.compile(mode="reduce-overhead")
+    def expert(x):
+        x += x.sum()
+
+    x, marker = cupy.zeros(5000, np.int32), cupy.zeros(4, np.uint32)
+    expert(x)
+    (graph,) = [each for each in codegen_gpu.recorded_graphs() if "expert" in each.function]
+
+    class Fill(ctypes.Structure):  # CUDA_MEMSET_NODE_PARAMS
+        _fields_ = [
+            *(("destination", ctypes.c_uint64), ("pitch", ctypes.c_size_t)),
+            *(("value", ctypes.c_uint), ("item_size", ctypes.c_uint)),
+            *(("width", ctypes.c_size_t), ("height", ctypes.c_size_t)),
+        ]
+
+    driver, node, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+    assert driver.cuCtxGetCurrent(ctypes.byref(context)) == 0
+    fill, handle = Fill(marker.data.ptr, 16, 7, 4, 4, 1), ctypes.c_void_p(graph.handle)
+    added = ctypes.byref(node), handle, None, ctypes.c_size_t(0), ctypes.byref(fill), context
+    assert driver.cuGraphAddMemsetNode(*added) == 0
+    graph.instantiate()
+    x[:] = 1
+    expert(x)
+    assert marker.tolist() == [7] * 4 and int(x.min()) == int(x.max()) == 5001
