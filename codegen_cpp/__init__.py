@@ -1,26 +1,39 @@
-"""The CPU back end: loop nests to vectorised, threaded LLVM code. See `docs/cpu.md`."""
+"""The CPU back end: loop nests to vectorised, threaded LLVM code. See `docs/cpu.md`.
+
+The emitters and LLVM are imported only when they are needed, which a stored graph spares.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from framejit.codegen_cpp import _runtime, cache, host, jit, process
-from framejit.codegen_cpp.targets import Target, named_target
-from framejit.ir import Graph
+from framejit.codegen_cpp import cache, process
+from framejit.codegen_cpp.stored_graphs import StoredGraph, Tables, stored_graph
+from framejit.ir import Graph, Region
 from framejit.options import config
 
-__all__ = ["assembly", "compile_graph", "llvm_source"]
+if TYPE_CHECKING:
+    from framejit.codegen_cpp.targets import Target
+
+__all__ = ["assembly", "compile_graph", "llvm_source", "stored_graph"]
 
 
 def compile_graph(
-    lowered: Graph, *, fastmath: bool = False, observe: Callable[[str, str], None] | None = None
+    lowered: Graph,
+    *,
+    fastmath: bool = False,
+    observe: Callable[[str, str], None] | None = None,
+    keep: StoredGraph | None = None,
 ) -> Any:
     """A callable that takes the graph's inputs and returns `(exit, *values)`, or None.
 
     The caller's guards must already hold. `observe` is given the "llvm" and the "asm" text.
-    The callable's `disk_hit` says whether its code came from the disk cache.
+    The callable's `disk_hit` says whether its code came from the disk cache. `keep` stands for the
+    graph that this one was lowered from, and will find the code next time.
     """
+    from framejit.codegen_cpp import host, jit
+
     process.configure()
     target = jit.host_target()
     program = host.emit_program(lowered, target, fastmath)
@@ -33,31 +46,44 @@ def compile_graph(
         code = jit.object_code(program.source, target)
         if config.cache:
             cache.write(key, code)
-    addresses = {name: function.address for name, function in program.imports.items()}
-    address, library = jit.load(code, host.ENTRY, addresses)
-    compiled = _runtime.CompiledGraph(
-        address,
-        (library, program.imports),
-        program.inputs.packed(),
-        tuple(site.packed() for site in program.sites),
-        tuple(program.constants),
-        program.word_count,
-        program.slot_count,
-        program.is_threaded,
+    sizes = program.word_count, program.slot_count, program.is_threaded
+    tables = Tables(
+        key,
+        host.ENTRY,
+        program.imports,
+        program.inputs,
+        program.sites,
+        program.constants,
+        sizes,
+        _count_kernels(lowered.body),
     )
-    compiled.disk_hit = stored is not None
-    return compiled
+    if keep is not None:
+        keep.save(tables)
+    return tables.bind(code, disk_hit=stored is not None)
+
+
+def _count_kernels(region: Region) -> int:
+    return sum(
+        1 if node.op == "forall" else sum(map(_count_kernels, node.regions))
+        for node in region.nodes
+    )
 
 
 def _target(triple: str | None) -> Target:
-    return jit.host_target() if triple is None else named_target(triple)
+    from framejit.codegen_cpp import jit, targets
+
+    return jit.host_target() if triple is None else targets.named_target(triple)
 
 
 def llvm_source(lowered: Graph, triple: str | None = None, *, fastmath: bool = False) -> str:
     """The LLVM IR that we emit, before LLVM's passes."""
+    from framejit.codegen_cpp import host
+
     return host.emit_program(lowered, _target(triple), fastmath).source
 
 
 def assembly(lowered: Graph, triple: str | None = None, *, fastmath: bool = False) -> str:
     """The code for this machine, or for another: see `targets.named_target`."""
+    from framejit.codegen_cpp import jit
+
     return jit.assembly(llvm_source(lowered, triple, fastmath=fastmath), _target(triple))

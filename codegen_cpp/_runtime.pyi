@@ -2,6 +2,7 @@ from typing import Any
 
 class CompiledGraph:
     disk_hit: bool
+    kernel_count: int
     def __new__(cls, address: int, code: object, *tables: Any) -> CompiledGraph: ...
     def __call__(self, *inputs: Any) -> tuple[Any, ...] | None: ...
 

@@ -74,10 +74,11 @@ CALLER = """
 import json, sys
 import numpy as np
 import framejit, callee
-from llvmlite import binding
+
 
 if "warm" in sys.argv:
-    binding.parse_assembly = None  # so that any use of LLVM's passes fails
+    import llvmlite.binding
+    llvmlite.binding.parse_assembly = None  # so that any use of LLVM's passes fails
 result = framejit.compile(lambda x: callee.weight(x).sum())(np.ones(1000))
 print(json.dumps([result, framejit.stats().graphs, framejit.stats().disk_hits]))
 """

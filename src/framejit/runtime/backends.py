@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
-from framejit.ir import Graph, Region, Unsupported, verify
+from framejit.ir import Graph, Unsupported, verify
 from framejit.options import config
 from framejit.runtime.counters import counters
 from framejit.runtime.families import CompileOptions
@@ -41,17 +41,21 @@ def compile_graph(
         device = f"cuda:{import_module('cupy').cuda.runtime.getDevice()}"
     seconds = {} if seconds is None else seconds
     if device == "cpu":
-        lowered = lower(graph, "cpu", fastmath, observe)
-        seconds["lower"] = time.perf_counter() - started
         codegen = import_module("framejit.codegen_cpp")
-        function = codegen.compile_graph(lowered, fastmath=fastmath, observe=observe)
-        counters.kernels += count_kernels(lowered.body)
+        stored = None if observe else codegen.stored_graph(graph, fastmath)
+        function = stored and stored.load()
+        if function is None:
+            lowered = lower(graph, "cpu", fastmath, observe)
+            seconds["lower"] = time.perf_counter() - started
+            function = codegen.compile_graph(
+                lowered, fastmath=fastmath, observe=observe, keep=stored
+            )
     else:
         codegen = import_module("framejit.codegen_gpu")
         function = codegen.compile_graph(
             graph, device, mode=options.mode, fastmath=fastmath, observe=observe
         )
-        counters.kernels += function.kernel_count
+    counters.kernels += function.kernel_count
     counters.disk_hits += getattr(function, "disk_hit", False)
     seconds["codegen"] = time.perf_counter() - started - seconds.get("lower", 0.0)
     return function
@@ -64,12 +68,6 @@ def lower(graph: Graph, target: str, fastmath: bool, observe: Observer | None = 
     if config.strict:
         verify(lowered)
     return lowered
-
-
-def count_kernels(region: Region) -> int:
-    return sum(
-        1 if node.op == "forall" else sum(map(count_kernels, node.regions)) for node in region.nodes
-    )
 
 
 def _call_user_backend(
