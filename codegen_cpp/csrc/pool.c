@@ -17,32 +17,36 @@
 #define THREADING_CYCLES 10000.0 /* the least work that a spinning pool speeds up */
 #define WAKING_CYCLES 150000.0   /* the same for a parked one */
 #define SERIAL_CHUNK_CYCLES 4e6  /* between polls, in a loop that is not threaded */
-#define BUSY_NANOSECONDS 20000   /* after this, a spinning thread offers its core to others */
+/* After this, a spinning thread offers its core to others, who may keep it for milliseconds. */
+#define BUSY_NANOSECONDS 300000
 #define PARK_NANOSECONDS 1000000
 #define LINE 128
-
-/* The unclaimed chunks of one thread: next in the low half, end in the high half. */
-typedef struct {
-    _Alignas(LINE) _Atomic uint32_t range;
-} Share;
 
 typedef struct {
     Context *context;
     Kernel kernel;
     void *arguments;
     char *partials;
-    int64_t count, quotient;
-    uint32_t grain, remainder, record;
-    uint16_t chunks, threads;
+    int64_t count;
+    uint16_t record, grain, chunks, threads;
+    uint8_t is_long; /* enough for a stop to be worth noticing between chunks */
 } Job;
 
+/* One thread's chunks. All that it needs to start is in the one cache line that it watches. */
+typedef struct {
+    _Alignas(LINE) _Atomic uint32_t range; /* unclaimed: next in the low half, end in the high */
+    Job job;                               /* valid for whoever holds one of these chunks */
+} Share;
+_Static_assert(offsetof(Share, job) + sizeof(Job) <= 64, "a share is one cache line");
+
 static struct {
-    _Alignas(LINE) Job job; /* valid for whoever holds a claimed chunk */
-    _Alignas(LINE) _Atomic int finished;
+    _Alignas(LINE) _Atomic uint32_t finished; /* chunks, over all jobs */
     _Alignas(LINE) _Atomic int busy;
     int workers, cannot_grow, fork_handled;
+    uint32_t dealt;
     int64_t last_unserved;
     _Alignas(LINE) _Atomic int parked;
+    _Atomic int caller_core;
     _Atomic int wanted; /* the threads of the newest job; the others may sleep on */
     unsigned wake_count;
     pthread_mutex_t lock;
@@ -88,16 +92,15 @@ int fj_charge(Context *context, double cycles) {
     return poll_host(context, cycles > 8.0 * FJ_FUEL);
 }
 
-static inline int64_t chunk_start(const Job *job, uint32_t chunk) {
-    if (chunk == job->chunks) return job->count;
-    return (chunk * job->quotient + chunk * job->remainder / job->chunks) * job->grain;
-}
-
-static void run_chunk(const Job *job, uint32_t chunk) {
-    if (stopped(job->context)) return;
-    char *partial = job->record ? job->partials + chunk * job->record : NULL;
-    job->kernel(job->context, job->arguments, chunk_start(job, chunk), chunk_start(job, chunk + 1),
-                partial);
+static void run_chunk(const Job *job, int chunk) {
+    if (job->is_long && stopped(job->context)) return;
+    int64_t units = job->count / job->grain, each = units / job->chunks;
+    int spare = (int)(units % job->chunks), next = chunk + 1;
+    int64_t begin = (chunk * each + chunk * spare / job->chunks) * job->grain;
+    int64_t end = (next * each + next * spare / job->chunks) * job->grain;
+    job->kernel(job->context, job->arguments, begin, next == job->chunks ? job->count : end,
+                job->record ? job->partials + chunk * job->record : NULL);
+    if (job->is_long) fj_poll(job->context);
 }
 
 static inline int has_chunks(uint32_t range) { return (range & 0xFFFF) < range >> 16; }
@@ -111,22 +114,44 @@ static int claim(Share *share, int from_back) {
     return -1;
 }
 
-/* Run chunks until none is left unclaimed. The caller also passes the context, to poll it. */
-static void work(int self, Context *polled) {
-    int done = 0, threads = 1;
-    for (int step = 0; step < threads; step++) {
-        Share *share = &pool.shares[step ? (self + step) % threads : self];
-        for (int chunk; (chunk = claim(share, step)) >= 0; done++) {
-            threads = pool.job.threads;
-            run_chunk(&pool.job, (uint32_t)chunk);
-            if (polled) fj_poll(polled);
-        }
-        /* Only now may the job end. Until then a claim could not belong to the next one. */
-        if (done) atomic_fetch_add(&pool.finished, done);
-        done = 0;
-        if (!self && !step) threads = pool.job.threads;
+/* Runs what is unclaimed of a share, and returns the job's threads, or 0 if there was nothing. */
+static int drain(Share *share, int from_back) {
+    int threads = 0;
+    uint32_t done = 0;
+    for (int chunk; (chunk = claim(share, from_back)) >= 0; done++) {
+        threads = share->job.threads;
+        run_chunk(&share->job, chunk);
     }
+    /* Only now may the job end. Until then a claim could not belong to the next one. */
+    if (done) atomic_fetch_add(&pool.finished, done);
+    return threads;
 }
+
+static void steal(int self, int threads) {
+    for (int step = 1; step < threads; step++) drain(&pool.shares[(self + step) % threads], 1);
+}
+
+/* The kernel tends to wake a thread on its waker's core, where the two can only take turns. */
+#ifdef __linux__
+static void note_caller_core(void) {
+    int core = sched_getcpu();
+    if (core != atomic_load_explicit(&pool.caller_core, memory_order_relaxed)) pool.caller_core = core;
+}
+
+static void leave_caller_core(void) {
+    int core = sched_getcpu();
+    if (core < 0 || core != atomic_load_explicit(&pool.caller_core, memory_order_relaxed)) return;
+    cpu_set_t allowed, others;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    others = allowed;
+    CPU_CLR(core, &others);
+    if (sched_setaffinity(0, sizeof others, &others)) sched_yield();
+    else sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+static void note_caller_core(void) {}
+static void leave_caller_core(void) {}
+#endif
 
 static void park(int self) {
     pthread_mutex_lock(&pool.lock);
@@ -152,6 +177,7 @@ static void *worker(void *argument) {
              spins++) {
             relax();
             if (spins % 32) continue;
+            leave_caller_core();
             int64_t now = fj_nanoseconds();
             if (!idle_since) idle_since = now;
             if (now - idle_since > PARK_NANOSECONDS) {
@@ -161,7 +187,8 @@ static void *worker(void *argument) {
                 sched_yield();
             }
         }
-        work(self, NULL);
+        leave_caller_core();
+        steal(self, drain(&pool.shares[self], 0));
     }
     return NULL;
 }
@@ -170,6 +197,7 @@ static void *worker(void *argument) {
 static void forget_workers(void) {
     pool.workers = pool.cannot_grow = 0;
     pool.busy = pool.parked = 0;
+    pool.finished = pool.dealt = 0;
     pool.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     pool.wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     for (int thread = 0; thread < FJ_MAX_THREADS; thread++) {
@@ -225,17 +253,19 @@ static int run_threaded(Job *job, int threads, double cycles) {
     if (pool.workers < threads - 1 && !pool.cannot_grow && worth_waking(cycles)) grow(threads - 1);
     if (threads > pool.workers + 1) threads = pool.workers + 1;
     job->threads = (uint16_t)threads;
-    pool.job = *job;
-    atomic_store_explicit(&pool.finished, 0, memory_order_relaxed);
+    note_caller_core();
+    uint32_t target = pool.dealt += job->chunks;
     for (int thread = threads - 1; thread >= 0; thread--) {
         uint32_t next = job->chunks * thread / threads, end = job->chunks * (thread + 1) / threads;
+        pool.shares[thread].job = *job;
         atomic_store_explicit(&pool.shares[thread].range, end << 16 | next, memory_order_release);
     }
-    atomic_thread_fence(memory_order_seq_cst);
-    if (atomic_load(&pool.parked)) wake(threads, cycles);
-    work(0, cycles > 1e7 ? job->context : NULL);
+    /* No fence: a worker that parks at this very moment only loses its share. */
+    if (atomic_load_explicit(&pool.parked, memory_order_relaxed)) wake(threads, cycles);
+    drain(&pool.shares[0], 0);
+    if (atomic_load(&pool.finished) != target) steal(0, threads);
     int64_t since = 0;
-    for (unsigned spins = 1; atomic_load(&pool.finished) < job->chunks; spins++) {
+    for (unsigned spins = 1; atomic_load(&pool.finished) != target; spins++) {
         relax();
         if (spins % 64) continue;
         int64_t now = fj_nanoseconds();
@@ -272,15 +302,10 @@ int64_t fj_launch(Context *context, Kernel kernel, void *arguments, int64_t coun
         kernel(context, arguments, 0, count, partials);
         return stopped(context) ? -1 : 1;
     }
-    int64_t units = count / grain;
-    Job job = {context, kernel, arguments, partials, count, units / chunks,
-               (uint32_t)grain, (uint32_t)(units % chunks), (uint32_t)record, (uint16_t)chunks, 1};
+    Job job = {context, kernel, arguments, partials, count, (uint16_t)record, (uint16_t)grain,
+               (uint16_t)chunks, 1, cycles > 1e7};
     int threads = !parallel ? 1 : context->threads < chunks ? context->threads : (int)chunks;
-    if (threads < 2 || !run_threaded(&job, threads, cycles)) {
-        for (uint32_t chunk = 0; chunk < chunks; chunk++) {
-            run_chunk(&job, chunk);
-            if (cycles > 1e7) fj_poll(context);
-        }
-    }
+    if (threads < 2 || !run_threaded(&job, threads, cycles))
+        for (int chunk = 0; chunk < chunks; chunk++) run_chunk(&job, chunk);
     return stopped(context) ? -1 : chunks;
 }
