@@ -14,6 +14,7 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from framejit.codegen_cpp import _runtime
 from framejit.codegen_cpp.targets import Target
@@ -65,7 +66,9 @@ def _optimised(source: str, target: Target) -> Any:
                 else:
                     passes = builder.getFunctionPassManager()
                 passes.run(function, builder)
-                passes.close()
+                # `close` finds a base class's `_dispose`, which leaks the passes.
+                NewPassManager._dispose(passes)
+                passes.detach()
     return module
 
 
