@@ -210,6 +210,8 @@ def _compare(function, arguments, variant, later, compile_graph):
         assert not isinstance(want, Exception), f"NumPy raises {want!r}"
         got = filled(result, outcome)
         layout = function not in WITH_GAPS and not (function is np.where and type(want) is tuple)
+        # A graph has one order of axes, also for data that makes an axis too short to have one.
+        layout &= each.sizes != "unbacked" or min(each.shape) > 1
         assert_same(got, want, layout, function not in UNINITIALISED)
         assert_same(list(given.values()), list(plain.values()))
         assert sharing(got, given) == sharing(want, plain), "aliasing differs"

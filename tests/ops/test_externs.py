@@ -14,7 +14,7 @@ from tests.ops.harness import CAPTURED, LEFT, Variant, assert_same, capture, che
     [
         (np.linalg.tensorinv, "square, 1"),
         (np.polynomial.polynomial.polyval, "m, [1, x, 2]"),
-        (np.emath.sqrt, "abs(v)"),
+        (np.linalg.vector_norm, "m, axis=0"),
         (np.fft.hfft, "v"),
         (np.pad, "m, 1, 'median'"),
     ],
@@ -58,15 +58,16 @@ def test_a_call_that_is_not_pure_is_refused(function, arguments, capsys):
     assert not capsys.readouterr().out
 
 
-def test_a_result_that_turns_out_to_be_a_view_leaves_the_graph():
+def test_a_function_that_may_return_its_argument_is_refused():
     x = np.array([1 + 0j, 2 + 0j])
     with pytest.raises(Unsupported):
         runner(np.real_if_close, "v", {"v": x}, "static")
 
 
 def test_a_result_of_another_dtype_leaves_the_graph():
-    run = runner(np.emath.sqrt, "v", {"v": np.ones(2)}, "static")
-    assert run(np.array([4.0, -4.0])) is LEFT
+    run = runner(np.real_if_close, "[c]", {"c": 1 + 1j}, "static")
+    assert_same(run(2j), np.array([2j]))
+    assert run(2 + 0j) is LEFT
 
 
 def test_sizes_are_static_follow_an_operand_or_wait_for_the_data():

@@ -246,11 +246,3 @@ def polyval(b: Builder, p: Any, x: Any) -> Any:
     for coefficient in coefficients:
         result = result * points + coefficient
     return result
-
-
-@row(np.fix, samples="m; x")
-def fix(b: Builder, x: Any) -> Any:
-    x = operand(b, x)
-    if x.dtype.kind != "f":
-        raise unsupported("`fix` is fused only for floats")
-    return np.trunc(x)

@@ -64,6 +64,8 @@ _COMPARISONS = {
     "ge": np.greater_equal,
 }
 _UNARY = {"neg": np.negative, "pos": np.positive, "invert": np.invert, "abs": np.absolute}
+_COMPLEX_HAS = frozenset({"add", "subtract", "multiply", "divide", "power", "equal", "not_equal"})
+_SHORTCUTS_KEEP_DTYPE = (np.ones(1, np.float32) ** np.float64(2)).dtype == np.float32
 _MAX_FOLDED_EXPONENT = 4096
 _SAMPLES = "m, v; v, 2; v, 0.5; v, -1; v, x; v, k; 3, v; s, s; s, k; z, 2; c, s; "
 _SAMPLES += (
@@ -96,12 +98,6 @@ def _binary(function: Any, ufunc: np.ufunc, in_place: bool, b: Builder, x: Any, 
     if ufunc is np.power:
         return _power(b, x, y, options)
     return call_ufunc(ufunc, b, x, y, **options)
-
-
-_COMPLEX_HAS = frozenset({"add", "subtract", "multiply", "divide", "power", "equal", "not_equal"})
-
-
-_SHORTCUTS_KEEP_DTYPE = (np.ones(1, np.float32) ** np.float64(2)).dtype == np.float32
 
 
 def _widens(b: Builder, x: Traced, y: Any) -> bool:

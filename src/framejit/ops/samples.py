@@ -1,7 +1,7 @@
 """The names that rows' sample arguments use, and the sample calls as source text.
 
 The tests run each call on NumPy and through its row, with these operands in many dtypes, shapes and
-layouts. The coverage page shows the first call as an example.
+layouts.
 """
 
 from __future__ import annotations
