@@ -5,7 +5,7 @@ from __future__ import annotations
 from framejit.codegen_cpp import recurrences
 from framejit.codegen_cpp.access import Access, Memory
 from framejit.codegen_cpp.lanes import LaneEmitter
-from framejit.codegen_cpp.registers import Register, Variable
+from framejit.codegen_cpp.registers import Register, Variable, spread
 from framejit.codegen_cpp.targets import Target
 from framejit.codegen_cpp.writer import Module
 from framejit.ir import Node, Value
@@ -62,6 +62,10 @@ class ElementEmitter(LaneEmitter):
         """Stores to the fields of adjacent records wait, so that they can become one."""
         self._flush_before(node)
         offset, value = self.get(node.args[1]), self.get(node.args[2])
+        if value.lanes > 1 and not value.imaginary and not self.target.has_mask_registers:
+            # LLVM would turn a blend with the old contents into a masked store, which is slower.
+            value = spread(self.code, value, value.lanes)
+            value = value._replace(text=self.code.pure(f"freeze {value.typed}"))
         if isinstance(offset.step, int) and 1 < abs(offset.step) <= _MAX_FIELDS:
             self._fields.append((node, offset, value))
         else:

@@ -8,6 +8,7 @@ narrow integers be summed in narrow lanes.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -53,7 +54,12 @@ def narrow_term(fn: str, term: Value) -> Value | None:
         return None
     (source,) = node.args
     widened = term.dtype.kind in "iu" and term.dtype.itemsize >= 4
-    return source if widened and source.dtype.kind in "biu" and source.dtype.itemsize <= 2 else None
+    if not widened or source.dtype.kind not in "biu" or source.dtype.itemsize > 2:
+        return None
+    earlier = source.node
+    if earlier and earlier.attrs.get("fn") == "convert" and earlier.args[0].dtype == BOOL:
+        return earlier.args[0]
+    return source
 
 
 class Accumulator:
@@ -87,6 +93,8 @@ class Accumulator:
             # Doubles have no wider type, so they carry their rounding errors in a second sum.
             self.totals = [Variable(self.code, wide, kept) for _ in range(real.itemsize // 4)]
         self.identity = identity_of(fn, self.block_dtype)
+        if fn == "add" and dtype.kind in "fc":
+            self.identity = -self.identity  # Only adding -0.0 changes nothing, and can be dropped.
         self.block = emitter.variable(self.block_dtype, lanes)
         for variable in [self.block, *self.totals]:
             variable.store(constant(self.identity, variable.dtype))
@@ -117,9 +125,8 @@ class Accumulator:
         block, total = self.block.load(), self.totals[0].load()
         self.block.store(constant(self.identity, self.block_dtype))
         if self.dtype.kind in "iu":
-            wide = np.dtype(
-                f"{self.block_dtype.kind}{max(min(4, 2 * block.dtype.itemsize), block.dtype.itemsize)}"
-            )
+            size = block.dtype.itemsize
+            wide = np.dtype(f"{block.dtype.kind}{2 * size if size < 4 else size}")
             block = self._fold(self._widened(block, wide), 1)
         block = self._widened(self._fold(block, total.lanes), total.dtype)
         if len(self.totals) == 1:
@@ -135,7 +142,20 @@ class Accumulator:
         self.totals[0].store(joined(total.dtype, sums))
         self.totals[1].store(joined(total.dtype, errors))
 
-    def result(self) -> Register:
+    def result(self, is_one_block: str | None = None) -> Register:
+        """`is_one_block` is a test that no block has ended yet, which makes a short row quicker."""
+        if is_one_block is None or not self.totals or self.block_dtype != self.dtype:
+            return self._result()
+        result, after = Variable(self.code, self.dtype), self.code.label()
+        with self.code.when(is_one_block):
+            result.store(self._fold(self.block.load(), 1))
+            self.code.jump(after)
+        with self.code.scope():
+            result.store(self._result())
+        self.code.start(after)
+        return result.load()
+
+    def _result(self) -> Register:
         if not self.totals:
             total = self.block.load()
             if self.across and self.fn == "bitwise_or" and self.dtype == BOOL:
@@ -152,3 +172,13 @@ class Accumulator:
             total = joined(total.dtype, parts)
         total = self._fold(total, 1) if self.across else total
         return self._widened(total, self.dtype) if part_dtype(self.dtype) == FLOAT32 else total
+
+
+def flush_when_due(accumulators: Sequence[Accumulator], index: str, lanes: int) -> None:
+    """After the step of that many lanes which starts at `index`."""
+    if any(accumulator.totals for accumulator in accumulators):
+        code, bits = accumulators[0].code, (BLOCK_STEPS - 1) * lanes
+        position = code.pure(f"and i64 {index}, {bits}")
+        with code.when(code.pure(f"icmp eq i64 {position}, {bits}")):
+            for accumulator in accumulators:
+                accumulator.flush()

@@ -11,10 +11,11 @@ from framejit.codegen_cpp.reductions import narrow_term
 from framejit.codegen_cpp.registers import INT64, part_dtype
 from framejit.codegen_cpp.targets import Target
 from framejit.ir import Const, Node, Value, size_of
+from framejit.ir.flow import defined_within, ways_out
 from framejit.shapes import split_linear
 
 MAX_LANES = 64
-_LIGHT = 28  # instructions; a second copy of such a body costs little to compile
+_LIGHT, _HEAVY = 28, 56  # instructions
 
 
 @dataclass
@@ -24,7 +25,9 @@ class VectorPlan:
     native: int  # the lanes of one machine vector of the widest values
     lanes: int
     count: int | None  # if it is static
-    is_light: bool
+    invariants: list[Node]  # what is the same in every iteration
+    is_light: bool  # so that several copies cost little to compile
+    is_heavy: bool  # so that even a second one is to be avoided
     can_repeat: bool  # whether running an iteration again changes nothing
     can_mask: bool  # whether every load and store takes a mask cheaply
     narrow_terms: list[Value | None]
@@ -67,6 +70,20 @@ def _is_contiguous(access: Node, index: Value, divergence: Divergence) -> bool:
     )
 
 
+def _invariants(loop: Node, is_constant: Callable[[Value], bool]) -> list[Node]:
+    changing, found = defined_within(loop), []
+    for node in loop.regions[0].nodes:
+        if node.regions and ways_out(node):
+            break
+        is_pure = node.op in ("scalar", "size", "table")
+        if (is_pure or (node.op == "load_at" and is_constant(node.args[0]))) and not any(
+            arg.root in changing for arg in node.args
+        ):
+            found.append(node)
+            changing.remove(node.result)
+    return found
+
+
 def plan_vector_loop(
     loop: Node, target: Target, alias_class: Callable[[Value], object]
 ) -> VectorPlan:
@@ -95,7 +112,12 @@ def plan_vector_loop(
     item_bytes = min(8, max([*sizes, *computed, 1]))
     native = target.vector_bytes // item_bytes
 
-    instructions = costs.instructions(body.nodes)
+    read, written = (
+        {alias_class(node.args[0]) for node in accesses if node.op == op}
+        for op in ("load_at", "store_at")
+    )
+    invariants = _invariants(loop, lambda array: alias_class(array) not in written)
+    instructions = costs.instructions(body.nodes) - costs.instructions(invariants)
     scattered = [node for node in moving if not _is_contiguous(node, index, divergence)]
     can_mask = all(map(target.masks_memory, sizes))
     carried = sum(len(node.results) for node in nodes if node.op in costs.LOOP_OPS) + len(
@@ -129,16 +151,14 @@ def plan_vector_loop(
             lanes //= 2
         lanes = min(lanes, power_of_two_above(count))
 
-    read, written = (
-        {alias_class(node.args[0]) for node in accesses if node.op == op}
-        for op in ("load_at", "store_at")
-    )
     return VectorPlan(
         divergence,
         item_bytes,
         min(native, lanes),
         lanes,
         count,
+        invariants,
+        is_heavy=instructions > _HEAVY or has_loops or len(scattered) > 2,
         is_light=instructions <= _LIGHT and not (scattered or calls or has_loops),
         can_repeat=read.isdisjoint(written),
         can_mask=can_mask,
