@@ -7,8 +7,10 @@ prints them, `devices/` loads them, and `csrc/` is what the host's native code c
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
-from framejit import logs
+from framejit import codegen_cpp, logs
 from framejit.codegen_gpu.devices import describe_devices, open_device, opened
 from framejit.codegen_gpu.devices.device import DeviceError
 from framejit.codegen_gpu.emitters import emit
@@ -40,6 +42,10 @@ def compile_graph(
     observe: Observer | None = None,
 ) -> Program:
     """A callable that behaves as the captured graph does, and runs its loops on the device."""
+
+    def on_cpu() -> Callable[..., Any]:
+        return codegen_cpp.compile_graph(lower(graph, fastmath=fastmath), fastmath=fastmath)
+
     gpu = open_device(device)
     lowered = lower(graph, "gpu", fastmath=fastmath, observe=observe)
     previous = gpu.enter()
@@ -52,7 +58,8 @@ def compile_graph(
         logs.log("device", f"{graph.name} has {len(plan.kernels)} kernel(s) on {gpu}.")
         if mode == "reduce-overhead" and gpu.kind != "cuda":
             logs.log("device", f"Kernels are launched one by one: {gpu} does not replay graphs.")
-        return Program(plan, gpu, graph.on_device, mode == "reduce-overhead", fastmath, observe)
+        replays = mode == "reduce-overhead"
+        return Program(plan, gpu, graph.on_device, on_cpu, replays, fastmath, observe)
     finally:
         gpu.leave(previous)
 

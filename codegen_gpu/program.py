@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,13 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from framejit import codegen_cpp, device_arrays
+from framejit import codegen_cpp, device_arrays, logs
 from framejit.codegen_gpu import _launch
 from framejit.codegen_gpu.devices.device import Device, DeviceError
 from framejit.codegen_gpu.emitters import emit
 from framejit.codegen_gpu.host import Plan
 from framejit.codegen_gpu.host.placement import FAILED
 from framejit.codegen_gpu.host.residency import Exit
+from framejit.ir import Routine
 from framejit.ir.flow import passed_values, receivers
 
 Array = np.ndarray[Any, Any]
@@ -42,6 +45,14 @@ def _table(plan: Plan) -> bytes:
     return np.array(starts + rows, np.int64).tobytes()
 
 
+def _are_entangled(arrays: Sequence[Array]) -> bool:
+    """An unaligned array is aligned by being copied, but not if it shares its copy."""
+    return any(
+        not x.flags.aligned and sum(np.may_share_memory(x, other) for other in arrays) > 1
+        for x in arrays
+    )
+
+
 class Program:
     """Takes the graph's inputs and returns `(exit, *values)`, or None if a guard failed."""
 
@@ -50,12 +61,14 @@ class Program:
         plan: Plan,
         device: Device,
         on_device: bool,
+        on_cpu: Callable[[], Callable[..., Any]],
         replays: bool = False,
         fastmath: bool = False,
         observe: Observer | None = None,
     ) -> None:
         self.name, self.device, self.on_device = plan.host.name, device, on_device
         self.kernel_count, self._exits = len(plan.kernels), plan.exits
+        self._on_cpu = functools.cache(on_cpu)
         self._needs_twins = plan.reads_inputs_on_host
         self._inputs = [
             (k, plan.slots[x]) for k, x in enumerate(plan.host.inputs) if x in plan.slots
@@ -78,6 +91,14 @@ class Program:
         programs.add(self)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...] | None:
+        if (
+            _are_entangled([inputs[position] for position, _ in self._inputs])
+            and not self.on_device
+        ):
+            logs.log(
+                "device", f"{self.name} runs on the CPU: an unaligned argument overlaps another."
+            )
+            return self._on_cpu()(*inputs)
         previous = self.device.enter()
         session = (_DeviceSession if self.on_device else _Session)(self)
         try:
@@ -122,6 +143,45 @@ class _Session(_launch.Session):
             if values[root] is not None:
                 self.share(slot, values[root])
 
+    def as_cupy(self, array: Array, place: tuple[int, int, int, Any] | None) -> Any:
+        if place is None:
+            self.program.device.check(*self.failure or (0, ""))
+        assert place is not None
+        (start, size, offset, keeper), cupy = place, importlib.import_module("cupy")
+        memory = cupy.cuda.UnownedMemory(start, size, keeper, self.program.device.number)
+        pointer = cupy.cuda.MemoryPointer(memory, offset)
+        return cupy.ndarray(array.shape, array.dtype, pointer, array.strides)
+
+    def call_on_device(
+        self,
+        routine: Routine,
+        slots: Sequence[int | None],
+        result_slots: Sequence[int | None],
+        operands: Sequence[Any],
+    ) -> Any:
+        """Call a user's GPU kernel on the device's copies, and leave its results there."""
+        cupy = importlib.import_module("cupy")
+
+        def lent(slot: int | None, x: Any, reads: bool, writes: bool) -> Any:
+            return x if slot is None else self.as_cupy(x, self.lend(slot, x, reads, writes))
+
+        def kept(slot: int | None, result: Any) -> Any:
+            if slot is None:
+                return result
+            twin = np.empty(result.shape, result.dtype)
+            self.own(slot, twin)
+            lent(slot, twin, False, True)[...] = cupy.asarray(result)
+            return twin
+
+        with cupy.cuda.get_current_stream() if self.program.on_device else cupy.cuda.Stream.null:
+            pairs = enumerate(zip(slots, operands, strict=True))
+            returned = routine(
+                *(lent(slot, x, True, k in routine.writes) for k, (slot, x) in pairs)
+            )
+            if len(result_slots) > 1:
+                return tuple(map(kept, result_slots, returned))
+            return kept(result_slots[0], returned) if result_slots else None
+
 
 class _DeviceSession(_Session):
     """One call of a function that works on CuPy's arrays: in place, and on its current stream."""
@@ -156,10 +216,7 @@ class _DeviceSession(_Session):
             return self.known[id(array)][1]
         if array is None or (exported := self.export(slot, array)) is None:
             return array
-        (start, size, offset, keeper), cuda = exported, self.cupy.cuda
-        memory = cuda.UnownedMemory(start, size, keeper, self.program.device.number)
-        pointer = cuda.MemoryPointer(memory, offset)
-        result = self.cupy.ndarray(array.shape, array.dtype, pointer, array.strides)
+        result = self.as_cupy(array, exported)
         self.known[id(array)] = array, result
         return result
 

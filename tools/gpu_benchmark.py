@@ -6,6 +6,7 @@ programs   the CPU benchmark's programs with device="cuda", checked against NumP
 """
 
 import argparse
+import copy
 import functools
 import importlib
 import multiprocessing
@@ -121,7 +122,7 @@ def on_cupy(module: Any) -> Callable[..., Any]:
     cupy = importlib.import_module("cupy")
 
     def roll(x: Any, shifts: Any, axis: Any) -> Any:
-        return cupy.roll(x, tuple(map(int, shifts)), axis)
+        return cupy.roll(x, (int(shifts[0]), int(shifts[1])), axis)
 
     names = dict(vars(module), np=types.SimpleNamespace(**vars(cupy) | {"roll": roll}))
     for name, value in vars(module).items():
@@ -132,32 +133,43 @@ def on_cupy(module: Any) -> Callable[..., Any]:
     return names["run"]
 
 
+def time_loop(
+    function: Callable[..., Any], inputs: Any, resident: bool, moves: bool
+) -> tuple[float, Any, dict[str, int]]:
+    """The best time, the result and framejit's traffic. Copies count unless it is `resident`."""
+    cupy, times = importlib.import_module("cupy"), []
+
+    def moved(args: Any) -> list[Any]:
+        return [cupy.asarray(x) if isinstance(x, np.ndarray) else x for x in args]
+
+    def home(result: Any) -> Any:
+        return tuple(map(home, result)) if isinstance(result, tuple) else cupy.asnumpy(result)
+
+    for _ in range(4):
+        args = moved(inputs) if resident else copy.deepcopy(inputs)
+        cupy.cuda.runtime.deviceSynchronize()
+        before, started = codegen_gpu.counters("cuda"), time.perf_counter()
+        result = home(function(*moved(args))) if moves else function(*args)
+        cupy.cuda.runtime.deviceSynchronize()
+        times.append(time.perf_counter() - started)
+    traffic = {key: n - before[key] for key, n in codegen_gpu.counters("cuda").items()}
+    return min(times), home(result), traffic
+
+
 def run_loops() -> bool:
-    cupy = importlib.import_module("cupy")
+    titles = ("framejit", "CuPy", "ratio", "launches", "uploads", "downloads")
+    print(f"{'ms':<36}" + "".join(f"{title:>10}" for title in titles))
     for name, scale in LOOPS.items():
         module = importlib.import_module(name)
-        inputs = module.inputs(np.random.default_rng(1), scale)
-        compiled, rival = framejit.compile(module.run, device="cuda"), on_cupy(module)
-        ours, theirs = [], []
-        for _ in range(3):
-            before = codegen_gpu.counters("cuda")
-            seconds, outcome = harness.call(compiled, inputs)
-            ours.append(seconds)
-            done = {key: n - before[key] for key, n in codegen_gpu.counters("cuda").items()}
-            args = [cupy.asarray(x) if isinstance(x, np.ndarray) else x for x in inputs]
-            cupy.cuda.runtime.deviceSynchronize()
-            started = time.perf_counter()
-            want = rival(*args)
-            cupy.cuda.runtime.deviceSynchronize()
-            theirs.append(time.perf_counter() - started)
-        want = tuple(x.get() for x in want) if isinstance(want, tuple) else want.get()
-        harness.check(outcome["result"], want, name)
-        print(
-            f"{name} on {inputs[0].shape}: {min(ours):.3f} s with its copies; CuPy {min(theirs):.3f} s "
-            f"without; {min(theirs) / min(ours):.2f}x. {done['launches']} launches, "
-            f"{done['uploads']} uploads, {done['downloads']} downloads.",
-            flush=True,
-        )
+        inputs, rival = module.inputs(np.random.default_rng(1), scale), on_cupy(module)
+        for resident in (False, True):
+            compiled = framejit.compile(rival if resident else module.run, device="cuda")
+            ours, got, traffic = time_loop(compiled, inputs, resident, moves=False)
+            theirs, want, _ = time_loop(rival, inputs, resident, moves=not resident)
+            harness.check(got, want, name)
+            label = f"{name}, {'CuPy' if resident else 'NumPy'} arguments"
+            counts = "".join(f"{traffic[title]:>10}" for title in titles[3:])
+            print(f"{label:<36}{ours * 1e3:10.1f}{theirs * 1e3:10.1f}{theirs / ours:10.2f}{counts}")
     return True
 
 
@@ -181,7 +193,7 @@ def check_program(name: str) -> tuple[bool, str]:
 
 
 def run_programs(jobs: int, only: str) -> bool:
-    names = sorted(path.stem for path in (BENCHMARK / "programs").glob(f"*{only}*.py"))
+    names = sorted(path.stem for path in (BENCHMARK / "programs").glob("*.py") if only in path.stem)
     titles = ("NumPy ms", "GPU ms", "graphs", "kernels", "uploads", "downloads", "launches")
     print(" " * 24 + "".join(f"{title:>10}" for title in titles))
     right = 0

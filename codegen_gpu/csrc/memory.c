@@ -3,7 +3,11 @@
  */
 #include "launch.h"
 
-#define STAGING_BYTES ((size_t)2 << 20)
+#include <unistd.h>
+
+#define STAGING_BYTES ((size_t)16 << 20)
+#define SHARE_BYTES ((size_t)2 << 20) /* repays starting a thread */
+#define MAX_SHARES (STAGING_BYTES / SHARE_BYTES)
 #define EVENT_WITHOUT_TIMING 2
 
 /* Multiples of 512 bytes up to 4 kB, then eight classes per doubling. */
@@ -72,6 +76,35 @@ static int prepare_staging(Device *device) {
     return status;
 }
 
+typedef struct {
+    char *to;
+    const char *from;
+    size_t bytes;
+} Share;
+
+static void *copy_share(void *pointer) {
+    Share *share = pointer;
+    return memcpy(share->to, share->from, share->bytes);
+}
+
+/* One core copies, and takes page faults, far more slowly than the bus moves data. */
+static void copy_in_parallel(char *to, const char *from, size_t bytes) {
+    size_t count = bytes / SHARE_BYTES;
+    long cores = count > 1 ? sysconf(_SC_NPROCESSORS_ONLN) : 1;
+    if (cores < 2 || (size_t)cores < count) count = cores < 2 ? 1 : (size_t)cores;
+    Share shares[MAX_SHARES];
+    pthread_t threads[MAX_SHARES];
+    bool started[MAX_SHARES];
+    for (size_t k = count; k--;) {
+        size_t start = bytes / count * k, end = k + 1 < count ? start + bytes / count : bytes;
+        shares[k] = (Share){to + start, from + start, end - start};
+        started[k] = k && !pthread_create(&threads[k], NULL, copy_share, &shares[k]);
+        if (!started[k]) copy_share(&shares[k]);
+    }
+    for (size_t k = 0; k < count; k++)
+        if (started[k]) pthread_join(threads[k], NULL);
+}
+
 static size_t piece_at(size_t done, size_t bytes) {
     return bytes - done < STAGING_BYTES ? bytes - done : STAGING_BYTES;
 }
@@ -86,7 +119,7 @@ int device_upload(Device *device, void *stream, uint64_t to, const char *from, s
     for (size_t done = 0; done < bytes && !status; done += STAGING_BYTES) {
         int k = device->next_staging ^= 1;
         if ((status = driver->wait_for_event(device->staging[k].event))) break;
-        memcpy(device->staging[k].memory, from + done, piece_at(done, bytes));
+        copy_in_parallel(device->staging[k].memory, from + done, piece_at(done, bytes));
         status = driver->upload(to + done, device->staging[k].memory, piece_at(done, bytes), stream);
         if (!status) status = driver->record_event(device->staging[k].event, stream);
     }
@@ -112,7 +145,7 @@ int device_download(Device *device, void *stream, char *to, uint64_t from, size_
         size_t next = done + STAGING_BYTES;
         if (next < bytes) status = request(device, stream, k ^ 1, from + next, piece_at(next, bytes));
         if (!status) status = driver->wait_for_event(device->staging[k].event);
-        if (!status) memcpy(to + done, device->staging[k].memory, piece_at(done, bytes));
+        if (!status) copy_in_parallel(to + done, device->staging[k].memory, piece_at(done, bytes));
     }
     pthread_mutex_unlock(&device->staging_lock);
     return status;

@@ -99,6 +99,8 @@ static int absorb(Session *self, Mirror *mirror, Mirror *other) {
     Py_SETREF(*held, both);
     if (!mirror->keeper) mirror_to_host(self, other);
     char *start = other->host < mirror->host ? other->host : mirror->host;
+    /* Each array has to be as aligned on the device as it is here. */
+    if (!mirror->keeper) start -= (uintptr_t)start % 16;
     char *end = mirror->host + mirror->bytes, *other_end = other->host + other->bytes;
     for (Slot *slot = self->slots; slot < self->passed + self->passed_count; slot++) {
         if (slot->mirror == mirror || slot->mirror == other)
@@ -174,6 +176,25 @@ static PyObject *session_share(Session *self, PyObject *args) {
     if (!slot) return NULL;
     if (slot->mirror) enlist(self, slot->mirror, array);
     Py_RETURN_NONE;
+}
+
+static PyObject *session_lend(Session *self, PyObject *args) {
+    Py_ssize_t index;
+    PyArrayObject *array;
+    int reads, writes;
+    if (!PyArg_ParseTuple(args, "nO!pp", &index, &PyArray_Type, &array, &reads, &writes)) return NULL;
+    Slot *slot = slot_at(self, index);
+    if (!slot) return NULL;
+    Mirror *mirror = slot->mirror;
+    if (!mirror) Py_RETURN_NONE;
+    mirror->device_is_stale &= reads;
+    Py_BEGIN_ALLOW_THREADS
+    if (!mirror_to_device(self, mirror)) session_submit(self);
+    Py_END_ALLOW_THREADS
+    if (self->status) Py_RETURN_NONE;
+    mirror->host_is_stale |= writes;
+    return Py_BuildValue("KnnO", (unsigned long long)mirror->address, (Py_ssize_t)mirror->bytes,
+                         (Py_ssize_t)(PyArray_BYTES(array) - mirror->host), Py_None);
 }
 
 /* The graph may be in the middle of writing the host's copy, so the device's stays suspect. */
@@ -256,6 +277,7 @@ static PyMethodDef session_methods[] = {
     {"share", (PyCFunction)session_share, METH_VARARGS, "Note that Python can reach an array."},
     {"export", (PyCFunction)session_export, METH_VARARGS,
      "Give Python an array's device memory: its start, size, the array's offset, and its keeper."},
+    {"lend", (PyCFunction)session_lend, METH_VARARGS, "Like `export`, for one routine's call."},
     {"flush", (PyCFunction)session_flush, METH_NOARGS, "Update every array that Python can reach."},
     {"close", (PyCFunction)session_close, METH_NOARGS, "Drop every mirror."},
     {NULL, NULL, 0, NULL},

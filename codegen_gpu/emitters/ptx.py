@@ -121,8 +121,17 @@ class _KernelEmitter(FlowEmitter):
         ):
             narrow = self.ops.apply(fn, [self.narrow(arg) for arg in node.args], _UINT32)
             self.values[node.result] = self.ops.convert(narrow, INT64)
+        elif fn == "convert" and node.args[0].dtype.char in "fd" and node.result.dtype.kind in "iu":
+            self.values[node.result] = self.to_integer(self.get(node.args[0]), node.result.dtype)
         else:
             super().emit_scalar(node)
+
+    def to_integer(self, x: Register, dtype: DType) -> Register:
+        """The GPU would saturate, but out of range NumPy on x86 gives the lowest int or long."""
+        ops, bits = self.ops, 32 if dtype.itemsize < 4 or dtype == INT32 else 64
+        limit = 2.0 ** (bits - (dtype != np.uint64))
+        fits = ops.binary("fcmp olt", ops.apply("absolute", [x], x.dtype), limit)
+        return ops.select(fits, ops.convert(x, dtype), constant(-(2 ** (bits - 1)), dtype))
 
     def emit_thread(self, node: Node) -> None:
         register = "tid" if node.op == "thread" else "ctaid"

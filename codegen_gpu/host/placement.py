@@ -141,6 +141,8 @@ class Placement:
         pending = [self.b.cells]
         for node in launches_in(graph.body.nodes):
             pending += parameters_of(node) if node.op == "launch" else node.args
+        for node in filter(self.takes_device_arrays, graph.walk()):
+            pending += node.args + node.results
         if self.on_device:
             pending += aliases.shared
             pending += [v for node in graph.walk() if node.snapshot for v in node.snapshot.values]
@@ -151,9 +153,16 @@ class Placement:
                 pending += linked[value.root]
         return {root for root in found if root.op != "undef"}
 
+    def takes_device_arrays(self, node: Node) -> bool:
+        """Whether it calls a user's own GPU kernel, through CuPy."""
+        is_cuda = node.op == "extern" and self.target.language == "ptx"
+        return is_cuda and getattr(node.attrs["routine"].function, "on_device", False)
+
     def _is_better_on_host(self, node: Node) -> bool:
         """Whether a loop with no launch in it should have whole arrays copied to it."""
         if node.op not in ("for", "loop") or any(launches_in([node])):
+            return False
+        if any(map(self.takes_device_arrays, node.walk())):
             return False
         accesses = [a for a in Nest(self.b, [], [node]).accesses if a.root in self.mirrored]
         roots = {access.root for access in accesses}

@@ -9,9 +9,9 @@ touched.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +60,7 @@ class Exit(NamedTuple):
     from_arrays: frozenset[int]  # the NumPy scalars that CuPy would give as 0-d arrays
 
 
-@dataclass
+@dataclasses.dataclass
 class Plan:
     """The host's graph takes a session and its address after the original inputs."""
 
@@ -96,6 +96,12 @@ def _only_holds(node: Node) -> bool:
 
 def _export(session: Any, slot: int, array: Any) -> Any:
     return session.device_array(slot, array)
+
+
+def _call_on_device(
+    routine: Routine, slots: Any, results: Any, session: Any, *operands: Any
+) -> Any:
+    return session.call_on_device(routine, slots, results, operands)
 
 
 class Residency:
@@ -336,6 +342,22 @@ class Residency:
 
     def at_extern(self, node: Node, hosted: bool) -> None:
         routine = node.attrs["routine"]
+        if self.placement.takes_device_arrays(node):
+            slots = [
+                [self.slot(x) if x.is_array else None for x in xs]
+                for xs in (node.args, node.results)
+            ]
+            node.args.insert(0, self.session)
+            node.attrs["routine"] = dataclasses.replace(
+                routine,
+                function=functools.partial(_call_on_device, routine, *slots),
+                args=tuple(map(Operand, range(len(node.args)))),
+                kwargs={},
+                writes=(),
+                keeps=True,
+            )
+            self.b.add(node)
+            return
         arrays = [arg for arg in node.args if arg.is_array and arg.root in self.mirrored]
         if not _only_holds(node) and not hosted:
             if arrays:

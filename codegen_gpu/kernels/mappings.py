@@ -7,9 +7,11 @@ from framejit.codegen_gpu.kernels.builder import Team
 from framejit.codegen_gpu.kernels.lanes import PRIVATE_BYTES, Lane, LaneWriter, lanes_for, spread
 from framejit.codegen_gpu.kernels.nest import PURE_OPS, Access, Axis, Nest, code_size
 from framejit.codegen_gpu.targets import GROUP_THREADS
+from framejit.ir import PY_INT, Value
 from framejit.passes.cost import estimate
 from framejit.shapes import Size
 
+_STENCIL_ROWS = 4
 _TILE = 32
 _TILE_ROWS = GROUP_THREADS // _TILE
 _TILE_BYTES = 28 << 10
@@ -53,28 +55,56 @@ def by_elements(nest: Nest) -> None:
             LaneWriter(nest).run(nest.nodes, [_lane(nest, axes, number)[0]])
         return
 
+    # A thread that takes a few rows of a stencil reads the rows that they share only once.
+    height = _STENCIL_ROWS if axes and _rows_overlap(nest, axes[-1]) else 1
+    height = min(height, width * vectors)
+    vectors = max(2 * vectors // height, 1) if height > 1 else vectors
+    *outer, rows = axes or [Axis(Value(PY_INT), 1)]
     span = wave * width * vectors
-    spans = b.divide_up(fastest.length, span)
-    count = shapes.product(axis.length for axis in axes) * spans
+    counts = [b.divide_up(rows.length, height), b.divide_up(fastest.length, span)]
+    count = shapes.product([*(axis.length for axis in outer), *counts])
     with b.teams("elements", count, wave) as (number, team):
-        lane, (which,) = _lane(nest, axes, number, spans)
-        indices = spread(which * span, team, width, vectors)
+        lane, (band, which) = _lane(nest, outer, number, *counts)
+        top, columns = band * height, spread(which * span, team, width, vectors)
 
-        def together() -> list[object]:
-            LaneWriter(nest).run(nest.nodes, [lane | {fastest.variable: k} for k in indices])
+        def run(*points: tuple[Size, Size]) -> list[Value]:
+            lanes = [lane | {rows.variable: i, fastest.variable: j} for i, j in points]
+            LaneWriter(nest).run(nest.nodes, lanes)
             return []
 
-        def one_by_one() -> list[object]:
-            with b.counting(width * vectors) as k:
-                index = indices[0] + b.divide(k, width) * wave * width + b.remainder(k, width)
-                with b.when(b.compare("less", index, fastest.length)):
-                    LaneWriter(nest).run(nest.nodes, [lane | {fastest.variable: index}])
+        def is_inside(row: Size, column: Size) -> Value:
+            tests = [
+                b.compare("less", index, axis.length)
+                for index, axis, covered in (
+                    (row, rows, counts[0] * height),
+                    (column, fastest, counts[1] * span),
+                )
+                if covered != axis.length
+            ]
+            return b.tree("bitwise_and", tests or [b.const(True)])
+
+        def one_by_one() -> list[Value]:
+            with b.counting(height * vectors * width) as k:
+                down, vector, along = b.unflatten(k, [height, vectors, width])
+                point = top + down, columns[0] + vector * wave * width + along
+                with b.when(is_inside(*point)):
+                    run(point)
             return []
 
-        if spans * span == fastest.length:
-            together()
-        else:
-            b.branch(b.compare("less", indices[-1], fastest.length), together, one_by_one)  # type: ignore[arg-type]
+        points = [(top + down, column) for down in range(height) for column in columns]
+        b.branch(is_inside(*points[-1]), lambda: run(*points), one_by_one)
+
+
+def _rows_overlap(nest: Nest, rows: Axis) -> bool:
+    """Whether the body reads what it will read again one row further on."""
+    if nest.inner_loops or estimate(rows.length) < 8 * _STENCIL_ROWS:
+        return False
+    places = {(a.root, a.offset) for a in nest.accesses if not nest.is_written(a.root)}
+    return any(
+        (stride := nest.stride(access, rows.variable)) not in (0, None)
+        and (access.root, access.offset + stride) in places  # type: ignore[operator]
+        for access in nest.accesses
+    )
 
 
 def _lanes_per_thread(nest: Nest, fastest: Axis) -> tuple[int, int]:

@@ -92,10 +92,10 @@ def test_work_is_queued_on_the_current_stream(cupy):
     cupy.cuda.runtime.deviceSynchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         for _ in range(5):
-            slow = slow @ slow / 2048
-        result = function(slow) * 2
+            slow = slow @ slow / 4096
+        result = function(slow + 32) * 2
         stream.synchronize()
-    assert float(result.min()) == float(result.max()) == 66
+    assert float(result.min()) == float(result.max()) == 68
 
 
 def test_more_than_two_billion_elements(cupy):
@@ -162,3 +162,25 @@ def test_an_expert_changes_a_recorded_graph(cupy):
     x[:] = 1
     expert(x)
     assert marker.tolist() == [7] * 4 and int(x.min()) == int(x.max()) == 5001
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_users_own_kernel_gets_the_devices_copies(on_device, cupy):
+    source = """extern "C" __global__ void twice(const float* x, float* y) {
+        y[threadIdx.x] = 2 * x[threadIdx.x];
+    }"""
+    twice = framejit.custom_op(
+        cupy.RawKernel(source, "twice"),
+        shape=lambda x: (x.shape, x.dtype),
+        launch=lambda x, y: (1, x.shape[0]),
+    )
+
+    @framejit.compile(device="cuda")
+    def function(x):
+        for _ in range(20):
+            x = twice(x + 1) / 2
+        return x
+
+    x, before = whole(100, dtype=np.float32), copies()
+    cupy.testing.assert_array_equal(function(cupy.asarray(x) if on_device else x), x + 20)
+    assert copies() - before == (0 if on_device else 2)
