@@ -57,7 +57,7 @@ def ways_out(node: Node) -> list[Node]:
     return [
         child
         for child in inner
-        if (child.snapshot and child.op != "checkpoint")
+        if (child.snapshot and (child.op != "checkpoint" or child.attrs.get("polled")))
         or (child.target and child.target not in labels)
     ]
 

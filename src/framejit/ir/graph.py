@@ -74,6 +74,13 @@ class Value(Symbol):
             value = value.node.args[0]
         return value
 
+    def options(self) -> tuple[Size, ...]:
+        node = self.node
+        if node and node.op == "scalar" and node.attrs["fn"] in ("minimum", "maximum"):
+            if self.dtype == _INT64:
+                return tuple(map(size_of, node.args))
+        return ()
+
     def __repr__(self) -> str:
         return f"%{self.name or self.serial}"
 
@@ -161,9 +168,9 @@ class Node:
     def uses(self) -> list[Value]:
         """Every value that this node itself needs, the symbols in its arrays' types included."""
         used = self.args + self.snapshot.values if self.snapshot else list(self.args)
-        for value in [*used, *self.results, *(p for r in self.regions for p in r.params)]:
-            if isinstance(value.type, ArrayType):
-                used.extend(free_symbols(value.type))
+        if self.op not in ("scalar", "size"):
+            for value in [*used, *self.results, *(p for r in self.regions for p in r.params)]:
+                used += free_symbols(value.type)
         return used
 
     def walk(self) -> Iterator[Node]:
@@ -207,7 +214,7 @@ class Graph:
         self.may_overlap: set[frozenset[Value]] = set()
         # Symbols that the guards have made equal to something older or static.
         self.equalities: dict[Value, Size] = {}
-        # Whether the program works on a GPU's arrays: some inputs may be `device_arrays`' stand-ins.
+        # Whether the program works on a GPU's arrays, so that inputs may be stand-ins for those.
         self.on_device = False
         # After scheduling: the ops that share each nest, and the nodes that were written for them.
         self.fusions: list[tuple[list[Node], list[Node]]] = []

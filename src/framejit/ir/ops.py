@@ -55,13 +55,15 @@ Control (`break` and `continue` name an enclosing node, at any depth, and carry 
     exit;  unreachable            `exit` leaves the graph by its snapshot.
     check[why] cond               Leaves by its snapshot unless cond holds. Nothing visible has
                                   changed since that snapshot, so CPython can replay from there.
-    checkpoint                    Does nothing; offers its snapshot to checks that are moved here.
+    checkpoint[polled]            Offers its snapshot to checks that are moved here. A `polled` one
+                                  is also where what a signal handler raised may leave, after the
+                                  snapshot's values.
     guard[why] cond               In the prologue: the graph does not apply unless cond holds.
   A parameter or result that is an array is a root, whose sizes are static, outer symbols, or
   parameters or results beside it.
 
 Loop nests. After lowering, these replace every op under "New arrays" (but `empty` and `matmul`)
-and under "Memory", and no `checkpoint` is left.
+and under "Memory", and only `polled` checkpoints are left.
     load_at x, offset;  store_at x, offset, value     The element of x's dtype that lies `offset`
                                   elements from the first element of x's root.
     forall[reductions, parallel, vector] count, work, inits {i: body}

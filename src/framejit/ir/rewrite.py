@@ -12,7 +12,7 @@ from framejit.shapes import Size, SizeExpr
 
 
 def substitute_type(type_: Type, sizes: Mapping[Value, Size]) -> Type:
-    if not isinstance(type_, ArrayType):
+    if not isinstance(type_, ArrayType) or not any(symbol in sizes for symbol in type_.symbols):
         return type_
     shape = tuple(shapes.substitute(size, sizes) for size in type_.shape)
     strides = tuple(shapes.substitute(size, sizes) for size in type_.strides)

@@ -41,6 +41,11 @@ class ArrayType:
     strides: tuple[Size, ...]
     offset: Size = 0
     writeable: bool = True
+    symbols: list[Any] = field(init=False, compare=False, repr=False)  # see `free_symbols`
+
+    def __post_init__(self) -> None:
+        symbols = shapes.free_symbols(*self.shape, *self.strides, self.offset)
+        object.__setattr__(self, "symbols", symbols)
 
     @staticmethod
     def dense(dtype: Any, shape: Sequence[Size], order: Sequence[int] | None = None) -> ArrayType:
@@ -118,6 +123,4 @@ def scalar_type_of(value: object) -> ScalarType | None:
 
 def free_symbols(type_: Type) -> list[Any]:
     """The values that a type's shape, strides and offset depend on."""
-    if isinstance(type_, ArrayType):
-        return shapes.free_symbols(*type_.shape, *type_.strides, type_.offset)
-    return []
+    return type_.symbols if isinstance(type_, ArrayType) else []

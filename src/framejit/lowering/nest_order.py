@@ -115,7 +115,7 @@ def _nest(
     counts: list[Size | Callable[..., Size]],
     old_indices: Callable[..., tuple[Size, Size]],
 ) -> None:
-    """Make `outer` the first of new loops around the old body, and compute the old indices there."""
+    """Make `outer` the first of new loops around the old body, and compute the old indices."""
     between, body = outer.regions[0], inner.regions[0]
 
     def level(loop: Node, indices: list[Size]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from framejit.ir import Graph, verify
+from framejit.ir import Graph, Node, verify
 from framejit.ir.flow import regions_within
 from framejit.ir.rewrite import apply_equalities, copy_graph
 from framejit.lowering.lifetimes import insert_frees
@@ -19,9 +19,9 @@ from framejit.passes.dead_code import remove_dead_code
 from framejit.passes.double_buffering import swap_buffers
 from framejit.passes.hoisting import hoist_invariants
 from framejit.passes.independent_loops import mark_independent_loops
+from framejit.passes.indices import streamline_indices
 from framejit.passes.overlap import overlap_waits
 from framejit.passes.tiles import fold_into_tiles
-from framejit.passes.indices import streamline_indices
 from framejit.passes.tiny_arrays import pass_tiny_arrays_by_value
 from framejit.scheduler import schedule
 
@@ -29,9 +29,12 @@ Observer = Callable[[str, Graph], None]
 Pass = Callable[[Graph], None]
 
 
-def _drop_checkpoints(graph: Graph) -> None:
+def _drop_checkpoints(graph: Graph, target: str) -> None:
+    def is_needed(node: Node) -> bool:
+        return node.op != "checkpoint" or (target == "cpu" and "polled" in node.attrs)
+
     for region in regions_within(graph.body):
-        region.nodes = [node for node in region.nodes if node.op != "checkpoint"]
+        region.nodes = list(filter(is_needed, region.nodes))
 
 
 def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
@@ -47,7 +50,7 @@ def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
             hoist_invariants,
             streamline_indices,
             mark_independent_loops,
-            _drop_checkpoints,
+            partial(_drop_checkpoints, target=target),
             swap_buffers,
             remove_dead_code,
             pass_tiny_arrays_by_value,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from framejit import mathlib, shapes
-from framejit.ir import DType, Node, Region, size_of
+from framejit.ir import DType, Node, Region, Value, size_of
 from framejit.ir.flow import defined_within
 from framejit.ir.functions import is_primitive
 from framejit.shapes import Size, SizeExpr
@@ -44,9 +44,9 @@ def node_cost(node: Node) -> int:
     return 4 if node.op == "gather" else 1
 
 
-def iteration_cost(loop: Node) -> Size:
+def iteration_cost(loop: Node, inner: set[Value] | None = None) -> Size:
     """The cost of one iteration of a loop, in terms of the values outside it."""
-    inner = defined_within(loop)
+    inner = inner or defined_within(loop)
 
     def outside(size: Size) -> Size:
         local = [symbol for symbol in shapes.free_symbols(size) if symbol in inner]

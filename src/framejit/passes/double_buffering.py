@@ -1,7 +1,7 @@
 """Swapping two buffers in a time loop, where the program updates one array from its old values.
 
-`u[1:-1] = f(u)` needs a temporary and a copy back, and `old = u.copy(); u[1:-1] = f(old)` spells the
-copy out. Either way each step makes two passes. Here the loop carries the array's current contents
+`u[1:-1] = f(u)` needs a temporary and a copy back, and `old = u.copy(); u[1:-1] = f(old)` spells
+the copy out. Either way each step makes two passes. Here the loop carries the array's current contents
 instead, each step writes a new version in one pass, and the array itself is brought up to date on
 every way out of the loop.
 """
@@ -74,7 +74,9 @@ def _needs_neighbours(store: Node, body: set[Node]) -> bool:
 def _can_swap(aliases: Aliases, loop: Node, store: Node) -> bool:
     root = store.args[0].root
     ways = [way for way in ways_out(loop) if not _only_appends(way)]
-    if len(ways) > _MAX_WAYS_OUT or any(way.op in ("extern", "unbox") for way in ways):
+    if len(ways) > _MAX_WAYS_OUT or any(
+        way.op in ("extern", "unbox", "checkpoint") for way in ways
+    ):
         return False
     for node in loop.walk():
         passed = receivers(node) or node.op == "extern"

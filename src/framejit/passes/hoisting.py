@@ -64,7 +64,9 @@ def _invariant_nodes(
         operands = node.args if node.op == "check" else node.uses()
         if node.regions or any(v in varying and v not in node.results for v in operands):
             movable = False
-            certain = certain and all(way.op in ("check", "extern") for way in ways_out(node))
+            certain = certain and all(
+                way.op in ("check", "checkpoint", "extern") for way in ways_out(node)
+            )
         elif node.op == "check":
             movable = certain = certain and can_check
         elif node.op in SCALAR_OPS:

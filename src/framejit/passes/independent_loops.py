@@ -22,6 +22,7 @@ from framejit.ir.scalar_builder import Scope
 from framejit.passes.cost import estimate, iteration_cost
 from framejit.passes.dependence import Access, Axis, never_meet, share_slice, whole
 from framejit.passes.hoisting import snapshot_before
+from framejit.passes.loop_splitting import split_off_head
 
 # A copy to restore from must cost no more than this share of the loop.
 _BACKUP_SHARE = 1 / 16
@@ -57,7 +58,7 @@ class _Converter:
         self.aliases = Aliases(graph)
         self.builder = Builder(graph)
 
-    def visit(self, region: Region, in_transaction: bool = False) -> None:
+    def visit(self, region: Region, in_forall: bool = False, in_transaction: bool = False) -> None:
         for node in list(region.nodes):
             if node.op == "for":
                 try:
@@ -66,11 +67,23 @@ class _Converter:
                     continue
                 except _Serial as reason:
                     _log(node, f"runs in order: {reason}")
+                if not in_forall and self.split(region, node):
+                    continue
             for inner in node.regions:
-                self.visit(inner, in_transaction)
+                self.visit(inner, in_forall, in_transaction)
+
+    def split(self, region: Region, loop: Node) -> bool:
+        if not (head := split_off_head(self.builder, region, loop, self.aliases)):
+            return False
+        _log(loop, "has an independent part, which runs ahead in blocks")
+        self.aliases = Aliases(self.graph)
+        self.visit(head.regions[0], in_forall=True)
+        self.rewrite(head)
+        self.visit(loop.regions[0].nodes[-2].regions[0])
+        return True
 
     def convert(self, region: Region, loop: Node, in_transaction: bool) -> None:
-        checks = ways_out(loop)
+        checks = [way for way in ways_out(loop) if way.op != "checkpoint"]
         if any(way.op != "check" for way in checks) or any(
             node.op == "break" and node.target is loop for node in loop.walk()
         ):
@@ -87,7 +100,7 @@ class _Converter:
             if snapshot is None or loop.attrs.get("resumed"):
                 raise _Serial("an iteration may raise")
             contents = self.contents_to_restore(region, loop, written)
-        self.visit(loop.regions[0], in_transaction or bool(checks))
+        self.visit(loop.regions[0], True, in_transaction or bool(checks))
         self.rewrite(loop)
         if snapshot:
             self.run_as_transaction(region, loop, contents, snapshot, in_transaction)

@@ -1,14 +1,15 @@
 """Folding the array operations on either side of a tiled loop into that loop.
 
-The scheduler fuses operations that stand side by side, but a Python loop that fills an array tile by
-tile is a wall to it. So the pointwise operations on the finished array are moved to where each tile
-is stored, and the padding of an array that the loop reads is done for one tile at a time. That makes
-one operation of pad + convolution + batch norm + ReLU, in floats or in int8, and of attention with
-its epilogue. No operation is matched by name, and no result changes by a bit.
+The scheduler fuses operations that stand side by side, but a Python loop that fills an array tile
+by tile is a wall to it. So the pointwise operations on the finished array are moved to where each
+tile is stored, and the padding of an array that the loop reads is done for one tile at a time. That
+makes one operation of pad + convolution + batch norm + ReLU, in floats or in int8, and of attention
+with its epilogue. No operation is matched by name, and no result changes by a bit.
 """
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 from framejit import logs, shapes
 from framejit.ir import Builder, Graph, Node, Region, Value, ViewMap, size_of
 from framejit.ir.aliasing import Aliases
-from framejit.ir.flow import regions_within
+from framejit.ir.flow import defined_within, regions_within
 from framejit.ir.ops import NEW_ARRAY_OPS, SCALAR_OPS, VIEW_OPS, view_source
 from framejit.ir.scalar_builder import Scope
 from framejit.passes.cost import estimate, node_cost
@@ -79,7 +80,7 @@ def _users(nodes: list[Node]) -> dict[Value, set[Node]]:
 
 
 def _is_undo(node: Node, loop: Node) -> bool:
-    """Whether it is the way out of a failed transaction, which needs nothing that the loop wrote."""
+    """Whether it is a failed transaction's way out, which needs nothing that the loop wrote."""
     return node.op == "if" and node.attrs["rare"] and loop.results[-1:] == node.args
 
 
@@ -89,13 +90,12 @@ class _Folder:
         self.prologue = self.b.scope.parent
         self.written = self.aliases.written()
 
-    def insert_before(self, place: _Place) -> Scope:
-        """A scope for new nodes, which `splice` puts in front of the place."""
+    @contextlib.contextmanager
+    def before(self, place: _Place) -> Iterator[None]:
+        """Build nodes in front of the place."""
         self.b.origin = place.node.origin
-        return Scope(Region(), self.prologue)
-
-    @staticmethod
-    def splice(place: _Place, scope: Scope) -> None:
+        with self.b.inside(scope := Scope(Region(), self.prologue)):
+            yield
         position = place.region.nodes.index(place.node)
         place.region.nodes[position:position] = scope.region.nodes
 
@@ -104,7 +104,8 @@ class _Folder:
     def fold_epilogue(self, region: Region, loop: Node) -> None:
         position = region.nodes.index(loop)
         changed = self.aliases.changed_by(loop)
-        outer = [root for root in changed if root.node is None or root.node not in loop.walk()]
+        inner = defined_within(loop)
+        outer = [root for root in changed if root not in inner]
         if len(outer) != 1 or outer[0].op != "empty" or outer[0].node not in region.nodes:
             return
         (out,), later = outer, region.nodes[position + 1 :]
@@ -115,15 +116,13 @@ class _Folder:
         # The last result keeps its identity, so that nothing after the chain has to change.
         result = chain[-1].result
         for place in stores:
-            with self.b.inside(scope := self.insert_before(place)):
+            with self.before(place):
                 self.apply_to_tile(place.node, chain)
-            self.splice(place, scope)
         hoisted = _needed_by(chain, later)
-        with self.b.inside(scope := Scope(Region(), self.prologue)):
-            sizes = [self.b.size_value(size) for size in result.shape]
-            self.b.add(Node("empty", sizes, [result], origin=chain[-1].origin))
         rest = [node for node in later if node not in chain and node not in hoisted]
-        region.nodes[position:] = [*hoisted, *scope.region.nodes, loop, *rest]
+        region.nodes[position:] = [*hoisted, loop, *rest]
+        with self.before(_Place(region, loop, 1)):
+            self.b.add(Node("empty", [self.b.size_value(size) for size in result.shape], [result]))
         self.written.add(result)
         _log(loop, chain)
 
@@ -140,7 +139,8 @@ class _Folder:
         for node in (place.node for place in stores):
             if node.op != "store" or not node.args[1].is_array or node.args[1].root is out:
                 return []
-            if _elements(node.args[0].shape) < _FEWEST_ELEMENTS:
+            tile = node.args[0].array
+            if _elements(tile.shape) < _FEWEST_ELEMENTS or 1 not in tile.strides:
                 return []
         return stores
 
@@ -184,11 +184,10 @@ class _Folder:
             in_windows = len({axis for axis, _, _ in index_map.steps}) < len(index_map.steps)
             if not any(in_windows or node.op == "concat" for node in recipe):
                 continue
-            with self.b.inside(scope := self.insert_before(place)):
+            with self.before(place):
                 tile = self.computed_tile(padded, index_map.starts, box, recipe)
                 tile = self.b.view(tile, operand.shape, ViewMap((0,) * len(box), index_map.steps))
             place.node.args = [tile if arg is operand else arg for arg in place.node.args]
-            self.splice(place, scope)
             _log(loop, recipe)
 
     def recipe(self, padded: Value, nodes: list[Node], loop: Node) -> list[Node]:

@@ -120,19 +120,23 @@ class Stage:
             if axis is longest or not isinstance(extent, int) or not 0 < extent <= room:
                 continue
             fastest = all(later in chosen for later in self.axes[self.axes.index(axis) + 1 :])
-            if (fastest and extent <= SHORT_AXIS) or (extent <= MEDIUM_AXIS and self._mixes(axis)):
+            if (fastest and extent <= SHORT_AXIS) or (
+                extent <= MEDIUM_AXIS and self._mixes(axis, fastest)
+            ):
                 chosen.append(axis)
                 room //= extent
         return chosen[::-1]
 
-    def _mixes(self, axis: Axis) -> bool:
+    def _mixes(self, axis: Axis, fastest: bool) -> bool:
         """Whether writing the axis out lets its elements share work or settles a choice."""
+        long_axes = {other for other in self.axes if estimate(other.extent) > MEDIUM_AXIS}
         for part in self.parts:
             symbols = shapes.free_symbols(*expressions.sizes_in(part))
             if isinstance(part, expressions.Piecewise) and axis in symbols:
                 return True
             if isinstance(part, Read) and axis not in symbols and any(map(is_local, symbols)):
-                return True
+                if fastest or (part.base.node is not None and long_axes.issubset(symbols)):
+                    return True
         return axis in self.folded
 
     def independent_along(self, axis: Axis) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 from framejit.shapes.size import Size, SizeExpr, free_symbols, split_linear
 
 _MAX_DEPTH = 6
+_MAX_CASE_DEPTH = 3
 _MAX_FACTS_TRIED = 24
 
 
@@ -39,6 +40,8 @@ def _lower_bound(size: Size, depth: int = 0) -> int:
             continue
         slope, rest = parts
         least, most = _interval(slope)
+        if depth < _MAX_CASE_DEPTH and (options := symbol.options()):
+            best = max(best, min(_lower_bound(slope * each + rest, depth + 1) for each in options))
         if least >= 0:
             bounds = symbol.at_least or (symbol.low,)
         elif most <= 0:

@@ -24,6 +24,10 @@ class Symbol:
         self.at_least: tuple[Size, ...] = ()
         self.at_most: tuple[Size, ...] = ()
 
+    def options(self) -> tuple[Size, ...]:
+        """Sizes of which it is known to equal one, as a minimum equals one of its operands."""
+        return ()
+
 
 Monomial: TypeAlias = tuple[Any, ...]
 
