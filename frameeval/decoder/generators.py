@@ -38,7 +38,7 @@ def _opening(code: types.CodeType) -> bytes:
 def paused_generator(
     function: Any, offset: int, after_yield: bool, slots: Sequence[Any]
 ) -> Generator[Any, Any, Any]:
-    """`slots` holds the locals and then the stack. `after_yield`: it awaits a value that is sent."""
+    """`slots` holds the locals and then the stack. With `after_yield` it awaits a sent value."""
     code = function.__code__
     count = len(local_names(code))
     prologue = bytearray(_opening(code))

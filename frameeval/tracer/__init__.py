@@ -3,8 +3,9 @@
     variables, machine, context     what a path holds, and the questions a step may ask of it
     inputs                          outside values: guards and graph inputs
     steps, control                  the decoder's steps
-    operators, attributes, calls, frames, builtins, polyfills, containers, iteration, text
+    operators, attributes, calls, frames, containers, iteration, text
                                     Python's data model
+    builtins, library, polyfills    the functions that are not in the op table
     numeric                         the op table
     paths, merging, forms, regions  forks and joins
     loops, rolling, real_lists      loops
@@ -35,7 +36,7 @@ def compile_frame(
     lessons = Lessons()
     for restarts in range(limits.RESTARTS + 1):
         try:
-            return _capture(Trace(points[-1], options, lessons), points, slots)
+            return _capture(Trace(points[0], options, lessons), points, slots)
         except Restart as restart:
             program = lessons.program(points[-1].code)
             start = program, program.steps[program.index_at[points[-1].offset]].offset
@@ -49,7 +50,9 @@ def _entry_state(t: Trace, points: Sequence[ResumePoint], slots: Sequence[Any]) 
     start = 0
     for point in points:
         program = t.lessons.program(point.code)
-        names = [point.code.co_name, *program.names, *["an operand"] * point.stack_depth]
+        line = program.steps[program.index_at[point.offset]].line
+        operands = [f"a loop's iterator or an operand at line {line}"] * point.stack_depth
+        names = [point.code.co_name, *program.names, *operands]
         function, *values = (
             t.inputs.outside(Slot(index, name), slots[index])
             for index, name in enumerate(names, start)
@@ -64,6 +67,7 @@ def _entry_state(t: Trace, points: Sequence[ResumePoint], slots: Sequence[Any]) 
         state.frames.append(
             Frame(program, function, values[:count], values[count:], pc, caller=caller)
         )
+        t.is_continuation |= point.offset > 0
         t.entered_in_loop |= pc in program.loop_of
     return state
 

@@ -1,13 +1,12 @@
-"""The built-ins and standard-library functions that the tracer implements itself."""
+"""The built-in functions and operators that the tracer implements itself."""
 
 from __future__ import annotations
 
 import abc
-import copy
-import dataclasses
 import enum
 import functools
 import operator
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,6 +20,7 @@ from framejit.frameeval.tracer import (
     containers,
     frames,
     iteration,
+    library,
     limits,
     merging,
     numeric,
@@ -33,14 +33,13 @@ from framejit.frameeval.tracer.inputs import class_entry
 from framejit.frameeval.tracer.machine import Inline, Mismatch
 from framejit.frameeval.tracer.variables import (
     Compound,
-    Obj,
     Union,
     Var,
     is_array,
     is_atom,
     is_constant,
-    is_instance_of,
     is_kind,
+    is_text,
 )
 from framejit.guards.sources import EMPTY
 from framejit.ir import Value
@@ -48,7 +47,6 @@ from framejit.ir import Value
 Handler = Callable[..., Var]
 _HANDLERS: dict[int, Handler] = {}  # by the identity of the built-in
 _PURE = (bin, chr, hex, oct, ord, bytes, frozenset, np.dtype, np.finfo, np.iinfo)
-_QUIET_MODES = ("ignore", "warn", None)
 
 
 def handles(*functions: Any) -> Callable[[Handler], Handler]:
@@ -89,7 +87,11 @@ def needs_loop(t: Trace, iterable: Var) -> bool:
 
 @handles(type)
 def _type(t: Trace, var: Var, /) -> Var:
-    return t.class_of(var)
+    cls = t.class_of(var)
+    if cls is np.ndarray and t.b.graph.on_device and is_array(value := t.look(var)):
+        if value in t.inputs.stand_ins or value not in t.inputs.source_of:
+            return sys.modules["cupy"].ndarray
+    return cls
 
 
 def _classes(t: Trace, var: Var) -> list[type]:
@@ -111,8 +113,9 @@ def is_instance(t: Trace, var: Var, classes: Var, /) -> Var:
     wanted, var = tuple(_classes(t, classes)), t.narrow(var)
     if type(var) is Union:
         return t.holds_for(var, lambda member: is_instance(t, member, classes))
-    cls = t.class_of(var)
-    if class_entry(cls, "__class__") is not vars(object)["__class__"]:
+    cls: Any = _type(t, var)
+    intercepts = type(class_entry(cls, "__getattribute__")) is not types.WrapperDescriptorType
+    if intercepts or class_entry(cls, "__class__") is not vars(object)["__class__"]:
         refuse(f"`{cls.__name__}` has its own `__class__`")
     return issubclass(cls, wanted)
 
@@ -123,7 +126,7 @@ def _is_subclass(t: Trace, cls: Var, classes: Var, /) -> Var:
 
 
 @handles(callable)
-def _callable(t: Trace, var: Var, /) -> Var:
+def is_callable(t: Trace, var: Var, /) -> Var:
     return t.inputs.class_attribute(t.class_of(var), "__call__") is not EMPTY
 
 
@@ -208,7 +211,7 @@ def _conversion(function: Any) -> Handler:
                 return frames.polyfill(t, polyfills.converted, method, cls)
             return operators.call_special(t, first, special, *operands[1:])
         foldable = all(is_constant(x) and not isinstance(x, np.generic) for x in operands)
-        if foldable or text.is_text(first):
+        if foldable or is_text(first):
             return fold_call(t, function, operands, kwargs)
         row = ops.find_function(function)
         return (
@@ -377,104 +380,6 @@ def _next(t: Trace, iterator: Var, /, *default: Var) -> Var:
     return item
 
 
-# The standard library
-
-
-@handles(functools.partial)
-def _partial(t: Trace, function: Var, /, *args: Var, **kwargs: Var) -> Var:
-    if not _callable(t, function):
-        will_raise("The first argument of `partial` is not callable")
-    return Compound("partial", (function, args, tuple(kwargs.items())))
-
-
-def _getter(cls: type) -> Handler:
-    return lambda t, key, /: Compound("getter", (key,), cls)
-
-
-def apply_getter(t: Trace, getter: Compound, args: Sequence[Var]) -> Var:
-    if len(args) == 1 and getter.static is operator.itemgetter:
-        return operators.get_item(t, args[0], getter.parts[0])
-    if len(args) == 1 and "." not in (name := t.constant(getter.parts[0], "an attribute's name")):
-        return attributes.get(t, args[0], name)
-    return calls.opaque(getter.static.__name__)
-
-
-def _replace(t: Trace, instance: Var, /, **changes: Var) -> Var:
-    table = t.inputs.class_attribute(t.class_of(instance), "__dataclass_fields__")
-    fields = {} if table is EMPTY else t.inputs.pin(table)
-    if not fields or not all(f.init and f._field_type.name == "_FIELD" for f in fields.values()):
-        calls.opaque("dataclasses.replace")
-    return frames.polyfill(
-        t, polyfills.replace, instance, tuple(fields), t.new_fields(dict, changes)
-    )
-
-
-def _copy(t: Trace, original: Var, /) -> Var:
-    var = t.look(original)
-    if is_array(var):
-        return numeric.call(t, np.copy, var)
-    if is_instance_of(var, list, dict):
-        return calls.call(t, var.cls, [var], {})
-    if numeric.is_numeric(var) or type(var) in (tuple, str, types.NoneType):
-        return var
-    if type(var) is not Obj or not attributes.is_user_instance(var):
-        calls.opaque("copy.copy")
-    hooks = ("__copy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__")
-    for name in (*hooks, "__slots__"):
-        if class_entry(var.cls, name) is not class_entry(object, name):
-            calls.opaque("copy.copy")
-        t.look(t.inputs.class_attribute(var.cls, name))
-    return calls.blank_instance(t, var.cls, attributes.own_attributes(t, var))
-
-
-@handles(np.errstate)
-def _errstate(t: Trace, /, **modes: Var) -> Var:
-    pairs = tuple(
-        (name, t.constant(mode, "a mode of `np.errstate`")) for name, mode in modes.items()
-    )
-    known = ("all", "divide", "over", "under", "invalid")
-    if not all(name in known and mode in _QUIET_MODES for name, mode in pairs):
-        refuse("`np.errstate` asks for floating-point errors to be reported", "errstate")
-    return t.new(np.errstate, Compound("errstate", (), pairs))
-
-
-def switch_errstate(t: Trace, context: Obj, entering: bool) -> None:
-    contexts = t.state.contexts
-    if entering == any(each is context for each in contexts):
-        will_raise("An `np.errstate` is entered twice")
-    t.state.contexts = (
-        (*contexts, context) if entering else tuple(c for c in contexts if c is not context)
-    )
-
-
-# framejit's own
-
-
-def _graph_break(t: Trace) -> Var:
-    refuse("`framejit.graph_break` is called", "explicit")
-
-
-def _check(t: Trace, /, *args: Var, **kwargs: Var) -> None:
-    truth = operators.truth(t, (*args, *kwargs.values(), False)[0])
-    if type(truth) is Inline:
-        calls.opaque("framejit.check")
-    t.b.check(truth if type(truth) is Value else t.b.const(truth), "`framejit.check` holds")
-
-
-_INTRINSICS = {"graph_break": _graph_break, "check": _check}
-
-
-_BY_CODE = {id(dataclasses.replace.__code__): _replace, id(copy.copy.__code__): _copy}
-
-
-def by_code(function: types.FunctionType) -> Handler | None:
-    """The handler of a Python function, if it has one."""
-    if handler := _BY_CODE.get(id(function.__code__)):
-        return handler
-    name = vars(function).get("__framejit_intrinsic__")
-    return _INTRINSICS.get(name) if name == function.__code__.co_name else None
-
-
 def _operator(name: str) -> Handler:
     return lambda t, a, b, /: operators.binary(t, name, a, b)
 
@@ -508,7 +413,7 @@ def _table() -> dict[int, Handler]:
         operator.getitem: operators.get_item,
         operator.setitem: operators.set_item,
         operator.delitem: operators.delete_item,
-        **{cls: _getter(cls) for cls in (operator.itemgetter, operator.attrgetter)},
+        **library.HANDLERS,
         **{function: _string(function) for function in (str, repr, ascii)},
         **{function: _conversion(function) for function in conversions},
         **{

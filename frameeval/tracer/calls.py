@@ -18,6 +18,7 @@ from framejit.frameeval.tracer import (
     containers,
     frames,
     iteration,
+    library,
     numeric,
     operators,
     polyfills,
@@ -34,6 +35,7 @@ from framejit.frameeval.tracer.variables import (
     is_instance_of,
     is_kind,
     is_scalar,
+    is_text,
 )
 from framejit.guards.sources import EMPTY
 from framejit.ir import Unsupported, Value
@@ -87,7 +89,7 @@ def call(t: Trace, callee: Var, args: Sequence[Var], kwargs: Keywords) -> Var:
         target, leading, pairs = function.parts
         return call(t, target, [*t.look(leading), *args], dict(pairs) | kwargs)
     if is_kind(function, "getter"):
-        return builtins.apply_getter(t, function, args)
+        return library.apply_getter(t, function, args, kwargs)
     if is_instance_of(function, types.FunctionType):
         return _call_function(t, function, args, kwargs)
     if is_atom(function):
@@ -96,6 +98,8 @@ def call(t: Trace, callee: Var, args: Sequence[Var], kwargs: Keywords) -> Var:
         if class_entry(function.cls, "__framejit_disabled__") is True:
             refuse("The function is marked with `framejit.disable`", "explicit")
         return call(t, t.inputs.attribute(function, "__framejit_original__"), args, kwargs)
+    if is_instance_of(function, np.vectorize) and function.source is not None and not kwargs:
+        return library.call_vectorized(t, function, args)
     if attributes.is_user_instance(function):
         return operators.call_special(t, function, "__call__", *args, **kwargs)
     opaque(t.name_of(function))
@@ -108,7 +112,7 @@ def _call_function(t: Trace, function: Obj, args: Sequence[Var], kwargs: Keyword
         t.look(t.inputs.attribute(function, "__framejit_disabled__"))
         refuse(f"`{example.__qualname__}` is marked with `framejit.disable`", "explicit")
     # By its code, which is guarded, and not by a mark that `functools.wraps` would copy.
-    if handler := builtins.by_code(example):
+    if handler := library.by_code(example):
         return run_handler(t, handler, args, kwargs)
     if package_of(example) in _OPAQUE_PACKAGES and frames.is_library(t, example.__code__):
         opaque(f"{example.__module__}.{example.__qualname__}")
@@ -132,7 +136,7 @@ def _call_constant(t: Trace, function: Any, args: Sequence[Var], kwargs: Keyword
             return call_method(t, args[0], function.__name__, args[1:], kwargs)
     if not callable(function):
         will_raise(f"A `{type(function).__name__}` is called")
-    if isinstance(function, type) and package_of(function) != "numpy":
+    if isinstance(function, type) and package_of(function) not in ("numpy", "ml_dtypes"):
         if not is_builtin_class(function) or issubclass(
             function, BaseException | types.SimpleNamespace
         ):
@@ -163,7 +167,7 @@ def _call_polyfill(t: Trace, polyfill: Any, args: Sequence[Var], kwargs: Keyword
 def call_method(t: Trace, receiver: Var, name: str, args: Sequence[Var], kwargs: Keywords) -> Var:
     """Call a method that is written in C."""
     var = t.look(receiver)
-    if text.is_text(var):
+    if is_text(var):
         return _call_string_method(t, var, name, args, kwargs)
     if type(var) is Value or is_atom(var):
         if row := ops.find_method(var, name):
@@ -185,7 +189,7 @@ def call_method(t: Trace, receiver: Var, name: str, args: Sequence[Var], kwargs:
     if name in ("__getitem__", "__setitem__") and not attributes.is_user_instance(var):
         return call(t, getattr(operator, name), [var, *args], kwargs)
     if cls is np.errstate and name in ("__enter__", "__exit__"):
-        return builtins.switch_errstate(t, var, name == "__enter__")
+        return library.switch_errstate(t, var, name == "__enter__")
     opaque(f"{cls.__name__}.{name}", package_of(cls) == "numpy")
 
 

@@ -160,6 +160,8 @@ def choose_item(t: Trace, conditions: Sequence[Value], options: Sequence[Var]) -
         chosen = [*(options[k] for k in possible), options[-1]]
         return merging.select(t, [conditions[k] for k in possible], chosen)
     except Mismatch:
+        if len(options) > limits.SELECTED_OBJECTS:
+            refuse("An index into many objects depends on the data", "data-dependent-value")
         return next((options[k] for k in possible if t.decide(conditions[k])), options[-1])
 
 
@@ -213,6 +215,10 @@ def set_item(t: Trace, obj: Obj, index: Var, value: Var) -> None:
 
 
 def delete_item(t: Trace, obj: Obj, index: Var) -> None:
+    if is_real(t, obj) and type(t.look(index)) is not slice:
+        position = checked_index(t, index, length(t, obj), "list assignment")
+        real_lists.change(t, obj, "pop", t.b.size_value(position))
+        return
     _changed(t, obj, list.__delitem__, t.constant(index, "an index into a list"))
 
 

@@ -99,7 +99,7 @@ class Trace:
         self.state: State
         self.before: State  # the state from before the step, for CPython to run it instead
         self.loops: list[RolledLoop] = []
-        self.entered_in_loop = False
+        self.is_continuation = self.entered_in_loop = False
         self.steps = 0
         self.first_serial = next_serial()
         self.discarded_values = 0
@@ -248,6 +248,12 @@ class Trace:
         if wanted:
             raise NeedsUnrolling(wanted[0])
 
+    def _keeps_changing(self, value: Value, why: str) -> bool:
+        program, offset = self.site()
+        changed = self.inputs.has_changed((program.code, offset, why), repr(value.hint))
+        patience = 1 if self.entered_in_loop else limits.PINNED_VARIANTS
+        return changed and self.options.recompiles >= patience
+
     def constant(self, var: Var, why: str) -> Any:
         """An immutable variable's Python value, which guards then pin."""
         var = self.look(var)
@@ -264,6 +270,8 @@ class Trace:
         if type(var) is Value and var.is_scalar:
             if var.hint is None:
                 self.prefer_unrolled(var)
+            elif self._keeps_changing(var, why):
+                refuse(f"{why[0].upper()}{why[1:]} keeps changing", "data-dependent-value")
             return self.b.static(var, why)
         refuse(f"{why[0].upper()}{why[1:]} is a `{self.name_of(var)}`, not a constant")
 

@@ -75,7 +75,7 @@ def leave(t: Trace, refusal: Unsupported) -> None:
     """End the path: CPython runs the step that was being traced."""
     t.state, t.b.scope = t.before, t.before.scope
     if refusal.reason == "raises":
-        t.b.exit(t.b.replay_snapshot())
+        t.b.add(Node("exit", attrs={"why": refusal.detail}, snapshot=t.b.replay_snapshot()))
     else:
         t.b.exit(snapshots.at_break(t, t.before, refusal))
 

@@ -29,6 +29,7 @@ from framejit.frameeval.tracer.variables import (
     children,
     identity_key,
     is_scalar,
+    is_text,
     leaves,
     plain,
     same,
@@ -92,6 +93,7 @@ class Either:
 
 Form: TypeAlias = Kept | Passed | Array | Parts | Owned | Either
 REAL_LIST = Parts("real", None, (Passed(ObjectType(list)),))
+REAL_TEXT = Passed(ObjectType(str))
 
 
 class Take(Protocol):
@@ -179,6 +181,10 @@ class Describer:
         for var, side in samples:
             for _, member in members_of(var, side):
                 groups.setdefault(family_of(member, side), []).append((member, side))
+        if len(groups) > 1 and all(is_text(group[0][0]) for group in groups.values()):
+            constants = all(type(group[0][0]) is str for group in groups.values())
+            if not constants or len(groups) > limits.UNION_MEMBERS:
+                return REAL_TEXT
         if len(groups) > limits.UNION_MEMBERS:
             raise Mismatch("it has too many different types")
         forms = [self._alike(group, len(groups) > 1) for group in groups.values()]
@@ -225,8 +231,11 @@ class Describer:
 
     def _common(self, sizes: Sequence[Size]) -> Size | None:
         first, *others = map(self.t.b.size, sizes)
-        visible = all(map(self.is_visible, shapes.free_symbols(first)))
-        return first if visible and all(other == first for other in others) else None
+        if any(other != first for other in others):
+            return None
+        # As written, if possible: the guard that simplifies it may belong to a discarded pass.
+        usable = (s for s in (sizes[0], first) if all(map(self.is_visible, shapes.free_symbols(s))))
+        return next(usable, None)
 
     def _array(self, types_: list[ArrayType]) -> Array:
         b, first = self.t.b, types_[0]
@@ -329,6 +338,8 @@ def flatten(form: Form, var: Var, side: Side) -> list[Value]:
     b = side.t.b
     if isinstance(form, Kept):
         return []
+    if form == REAL_TEXT:
+        return [real_lists.box(side.t, var)]
     members = members_of(var, side)
     if isinstance(form, Either):
         return _flatten_either(form, var, members, side)

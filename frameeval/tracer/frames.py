@@ -13,7 +13,7 @@ from typing import Any
 from framejit.frameeval.tracer import containers, limits, polyfills
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise
 from framejit.frameeval.tracer.machine import Frame, Inline, Restart, Role
-from framejit.frameeval.tracer.variables import Compound, Obj, Var, is_atom, is_kind
+from framejit.frameeval.tracer.variables import Compound, Obj, Outside, Var, is_atom, is_kind
 from framejit.guards.sources import EMPTY
 from framejit.ir import Unsupported
 
@@ -59,14 +59,19 @@ def code_of(function: Var) -> types.CodeType:
     return (function.example if type(function) is Obj else function).__code__
 
 
+def _own_function(t: Trace, function: Var) -> Var:
+    """A frame's function, which is running even if it is one of NumPy's that is never inlined."""
+    return t.inputs.function(function) if type(function) is Outside else t.look(function)
+
+
 def home_of(t: Trace, function: Var) -> Var:
     """The outside function, or the polyfill, whose globals a function uses."""
-    function = t.look(function)
+    function = _own_function(t, function)
     return function.static[1] if is_kind(function, "function") else function
 
 
 def closure_of(t: Trace, function: Var) -> tuple[Var, ...]:
-    function = t.look(function)
+    function = _own_function(t, function)
     if is_kind(function, "function"):
         return function.parts[_CLOSURE]
     cells = t.inputs.attribute(function, "__closure__")
@@ -133,11 +138,20 @@ def _new_frame(t: Trace, function: Var, arguments: Sequence[Var]) -> Frame:
     role = _role(t, code)
     locals_ = [*arguments, *[EMPTY] * (len(program.names) - len(arguments))]
     t.calls += 1
-    return Frame(program, function, locals_, [], role=role, caller=t.b.origin, call=t.calls)
+    return Frame(
+        program,
+        function,
+        locals_,
+        [],
+        role=role,
+        caller=t.b.origin,
+        call=t.calls,
+        entry_depth=t.state.scope.depth,
+    )
 
 
 def inline(t: Trace, function: Var, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:
-    """Call a function that has been looked at: a frame to run, or a generator that has not begun."""
+    """Call a function that has been looked at: a frame to run, or an unstarted generator."""
     code = code_of(function)
     if code.co_flags & _ASYNCHRONOUS:
         refuse(f"`{code.co_name}` is asynchronous", "unsupported-syntax")
@@ -147,10 +161,14 @@ def inline(t: Trace, function: Var, args: Sequence[Var], kwargs: dict[str, Var])
     frame = _new_frame(t, function, arguments)
     if frame.role is Role.POLYFILL:
         frame.resumable = function is polyfills.construct
-    elif any(outer.program is frame.program for outer in t.state.frames):
-        t.recursive_calls[t.site()] += 1
+    elif outer := next((f for f in t.state.frames if f.program is frame.program), None):
+        anywhere = frame.program, -1  # a site that stands for each recursive call of the function
+        if refusal := t.lessons.breaks.get(anywhere):
+            raise refusal
+        unsure = t.state.scope.is_conditional(outer.entry_depth)
+        t.recursive_calls[t.site()] += limits.CONDITIONAL_RECURSION_COST if unsure else 1
         if t.recursive_calls[t.site()] > limits.RECURSIVE_CALLS or len(t.state.frames) > 32:
-            raise Restart(t.site(), Unsupported("limit", f"`{code.co_name}` recurses too often"))
+            raise Restart(anywhere, Unsupported("limit", f"`{code.co_name}` recurses too often"))
     return Inline(frame)
 
 

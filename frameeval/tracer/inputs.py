@@ -1,7 +1,7 @@
 """Looking at values from outside: the guards that this takes, and the graph's inputs.
 
 Nothing is guarded until it is looked at, and then only as far as it was: its presence, its class or
-its value. A mutable object or an array is one variable however it was reached, and guards keep it so.
+its value. A mutable object or an array is one variable however it was reached, and guards say so.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from framejit import logs, ops
+from framejit import device_arrays, logs, ops
 from framejit.frameeval.state import TraceOptions
 from framejit.frameeval.tracer.regions import TraceBuilder
 from framejit.frameeval.tracer.variables import Compound, Obj, Outside, Var
@@ -24,6 +24,7 @@ from framejit.guards.sources import (
     EMPTY,
     Attribute,
     ClassAttribute,
+    Computed,
     Fixed,
     Item,
     Source,
@@ -45,7 +46,7 @@ _DESCRIPTORS = (
     types.MemberDescriptorType,
     types.GetSetDescriptorType,
 )
-_NUMERIC_PACKAGES = ("numpy", "scipy", "ml_dtypes")
+_NUMERIC_PACKAGES = ("numpy", "scipy", "ml_dtypes", "cupy")
 _MPI_CONSTANTS = ("Comm", "Op", "Datatype", "InPlaceType")
 _CHANGED = "changed"
 
@@ -86,6 +87,8 @@ class Inputs:
         self.guards: list[guard.Guard] = []
         self.observed: dict[Any, Any] = dict(options.observed)
         self.source_of: dict[Value, Source] = {}
+        # For each input that is on a GPU: the source of the NumPy header that stands in for it.
+        self.stand_ins: dict[Value, Source] = {}
         self.pinned: dict[int, Source] = {}  # by identity: what a recipe must not keep alive
         self.interned: dict[int, Var] = {}
         self.mutated: set[type] = set()
@@ -178,6 +181,17 @@ class Inputs:
 
     # Realisation
 
+    def is_realised(self, outside: Outside) -> bool:
+        return outside in self._realised
+
+    def function(self, outside: Outside) -> Obj:
+        """A function by its code, and not its identity: another closure will do as well."""
+        if type(self._realised.get(outside)) is not Obj:
+            self.class_of(outside)
+            self.require(guard.Is(Attribute(outside.source, "__code__"), outside.example.__code__))
+            self._realised[outside] = Obj(types.FunctionType, outside.source, outside.example)
+        return self._realised[outside]
+
     def realise(self, outside: Outside) -> Var:
         if outside not in self._realised:
             self._realised[outside] = self._realise(outside, outside.example)
@@ -198,6 +212,12 @@ class Inputs:
             return self._scalar(outside, value)
         if can_hold(value):
             return self._intern(outside, lambda: self._array(source, value))
+        if device_arrays.is_device_array(value) and can_hold(device_arrays.stand_in(value)):
+            self.class_of(outside)
+            return self._intern(outside, lambda: self._device_array(source, value))
+        if device_arrays.numpy_twin(value) is not None:
+            self.b.graph.on_device = True
+            return self.pin(outside)
         if cls is types.BuiltinMethodType or cls is types.MethodType:
             return self._method(outside, value)
         if self._is_library_constant(value):
@@ -220,8 +240,7 @@ class Inputs:
         if cls is frozenset and all(type(item) in (int, str) for item in value):
             return self.pin(outside)
         if cls is types.FunctionType:
-            self.require(guard.Is(Attribute(source, "__code__"), value.__code__))
-            return Obj(cls, source, value)
+            return self.function(outside)
         if cls is int:
             self.require(guard.Satisfies(source, _is_big_int, "needs more than 64 bits"))
             return Obj(cls, source, value)
@@ -243,7 +262,12 @@ class Inputs:
             return any(base.__name__ in _MPI_CONSTANTS for base in cls.__mro__)
         if package_of(cls) == "numpy" and cls.__module__.endswith("index_tricks_impl"):
             return cls.__name__ not in ("ndindex", "ndenumerate")
-        return cls.__name__ in ("ufunc", "_ArrayFunctionDispatcher", "cython_function_or_method")
+        return cls.__name__ in (
+            "ufunc",
+            "_ArrayFunctionDispatcher",
+            "cython_function_or_method",
+            "_Function",
+        )
 
     def _method(self, outside: Outside, method: Any) -> Var:
         owner = method.__self__
@@ -305,7 +329,7 @@ class Inputs:
         return self._add_input(result, source)
 
     def _is_default(self, source: Source) -> bool:
-        """Whether it is a default argument or one of NumPy's constants, which start as constants."""
+        """Whether it is a default argument or one of NumPy's numbers, which start as constants."""
         match source:
             case Item(Attribute(_, "__defaults__" | "__kwdefaults__")):
                 return True
@@ -329,6 +353,13 @@ class Inputs:
         self._examples[value] = array
         return self._add_input(value, source)
 
+    def _device_array(self, source: Source, array: Any) -> Value:
+        header = Computed(device_arrays.stand_in, source, "device_array")
+        value = self._array(header, device_arrays.stand_in(array))
+        self.source_of[value], self.stand_ins[value] = source, header
+        self.b.graph.on_device = True
+        return value
+
     # The finished graph
 
     def finish(self) -> tuple[list[guard.Guard], list[Source]]:
@@ -347,10 +378,11 @@ class Inputs:
             for condition in self.guards
             if not (isinstance(condition, guard.IsPresent) and condition.source in implied)
         ]
-        return guards, [self.source_of[value] for value in graph.inputs]
+        sources = self.source_of | self.stand_ins
+        return guards, [sources[value] for value in graph.inputs]
 
     def _separate_arrays(self) -> None:
-        graph = self.b.graph
+        graph, sources = self.b.graph, self.source_of | self.stand_ins
         others = [value for value in graph.inputs if value.is_array]
         for written in written_inputs(graph) if len(others) > 1 else ():
             others.remove(written)
@@ -359,6 +391,6 @@ class Inputs:
                 if np.may_share_memory(self._examples[written], self._examples[other]):
                     graph.may_overlap.add(frozenset((written, other)))
                 else:
-                    apart.append(self.source_of[other])
+                    apart.append(sources[other])
             if apart:
-                self.guards.append(guard.Disjoint(self.source_of[written], tuple(apart)))
+                self.guards.append(guard.Disjoint(sources[written], tuple(apart)))

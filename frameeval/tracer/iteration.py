@@ -32,6 +32,7 @@ from framejit.shapes import Size
 
 _ITERATORS = ("counter", "cursor", "enumerate", "zip")
 _FINISHED = Compound("counter", (0, 0, 1))
+_REDUCE = operator.methodcaller("__reduce__")
 _RANGE_ITERATOR = type(iter(range(0)))
 _ARRAY_ITERATOR = type(iter(np.empty(0)))
 
@@ -152,34 +153,13 @@ def new_zip(t: Trace, iterables: list[Var], strict: bool) -> Obj:
 # Iterators from outside: those of a loop that a graph break has interrupted.
 
 
-def _rest_of_range(iterator: Any) -> range:
-    _, (whole,), index = iterator.__reduce__()
-    return whole[index or 0 :]
-
-
-def _sequence_of(iterator: Any) -> Any:
-    return iterator.__reduce__()[1][0]
-
-
-def _index_of(iterator: Any) -> int:
-    return (*iterator.__reduce__(), 0)[2]
-
-
-def _operands_of(iterator: Any) -> tuple[Any, ...]:
-    return iterator.__reduce__()[1]
-
-
-def _is_strict(iterator: Any) -> bool:
-    return len(iterator.__reduce__()) > 2
-
-
 def _can_adopt(iterator: Any) -> bool:
     cls = type(iterator)
     if cls is _ARRAY_ITERATOR or cls is reversed:
-        return can_hold(_sequence_of(iterator))
-    if cls is enumerate:
-        return _can_adopt(_operands_of(iterator)[0])
-    return cls is _RANGE_ITERATOR or (cls is zip and all(map(_can_adopt, _operands_of(iterator))))
+        return can_hold(_REDUCE(iterator)[1][0])
+    if cls is enumerate or cls is zip:
+        return all(map(_can_adopt, _REDUCE(iterator)[1][: 1 if cls is enumerate else None]))
+    return cls is _RANGE_ITERATOR
 
 
 def adopt(t: Trace, var: Var, temporary: bool) -> Var:
@@ -193,29 +173,25 @@ def adopt(t: Trace, var: Var, temporary: bool) -> Var:
         return obj
     if not _can_adopt(obj.example) or (obj.cls in (enumerate, zip) and not temporary):
         return obj
-
-    def computed(function: Any, name: str) -> Outside:
-        assert obj.source is not None
-        return t.inputs.outside(Computed(function, obj.source, name), function(obj.example))
-
+    reduced = t.inputs.outside(Computed(_REDUCE, obj.source, "the state of"), _REDUCE(obj.example))
+    _, arguments, *state = t.look(reduced)
+    operands = t.look(arguments)
     if obj.cls is _RANGE_ITERATOR:
-        contents = Compound("counter", t.look(computed(_rest_of_range, "the rest of")).parts)
-    elif obj.cls in (enumerate, zip):
-        operands = t.look(computed(_operands_of, "the operands of"))
-        if obj.cls is enumerate:
-            contents = Compound("enumerate", (adopt(t, operands[0], True), operands[1]))
-        else:
-            parts = tuple(adopt(t, operand, True) for operand in operands)
-            strict = t.look(computed(_is_strict, "the strictness of"))
-            contents = Compound("zip", parts, (strict, len(set(parts)) == len(parts)))
+        start, stop, step = t.look(operands[0]).parts
+        # From 3.12 the range is only what is left, and there is no index into it.
+        index = 0 if t.look(state[0]) is None else t.size(state[0])
+        position = t.integer(t.size(start) + index * _unit_pinned(t, t.size(step)))
+        contents = Compound("counter", (position, stop, step), start)
+    elif obj.cls is enumerate:
+        contents = Compound("enumerate", (adopt(t, operands[0], True), operands[1]))
+    elif obj.cls is zip:
+        parts = tuple(adopt(t, operand, True) for operand in operands)
+        contents = Compound("zip", parts, (bool(state), len(set(parts)) == len(parts)))
     else:
-        array, step = (
-            t.look(computed(_sequence_of, "the array of")),
-            -1 if obj.cls is reversed else 1,
-        )
+        array, step = t.look(operands[0]), -1 if obj.cls is reversed else 1
         stop = t.integer(array.shape[0]) if step == 1 else -1
-        contents = Compound("cursor", (array, computed(_index_of, "the index of"), stop, step))
-    t.initial[obj] = contents
+        contents = Compound("cursor", (array, state[0], stop, step))
+    t.initial = t.initial | {obj: contents}
     return obj
 
 

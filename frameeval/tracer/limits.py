@@ -2,7 +2,9 @@
 
 INLINE_DEPTH = 48
 RECURSIVE_CALLS = 48  # inlined from one call site
-STEPS = 200_000  # in one attempt at a capture, discarded passes over loops included
+CONDITIONAL_RECURSION_COST = 10  # of those, for a call that the data decides on
+STEPS = 120_000  # in one attempt at a capture, discarded passes over loops included
+PATIENT_STEPS = 15_000  # after these, a loop that cannot be rolled is no longer unrolled
 VALUES = 30_000  # in one graph
 RESTARTS = 24
 PATHS = 48  # waiting at once
@@ -13,14 +15,21 @@ UNION_MEMBERS = 6
 # A range or an array is unrolled if it is this short and all its iterations take this few values.
 UNROLLED_COUNT = 16
 UNROLLED_VALUES = 320
+FUSING_UNROLLED_VALUES = 2_500  # if they only compute arrays that are not tiny
+TINY_ARRAY = 64  # elements
 ROLLED_LOOP_VALUES = 120  # what a rolled loop inside counts for
 # A loop that cannot be rolled, or is over Python objects, is unrolled up to this many times.
 FORCED_UNROLLED_COUNT = 512
 FORCED_UNROLLED_VALUES = 12_000
+FORCED_UNROLLED_SCALARS = 1_500  # values, if there is no array among them
 PEELED_ITERATIONS = 2
 FIXED_POINT_PASSES = 8
+
+# After this many recompiles, a number that must be constant and keeps changing is a break.
+PINNED_VARIANTS = 3
 
 # A longer list of numbers or arrays is read by the graph, and not item by item by the guards.
 GUARDED_ITEMS = 64
 VIRTUAL_ITEMS = 1024  # in a list that only the tracer holds
 SELECTED_ITEMS = 64  # in a container that is indexed by data
+SELECTED_OBJECTS = 8  # if they are not numbers, so that each takes a path

@@ -1,7 +1,7 @@
 """Deciding how to trace a loop: unrolled, rolled, rolled after a peeled iteration, or not at all.
 
 What a loop costs, and whether it can be rolled, shows only by tracing it. So each way is an attempt
-that can be taken back, and a plan remembers the outcome for the next time that the same loop is met,
+that can be taken back, and a plan remembers the outcome for the next time the same loop is met,
 which keeps the work on a nest of loops about linear in its depth.
 """
 
@@ -16,6 +16,7 @@ from framejit.frameeval.tracer.context import RolledLoop, Trace
 from framejit.frameeval.tracer.machine import Fork, Mismatch, NeedsUnrolling, State
 from framejit.frameeval.tracer.variables import Obj
 from framejit.ir import Unsupported
+from framejit.ir.ops import has_effect
 from framejit.shapes import Size
 
 _NEEDS_CONSTANT = "its index is needed as a constant"
@@ -37,19 +38,33 @@ class Attempt:
 
     def __init__(self, t: Trace, entry: State) -> None:
         self.t = t
-        self.state = entry.copy(entry.scope.continued())
+        self._segment = entry.scope.continued()
+        self.state = entry.copy(self._segment)
         self._mark, self._size = t.b.mark(), t.graph_size()
-        self._saved = dict(t.elements), t.recursive_calls.copy(), t.rolled_loops
+        self._saved = dict(t.elements), t.recursive_calls.copy(), t.rolled_loops, t.initial
 
     def cost(self) -> int:
         rolled = self.t.rolled_loops - self._saved[2]
         return self.t.graph_size() - self._size + rolled * limits.ROLLED_LOOP_VALUES
 
+    def budget(self, forced: bool) -> int:
+        """What unrolling may cost in all, judging by the code so far."""
+        nodes = list(self._segment.walk())
+        arrays = [v for node in nodes for v in (*node.args, *node.results) if v.is_array]
+        if forced:
+            return limits.FORCED_UNROLLED_VALUES if arrays else limits.FORCED_UNROLLED_SCALARS
+        if any(node.op in ("for", "loop") or has_effect(node) for node in nodes):
+            return limits.UNROLLED_VALUES
+        # More code that only computes large arrays will still be one kernel.
+        sizes = [self.t.b.hint(v.array.size) for node in nodes for v in node.results if v.is_array]
+        large = any(size is None or size > limits.TINY_ARRAY for size in sizes)
+        return limits.FUSING_UNROLLED_VALUES if large else limits.UNROLLED_VALUES
+
     def discard(self) -> None:
         t = self.t
         t.b.roll_back(self._mark)
         t.discarded_values += t.graph_size() - self._size
-        t.elements, t.recursive_calls, t.rolled_loops = self._saved
+        t.elements, t.recursive_calls, t.rolled_loops, t.initial = self._saved
 
 
 class _GiveUp(Exception):
@@ -90,8 +105,7 @@ def trace(t: Trace, state: State) -> list[State]:
         if count <= most and (forced or not plan.too_large):
             attempt = Attempt(t, state)
             try:
-                budget = limits.FORCED_UNROLLED_VALUES if forced else limits.UNROLLED_VALUES
-                left = _unroll(t, attempt, extent, count, budget)
+                left = _unroll(t, attempt, extent, count, forced)
             except _GiveUp:
                 attempt.discard()
                 plan.too_large = True
@@ -101,6 +115,7 @@ def trace(t: Trace, state: State) -> list[State]:
         if forced:
             return _leave(t, state, "limit", f"it goes over {count} Python objects")
     can_unroll = not plan.cannot_unroll and (count is None or t.is_short(count))
+    can_unroll = can_unroll and (plan.must_unroll or t.steps < limits.PATIENT_STEPS)
     problem = _NEEDS_CONSTANT
     if not (plan.must_unroll and can_unroll):
         attempt, marker = Attempt(t, state), RolledLoop(None, can_unroll and count is not None)
@@ -118,7 +133,7 @@ def trace(t: Trace, state: State) -> list[State]:
             t.resume(attempt.state)
             if count is not None:
                 count = t.b.static(count, "the number of iterations of an unrolled loop")
-            left = _unroll(t, attempt, extent, count, limits.FORCED_UNROLLED_VALUES)
+            left = _unroll(t, attempt, extent, count, True)
         except _GiveUp:
             attempt.discard()
             plan.cannot_unroll = True
@@ -152,7 +167,7 @@ def _iterate(
 
 
 def _unroll(
-    t: Trace, attempt: Attempt, extent: paths.Extent, count: Size | None, budget: int
+    t: Trace, attempt: Attempt, extent: paths.Extent, count: Size | None, forced: bool
 ) -> list[State]:
     """Give up once all the iterations look like costing more than the budget."""
     states, left = [attempt.state], []
@@ -163,7 +178,11 @@ def _unroll(
         if not states:
             return left
         expected = count if isinstance(count, int) else done
+        if done & (done - 1) == 0:  # ever more seldom, since it reads all the code
+            budget = attempt.budget(forced)
         if done < expected and attempt.cost() * expected > budget * done:
+            break
+        if len(states) > limits.SEPARATE_PATHS:
             break
         if count is None and (len(left) > limits.PEELED_ITERATIONS or attempt.cost() > budget):
             break

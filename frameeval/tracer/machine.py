@@ -37,6 +37,7 @@ class Frame:
     generator: Obj | None = None
     caller: Origin | None = None
     call: int = 0
+    entry_depth: int = 0  # of the segment in which it was called
 
     @property
     def step(self) -> Step:
@@ -59,7 +60,7 @@ class Frame:
     def copy(self) -> Frame:
         return Frame(
             self.program, self.function, self.locals[:], self.stack[:], self.pc, self.role,
-            self.resumable, self.generator, self.caller, self.call,
+            self.resumable, self.generator, self.caller, self.call, self.entry_depth,
         )  # fmt: skip
 
 
@@ -111,7 +112,7 @@ class Thrown(Exception):
 
 
 class Restart(Exception):
-    """CPython cannot take over here. Trace again from the start, with a break at an earlier site."""
+    """CPython cannot take over here. Trace again from the start, with a break at this site."""
 
     def __init__(self, site: Site, refusal: Unsupported) -> None:
         self.site, self.refusal = site, refusal

@@ -137,13 +137,10 @@ def apply(t: Trace, row: Any, args: Sequence[Var], kwargs: dict[str, Var]) -> Va
     try:
         return lift(t, row(t.b, *lowered, **keywords))
     except Unsupported as refusal:
-        if refusal.reason != "raises":
-            if t.loops and any(arg is None for arg in lowered):
-                will_raise("An operand is None")  # as it may be before a loop's first iteration
-            _mapped(
-                lambda x: is_scalar(x) and type(x) is Value and t.prefer_unrolled(x),
-                (lowered, keywords),
-            )
+        if refusal.reason == "data-dependent-value":
+            _mapped(lambda x: type(x) is Value and t.prefer_unrolled(x), (lowered, keywords))
+        elif t.loops and any(arg is None for arg in lowered):
+            will_raise("An operand is None")  # as it may be before a loop's first iteration
         raise
 
 

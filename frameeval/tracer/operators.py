@@ -33,6 +33,7 @@ from framejit.frameeval.tracer.variables import (
     is_constant,
     is_instance_of,
     is_kind,
+    is_text,
     plain,
     same,
 )
@@ -98,9 +99,9 @@ def binary(t: Trace, name: str, left: Var, right: Var) -> Var:
     if attributes.is_user_instance(a) or attributes.is_user_instance(b):
         return _binary_by_methods(t, name, a, b)
     stem = name if name in _SWAPPED else name.removeprefix("i")
-    if (a is None or b is None) and name not in ("eq", "ne") and not text.is_text(a):
+    if (a is None or b is None) and name not in ("eq", "ne") and not is_text(a):
         will_raise("An operand is None")
-    if stem == "mod" and text.is_text(a):
+    if stem == "mod" and is_text(a):
         return text.formatted(t, str.__mod__, a, b)
     if stem == "mul" and not (is_array(a) or is_array(b)):
         sequence, count = (a, b) if containers.is_sequence(a) else (b, a)
@@ -130,10 +131,10 @@ def binary(t: Trace, name: str, left: Var, right: Var) -> Var:
         result = a if name == "ior" else containers.new_dict(t, a)
         containers.update(t, result, b)
         return result
-    if text.is_text(a) and text.is_text(b) and stem == "add":
+    if is_text(a) and is_text(b) and stem == "add":
         return text.formatted(t, operator.add, a, b)
-    if text.is_text(a) or text.is_text(b):
-        if name not in ("eq", "ne") or (text.is_text(a) and text.is_text(b)):
+    if is_text(a) or is_text(b):
+        if name not in ("eq", "ne") or (is_text(a) and is_text(b)):
             return _fold(t, name, *t.constant((a, b), "an operand beside a string"))
     if name in ("eq", "ne") and _never_equal(t, a, b):
         return name == "ne"
@@ -320,7 +321,7 @@ def contains(t: Trace, container: Var, item: Var) -> Var:
     wanted = numeric.operand(t, item)
     if is_instance_of(var, set):
         var = frozenset(containers.as_set(t, var))
-    if text.is_text(var) or (_is_foldable(var) and _is_foldable(wanted)):
+    if is_text(var) or (_is_foldable(var) and _is_foldable(wanted)):
         return t.fold(operator.contains, *t.constant((var, wanted), "an operand of `in`"))
     if is_array(var):
         return numeric.call(
@@ -364,7 +365,7 @@ def get_item(t: Trace, container: Var, index: Var) -> Var:
             t, index, iteration.range_length(t, var), "range object"
         )
         return t.integer(start + position * step)
-    if text.is_text(var) or type(var) in (bytes, range):
+    if is_text(var) or type(var) in (bytes, range):
         return t.fold(operator.getitem, *t.constant((var, index), "an index into a string"))
     if var is np.s_:
         return index

@@ -222,20 +222,18 @@ def prod(iterable, /, *, start=1):
 
 
 def _extreme(beats, args, key, default):
-    best = best_key = MISSING
+    best = MISSING
     for item in args[0] if len(args) == 1 else args:
-        item_key = item if key is None else key(item)
-        if best is MISSING:
-            best, best_key = item, item_key
-        elif key is None:
-            best = pick(beats(item, best), item, best)
+        if key is None:
+            best = item if best is MISSING else pick(beats(item, best), item, best)
         else:
-            best, best_key = pick(beats(item_key, best_key), (item, item_key), (best, best_key))
+            keyed = key(item), item
+            best = keyed if best is MISSING else pick(beats(keyed[0], best[0]), keyed, best)
     if best is MISSING:
         if default is MISSING or len(args) != 1:
             raise TypeError
         return default
-    return best
+    return best if key is None else best[1]
 
 
 @stands_for(min)
@@ -448,3 +446,41 @@ def ndenumerate(arr):
     arr = np.asarray(arr)
     for index in ndindex(arr.shape):
         yield index, arr[index]
+
+
+@stands_for(np.fromfunction)
+def fromfunction(function, shape, *, dtype=float, **kwargs):
+    return function(*np.indices(shape, dtype=dtype), **kwargs)
+
+
+@stands_for(np.fromiter)
+def fromiter(iter, dtype, count=-1):
+    result = np.array(to_list(iter if count < 0 else islice(iter, count)), dtype)
+    if len(result) < count or result.ndim != 1:
+        raise TypeError
+    return result
+
+
+@stands_for(np.apply_along_axis)
+def apply_along_axis(func1d, axis, arr, *args, **kwargs):
+    lines = np.moveaxis(np.asarray(arr), axis, -1)
+    outer, axis = lines.shape[:-1], axis % lines.ndim
+    first = np.asarray(func1d(lines[(0,) * len(outer)], *args, **kwargs))
+    result = np.zeros(outer + first.shape, first.dtype)
+    for index in ndindex(outer):
+        result[index] = func1d(lines[index], *args, **kwargs) if sum(index) else first
+    inner = range(len(outer), result.ndim)
+    return result.transpose(*range(axis), *inner, *range(axis, len(outer)))
+
+
+def vectorized(function, otypes, *args):
+    arrays = [np.asarray(arg) for arg in args]
+    if otypes is None:
+        dtype = np.asarray(function(*[array[(0,) * array.ndim] for array in arrays])).dtype
+    else:
+        dtype = np.dtype(otypes)
+    result = np.empty_like(reduce(np.logical_and, arrays, True), dtype)
+    arrays = [np.broadcast_to(array, result.shape) for array in arrays]
+    for index in ndindex(result.shape):
+        result[index] = function(*[array[index].item() for array in arrays])
+    return result

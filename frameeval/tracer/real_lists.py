@@ -1,8 +1,8 @@
 """Lists that the graph itself holds, because their length is not known until it runs.
 
 A list starts in the tracer, as a tuple of variables. When paths disagree about its length it is
-*materialised*: from then on it is a real Python list that externs append to and read. What goes into
-it is *boxed*, and a mutable object that is boxed has left the tracer for good.
+*materialised*: from then on it is a real Python list that externs append to and read. What goes
+into it is *boxed*, and a mutable object that is boxed has left the tracer for good.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import numpy as np
 
 from framejit import shapes
 from framejit.frameeval.tracer import rebuilding, snapshots
-from framejit.frameeval.tracer.context import Trace, refuse
+from framejit.frameeval.tracer.context import Trace, refuse, will_raise
 from framejit.frameeval.tracer.inputs import is_builtin_class
 from framejit.frameeval.tracer.machine import Mismatch
 from framejit.frameeval.tracer.variables import (
@@ -212,13 +212,24 @@ def note_element(t: Trace, obj: Obj, var: Var) -> None:
         _note_example(t, obj, var.example)
     elif type(var) is Value and var.is_array:
         sizes = [t.b.size(size) for size in var.shape]
-        lasting = [all(s in t.b.permanent for s in shapes.free_symbols(size)) for size in sizes]
-        shape: Any = tuple(s if lasts else None for s, lasts in zip(sizes, lasting, strict=True))
+        shape: Any = tuple(None if t.b.hint(size) is None else size for size in sizes)
         _believe(t, obj, ArrayType(var.dtype, shape, ()))
     elif type(var) is tuple:
         _believe(t, obj, _record_type([_scalar_type(t.narrow(part)) for part in var]))
     else:
         _believe(t, obj, _scalar_type(var))
+
+
+def lasting_beliefs(t: Trace, obj: Obj) -> frozenset[Any]:
+    """What is believed of a list's items, without the sizes that a discarded pass takes with it."""
+
+    def lasting(size: Any) -> Any:
+        return size if all(s in t.b.permanent for s in shapes.free_symbols(size)) else None
+
+    return frozenset(
+        ArrayType(x.dtype, tuple(map(lasting, x.shape)), ()) if isinstance(x, ArrayType) else x
+        for x in t.elements.get(obj, ())
+    )
 
 
 def _element(t: Trace, obj: Obj) -> list[ScalarType] | Unsized | None:
@@ -240,8 +251,10 @@ def as_operand(t: Trace, obj: Obj) -> Value:
     if isinstance(element, list):
         common = ScalarType(np.result_type(*(each.dtype for each in element)))
         type_ = element[0] if len(element) == 1 else common
-    elif element is not None and None not in element.shape:
-        type_ = ArrayType.dense(element.dtype, element.shape)  # type: ignore[arg-type]
+    elif element is not None:
+        # A size that varies from item to item is a symbol that nothing defines.
+        shape = [shapes.SizeExpr.of(Value(PY_INT)) if s is None else s for s in element.shape]
+        type_ = ArrayType.dense(element.dtype, shape)
     value.type = ObjectType(list, type_)
     return value
 
@@ -281,7 +294,9 @@ def read(t: Trace, obj: Obj, index: Size) -> Var:
     args = [materialise(t, obj), t.b.size_value(index)]
     (item,) = _call(t, "list.getitem", operator.getitem, args, OBJECT)
     element, believed = _element(t, obj), list(t.elements.get(obj, ()))
-    t.beliefs_used.setdefault(obj, frozenset(believed))
+    t.beliefs_used.setdefault(obj, lasting_beliefs(t, obj))
+    if not believed:
+        will_raise("An empty list is indexed")
     if len(believed) == 1 and type(believed[0]) is tuple:
         return tuple(
             t.b.extern(Routine("object.fields", _fields, (Operand(0),)), [item], believed[0])

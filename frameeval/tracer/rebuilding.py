@@ -62,10 +62,6 @@ def without_absent(mapping: dict[Any, Any]) -> dict[Any, Any]:
     return {key: value for key, value in mapping.items() if value is not EMPTY}
 
 
-def counter(position: int, stop: int, step: int) -> Iterator[int]:
-    return iter(range(position, stop, step))
-
-
 def cursor(sequence: Any, position: int, stop: Any, step: int) -> Iterator[Any]:
     iterator: Any = iter(sequence) if step == 1 else reversed(sequence)
     if hasattr(iterator, "__setstate__"):
@@ -73,16 +69,6 @@ def cursor(sequence: Any, position: int, stop: Any, step: int) -> Iterator[Any]:
     else:
         next(itertools.islice(iterator, position, position), None)
     return iterator
-
-
-def seek(iterator: Any, position: int) -> None:
-    """Move an outside iterator over a range or an array on to this value or index."""
-    _, (sequence,), *index = iterator.__reduce__()
-    if type(sequence) is range:
-        # From 3.12 the range is what is left, and the state counts from its start.
-        iterator.__setstate__((position - sequence.start) // sequence.step)
-    elif index:
-        iterator.__setstate__(position)
 
 
 def zipped(strict: bool, *iterators: Iterator[Any]) -> Iterator[Any]:

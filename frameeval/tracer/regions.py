@@ -8,7 +8,7 @@ segment's fork in one `block` per join, for the paths to `break` out of.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,27 @@ class Segment(Scope):
             resume_serial=self.resume_serial,
             depth=self.depth + 1,
         )
+
+    def walk(self) -> Iterator[Node]:
+        """Every node in this segment and in those that it dominates."""
+        pending = [self]
+        while pending:
+            segment = pending.pop()
+            yield from segment.region.walk()
+            if segment.fork is not None:
+                yield segment.fork
+            pending += [*segment.arms, *(after for _, after in segment.joins)]
+            if segment.follow is not None:
+                pending.append(segment.follow)
+
+    def is_conditional(self, depth: int) -> bool:
+        """Whether it is in an arm of a fork that was made at that depth or later."""
+        segment = self
+        while segment.depth > depth and isinstance(segment.parent, Segment):
+            if segment in segment.parent.arms:
+                return True
+            segment = segment.parent
+        return False
 
     def continued(self) -> Segment:
         """A new segment after this one, in place of any that was there."""
@@ -209,7 +230,7 @@ class Assembler:
         return last.snapshot is not None and last.snapshot.exit not in self.returns
 
     def _side_exit(self, fork: Node, side: int, arm: list[Node], rare: bool) -> list[Node]:
-        """Leave if the condition takes this side; by a `check`, which passes can move, if we may."""
+        """Leave if the condition takes this side: if possible by a `check`, which can be moved."""
         snapshot = arm[-1].snapshot
         as_check = (
             snapshot is not None
@@ -224,7 +245,8 @@ class Assembler:
             nodes = [Node("scalar", [condition], [Value(PY_BOOL)], {"fn": "invert"})]
             nodes[0].origin, condition = fork.origin, nodes[0].result
         if as_check:
-            why = {"why": "no exception is raised"}
+            otherwise = arm[-1].attrs.get("why"), arm[-1].origin
+            why = {"why": "no exception is raised", "otherwise": otherwise}
             return [
                 *nodes,
                 Node("check", [condition], (), why, snapshot=snapshot, origin=fork.origin),

@@ -21,7 +21,7 @@ from framejit.frameeval.tracer import (
 )
 from framejit.frameeval.tracer.context import RolledLoop, Trace
 from framejit.frameeval.tracer.forms import Form, Kept, Parts, Side
-from framejit.frameeval.tracer.machine import Heap, Mismatch, State
+from framejit.frameeval.tracer.machine import Heap, Mismatch, Role, State
 from framejit.frameeval.tracer.merging import Layout, receiver, side_of
 from framejit.frameeval.tracer.regions import Segment, next_serial
 from framejit.frameeval.tracer.variables import Obj, Var, is_array, is_scalar, same
@@ -110,6 +110,22 @@ def _materialise_lists(t: Trace, plan: Plan, state: State) -> None:
             real_lists.materialise(t, obj, side.owns)
 
 
+def _has_handler(state: State) -> bool:
+    """Whether an exception here would run an `except`, a `finally` or a context manager's exit."""
+    for frame in state.frames:
+        if frame.step.handler is not None and frame.role is Role.USER:
+            first, second = frame.program.steps[frame.step.handler.target :][:2]
+            is_errstate = second.op == "exit_with_exception" and state.contexts
+            if first.op == "begin_handler" and not is_errstate:
+                return True
+    return False
+
+
+def _has_writes(state: State) -> bool:
+    written = (contents for obj, contents in state.heap.items() if obj.source is not None)
+    return any(contents.kind in ("fields", "items", "appended") for contents in written)
+
+
 class _Pass:
     """One tracing of the body."""
 
@@ -119,6 +135,7 @@ class _Pass:
         t.resume(first)
         self.node = Node("loop" if count is None else "for", regions=[Region()], origin=t.b.origin)
         self.originals: Heap = {}
+        self.checkpoint: Node | None = None  # at the top of the body
         if iterator is not None and count is not None:
             self.originals = {obj: t.contents(obj) for obj in iteration.advanced(t, iterator, 0)}
             first.heap = first.heap | self.originals
@@ -165,6 +182,7 @@ class _Pass:
         snapshot = snapshots.try_replay(t, state)
         if snapshot is not None:
             t.b.checkpoint(snapshot)
+            self.checkpoint = state.scope.region.nodes[-1]
         elif not inherit:
             state.scope.resume = None
         # With no snapshot of its own, the body replays from before the loop if it has no effects.
@@ -191,9 +209,19 @@ class _Pass:
         for state in self.left:
             state.floor = self.owner
         t.rolled_loops += 1
+        if self.checkpoint is not None and not t.loops and self._interruption_shows():
+            self.checkpoint.attrs["polled"] = True
         if self.iterator is None or self.count is None:
             return self.left
         return [*self.left, self._exhausted(layout, self.iterator, self.count, passed)]
+
+    def _interruption_shows(self) -> bool:
+        """Whether Ctrl-C has to leave by a snapshot, which costs the loop its threads."""
+        if _has_handler(self.header):
+            return True
+        is_serial = self.count is None or len(self.node.args) > 1
+        steps_arrays = any(node.op in ("store", "extern") for node in self.header.scope.walk())
+        return _has_writes(self.header) and (is_serial or steps_arrays)
 
     def _exhausted(
         self, layout: Layout, iterator: Obj, count: Size, passed: list[list[Value]]
@@ -250,9 +278,9 @@ def roll(
         current.trace(layout, extent, marker, inherit)
         # An item that is read early in the body may have been appended late in it.
         learnt = {
-            obj: t.elements[obj]
+            obj: beliefs
             for obj, used in t.beliefs_used.items()
-            if current.is_visible(obj) and t.elements.get(obj, used) != used
+            if current.is_visible(obj) and (beliefs := real_lists.lasting_beliefs(t, obj)) != used
         }
         t.beliefs_used |= outer_beliefs
         wider = current.layout_with([current.header, *current.again])

@@ -7,6 +7,7 @@ user's code runs in between.
 
 from __future__ import annotations
 
+import operator
 import types
 from typing import Any, NoReturn
 
@@ -42,7 +43,6 @@ _MAKERS: dict[str, Any] = {
     "bound": types.MethodType,
     "partial": rebuilding.partial,
     "super": super,
-    "counter": rebuilding.counter,
     "cursor": rebuilding.cursor,
     "enumerate": enumerate,
     "unstarted": rebuilding.generator,
@@ -66,6 +66,7 @@ class _Recorder:
         self.t, self.state, self.is_final = t, state, is_final
         self.values: list[Value] = []
         self.effects: list[Recipe] = []
+        self._unfilled: list[tuple[Obj, Compound]] = []
         self._recipes: dict[int, Recipe | None] = {}
         for obj, contents in state.heap.items():
             if obj.source is not None:
@@ -75,6 +76,8 @@ class _Recorder:
                 self.effects.append(Call(np.errstate.__enter__, (self.recipe(context),)))
 
     def finish(self, exit_: Exit) -> Snapshot:
+        while self._unfilled:
+            self._write_back(*self._unfilled.pop(0))
         for context in self.state.contexts:
             if id(context) not in self._recipes:
                 raise _half_run(context)  # it has been dropped, and that should have run its code
@@ -105,6 +108,8 @@ class _Recorder:
     def _build(self, var: Var) -> Recipe:
         cls = type(var)
         if cls is Outside:
+            if type(var.example) is enumerate and self.t.inputs.is_realised(var):
+                return self.recipe(self.t.inputs.realise(var))  # which may have moved on
             return Original(var.source)
         if cls is Value:
             if var in self.t.inputs.source_of:
@@ -142,6 +147,8 @@ class _Recorder:
                 return Call(rebuilding.view, (Constant(var.static), *parts))
             case "text" | "getter":
                 return Call(var.static, parts)
+            case "counter":
+                return Call(iter, (Call(range, parts),))
             case "zip":
                 return Call(rebuilding.zipped, (Constant(var.static[0]), *parts))
             case "errstate":
@@ -175,8 +182,7 @@ class _Recorder:
             empty = Call(types.CellType, ())
         else:
             empty = Call(rebuilding.blank_maker(obj.cls), (self.recipe(obj.cls),))
-        self._recipes[id(obj)] = empty
-        self._write_back(obj, contents)
+        self._unfilled.append((obj, contents))
         return empty
 
     def _write_back(self, obj: Obj, contents: Compound) -> None:
@@ -191,8 +197,12 @@ class _Recorder:
                     args = target, self.recipe(key), self.recipe(var)
                     self.effects.append(Call(setter if _may_be_absent(var) else direct, args))
         elif contents.kind in ("counter", "cursor"):
-            position = contents.parts[contents.kind == "cursor"]
-            self.effects.append(Call(rebuilding.seek, (target, self.recipe(position))))
+            index = self.recipe(contents.parts[-3])
+            if contents.kind == "counter":
+                start = self.recipe(contents.static)
+                distance = Call(operator.sub, (index, start))
+                index = Call(operator.floordiv, (distance, self.recipe(contents.parts[-1])))
+            self.effects.append(Call(vars(obj.cls)["__setstate__"], (target, index)))
         else:
             items = Collect(list, self.recipes(contents.parts))
             if contents.kind == "items":
@@ -270,7 +280,7 @@ def try_replay(t: Trace, state: State) -> Snapshot | None:
 
 
 def anchor(t: Trace) -> None:
-    """Give the checks that follow a place to replay from, before CPython can no longer take over."""
+    """Give the checks that follow a place to replay from, while CPython can still take over."""
     if t.b.scope.resume is None:
         try:
             t.b.replay_snapshot()

@@ -92,7 +92,7 @@ def _swap(t: Trace, frame: Frame, depth: int) -> None:
 def _load_local(t: Trace, frame: Frame, index: int) -> Var:
     var = frame.locals[index]
     # Other outside values were found to be present when they were fetched.
-    unsure = type(var) is not Outside or (type(var.source) is Slot and t.entry.offset)
+    unsure = type(var) is not Outside or (type(var.source) is Slot and t.is_continuation)
     if unsure and not t.is_present(var):
         will_raise(f"`{frame.program.names[index]}` is not bound")
     return t.narrow(var)
@@ -381,7 +381,7 @@ def _set_function_attribute(t: Trace, frame: Frame, flag: int) -> Var:
 
 
 def _callee(t: Trace, frame: Frame) -> tuple[Var, list[Var]]:
-    """Every version calls with two slots: a function beside a NULL, or one and its first argument."""
+    """A call has two slots: a function beside a NULL, or a function and its first argument."""
     first, second = take(frame, 2)
     if not t.is_present(first):
         return second, []

@@ -25,16 +25,11 @@ from framejit.frameeval.tracer.variables import (
     is_instance_of,
     is_kind,
     is_scalar,
+    is_text,
 )
-from framejit.ir import ObjectType, Operand, Routine, Value
+from framejit.ir import Operand, Routine, Value
 
 _PLAIN = (str, bytes, int, float, complex, bool, range, type(None))
-
-
-def is_text(var: Var) -> bool:
-    if type(var) is Value:
-        return isinstance(var.type, ObjectType) and var.type.cls is str
-    return type(var) is str or is_kind(var, "text")
 
 
 def join(*parts: str) -> str:

@@ -23,7 +23,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from framejit.guards.sources import Source
-from framejit.ir import Const, DType, Value
+from framejit.ir import Const, DType, ObjectType, Value
 from framejit.ir.types import scalar_type_of
 
 Var: TypeAlias = Any
@@ -48,7 +48,7 @@ class Compound:
         method           (receiver,) of a method written in C; static is its name
         partial          (function, args, keyword pairs)
         super            (class, instance)
-        getter           the arguments of `itemgetter` or `attrgetter`; static is which
+        getter           (the argument,) of `itemgetter`, `attrgetter` or `np.vectorize`, which is static
         view             (dict,); static is "keys", "values" or "items"
         text             a string that is not formatted yet: `static(*parts)`
         traceback        which only CPython can make; static is the site of the `raise`
@@ -58,7 +58,8 @@ class Compound:
         fields           of a dict, instance or cell; static holds the keys. An outside object has
                          only those that were written.
         real             (the `Value` of an object that the graph itself holds,)
-        counter          an iterator over a range: (next, stop, step)
+        counter          an iterator over a range: (next, stop, step); if it is from outside,
+                         static is the value that its index counts from
         cursor           an iterator over a sequence: (sequence, next index, stop, step)
         enumerate        (iterator, next count)
         zip              the iterators; static is (strict, whether nothing else can see them)
@@ -122,6 +123,12 @@ def is_array(var: Var) -> bool:
     return type(var) is Value and var.is_array
 
 
+def is_text(var: Var) -> bool:
+    if type(var) is Value:
+        return isinstance(var.type, ObjectType) and var.type.cls is str
+    return type(var) is str or is_kind(var, "text")
+
+
 def is_instance_of(var: Var, *classes: type) -> bool:
     """Whether it is a mutable object of exactly one of these classes."""
     return type(var) is Obj and any(var.cls is cls for cls in classes)
@@ -152,7 +159,7 @@ def leaves(var: Var) -> Iterator[Var]:
 
 
 def identity_key(var: Var) -> Any:
-    """A key that is equal for two atoms, or two variables that only have an identity, if they are."""
+    """A key for an atom by its value, and for anything else by its identity."""
     cls = type(var)
     if cls in _COMPARED_BY_VALUE:
         return cls, var

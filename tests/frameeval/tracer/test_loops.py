@@ -248,8 +248,53 @@ def exceptions_caught_in_the_loop(x, n):
     return failed
 
 
+STEP = np.vectorize(lambda v, k: v * k if v > 0 else 0, otypes=[float])
+
+
 @case
-def random_module(x, n):
+def numpy_functions_that_call_back(x, n):
+    table = np.fromfunction(lambda i, j, k: i * k + j, (20, 3), k=n) * x[:3]
+    return (
+        np.fromiter((x[i] * 2 for i in range(20 + n)), np.float32),
+        np.apply_along_axis(lambda line, k: line[:2] * k, 1, table, n),
+        np.apply_along_axis(np.max, 0, table),
+        np.vectorize(lambda v: max(v, 0.5))(table.T),
+        STEP(x, n),
+    )
+
+
+@case
+def string_grows(x, n):
+    text, mode = "", "even"
+    for i in range(n):
+        text += "+" if x[i] > 0 else "-"
+        mode = "odd" if mode == "even" else "even"
+    return text, mode
+
+
+@case
+def basis_grows_and_is_read(x, n):
+    basis = []
+    for i in range(n):
+        v = x * i
+        for earlier in reversed(basis):
+            v = v - earlier * 0.5
+        basis.append(v)
+        if len(basis) > 3:
+            del basis[0]
+    return basis, min(range(n + 20), key=lambda k: abs(x[k]))
+
+
+@case
+def pieces_of_any_length(x, n):
+    pieces = [x[:1] * 2]
+    for i in range(n):
+        pieces.append(x[x > x[i]])
+    return np.concatenate(pieces)
+
+
+@case
+def generator_made_inside(x, n):
     state = np.random.default_rng(3)
     return [state.random() * x[i] for i in range(n)]
 
