@@ -7,19 +7,26 @@ holds the sums, and `primals` and `tapes` supply the forward pass's values.
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import inspect
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
+import numpy as np
+
 from framejit import api
 from framejit.autodiff.errors import GradientError
-from framejit.autodiff.markers import pull_back, watch
+from framejit.autodiff.markers import is_traced, pull_back, watch
 from framejit.autodiff.trees import collect, rebuilt
+from framejit.options import config
 
 __all__ = ["GradientError", "grad", "value_and_grad"]
 
+_insisting = contextvars.ContextVar("insisting", default=False)
 # Graphs are cached by code object, so each differentiated function gets a copy of the wrapper's.
 _codes: weakref.WeakKeyDictionary[CodeType, dict[Any, CodeType]] = weakref.WeakKeyDictionary()
 
@@ -67,6 +74,8 @@ def _differentiated(
     missing = f"argnums={argnums!r} needs {max(positions, default=0) + 1} positional arguments"
 
     def differentiated(*args: Any, **kwargs: Any) -> Any:
+        if not is_traced() and not _insisting.get():
+            return _insist(compiled, args, kwargs)
         leaves: list[Any] = []
         paths: list[str] = []
         for position, name in zip(positions, names):  # noqa: B905
@@ -97,7 +106,25 @@ def _differentiated(
     inherited = getattr(fn, "__framejit_options__", None)
     for option in ("dynamic", "device", "backend", "mode", "fastmath") if inherited else ():
         options.setdefault(option, getattr(inherited, option))
-    return api.compile(wrapper, **{**options, "fullgraph": True})
+    compiled = api.compile(wrapper, **{**options, "fullgraph": True})
+    return compiled
+
+
+def _insist(compiled: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Make the call again without what sends other compiled functions to CPython.
+
+    That is `config.disable`, a debugger or coverage tool, and a strict floating-point error state.
+    A gradient has no plain function to fall back on.
+    """
+    tracer, token = sys.gettrace(), _insisting.set(True)
+    enabled = config.patch(disable=False) if config.disable else contextlib.nullcontext()
+    sys.settrace(None)
+    try:
+        with enabled, np.errstate(all="ignore"):
+            return compiled(*args, **kwargs)
+    finally:
+        sys.settrace(tracer)
+        _insisting.reset(token)
 
 
 def _parameter_name(fn: Callable[..., Any], position: int) -> str:

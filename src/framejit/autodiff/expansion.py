@@ -9,9 +9,10 @@ from framejit.autodiff.errors import refusal
 from framejit.autodiff.forward import Forward
 from framejit.autodiff.markers import PLACEHOLDER
 from framejit.ir import Builder, Graph, Node, Region, Value
-from framejit.ir.flow import passed_values, receivers, regions_within
+from framejit.ir.flow import incoming_values, passed_values, receivers, regions_within
 from framejit.ir.ops import is_fresh
 from framejit.ir.rewrite import apply_equalities, replace_uses
+from framejit.ir.types import free_symbols
 from framejit.passes.control_flow import simplify_control_flow
 
 
@@ -24,6 +25,7 @@ def expand_gradients(graph: Graph) -> None:
     for node in graph.prologue.nodes:
         if node.op == "guard":
             b.assume(node.args[0], scope=b.scope.parent)
+    _settle_sizes(b)
     needless: dict[Value, bool] = {}
     # An inner derivative ends first, and is then differentiated like any other code.
     for placeholder in _placeholders(graph):
@@ -36,6 +38,31 @@ def expand_gradients(graph: Graph) -> None:
 def _placeholders(graph: Graph) -> list[Node]:
     externs = (node for node in graph.body.walk() if node.op == "extern")
     return [node for node in externs if node.attrs["routine"] is PLACEHOLDER]
+
+
+def _settle_sizes(b: Builder) -> None:
+    """Stop carrying a size that is the same on every path, as a guard can ensure."""
+    incoming = incoming_values(b.graph.walk())
+    arrays = [receiver for receiver in incoming if receiver.is_array]
+    settled = {}
+    for symbol in {s for array in arrays for s in free_symbols(array.type) if s in incoming}:
+        seen, pending, sizes = {symbol}, [symbol], set()
+        while pending:
+            for size in map(b.size, incoming[pending.pop()].values()):
+                source = None if isinstance(size, int) else size.symbol
+                if source not in incoming:
+                    sizes.add(size)
+                elif source not in seen:
+                    seen.add(source)
+                    pending.append(source)
+        hints = set(map(b.hint, sizes))
+        if len(hints) == 1 and None not in hints:
+            first, *others = sorted(sizes, key=repr)
+            for other in others:
+                b.guard(b.compare("equal", first, other), "an array keeps its shape")
+            settled[symbol] = b.size_value(b.size(first))
+    replace_uses(b.graph, settled)
+    apply_equalities(b.graph)
 
 
 def _expand(b: Builder, placeholder: Node) -> Forward:

@@ -18,24 +18,24 @@ from framejit.ir.types import scalar_type_of
 from framejit.scheduler.layout import axis_order
 
 
+def is_traced() -> bool:
+    return False
+
+
 def watch(leaves: Sequence[Any], paths: Sequence[str]) -> Any:
+    """After a failed check CPython runs the function, so that it raises its own error."""
     for leaf, path in zip(leaves, paths, strict=True):
         if not (can_hold(leaf) or scalar_type_of(leaf)):
             raise _not_a_float(path, f"a {type(leaf).__name__}")
-    raise GradientError(
-        "A gradient is computed from the compiled graph, but this call runs in CPython.\n"
-        "  Cause:  framejit is disabled, a debugger or a coverage tool is tracing, or floating-point "
-        "errors are set to raise.\n"
-        "  Remedy: make the call without these."
-    )
+    return tuple(leaf.copy("K") if can_hold(leaf) else leaf for leaf in leaves)
 
 
 def pull_back(result: Any, watched: Any) -> Any:
     raise GradientError(
         "The differentiated function left its graph before it returned, so its derivative is "
         "unknown.\n"
-        "  Cause:  a graph break, a caught exception, an int beyond 64 bits, or a nearly singular "
-        "matrix.\n"
+        "  Cause:  a graph break, a caught exception, an int beyond 64 bits, a nearly singular "
+        "matrix, or a debugger that monitors every thread.\n"
         "  Remedy: `framejit.explain` on the function shows each graph break."
     )
 
@@ -97,5 +97,6 @@ def _trace_pull_back(b: Builder, result: Any, watched: Sequence[Any]) -> tuple[V
     return tuple(b.extern(PLACEHOLDER, [scalar, *watched], [x.type for x in watched]))
 
 
+is_traced.__framejit_row__ = lambda b: True  # type: ignore[attr-defined]
 watch.__framejit_row__ = _trace_watch  # type: ignore[attr-defined]
 pull_back.__framejit_row__ = _trace_pull_back  # type: ignore[attr-defined]

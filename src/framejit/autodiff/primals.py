@@ -35,6 +35,11 @@ def covers_most(view: Value, whole: Value) -> bool:
     return 2 * estimate(view.array.size) >= estimate(whole.array.size)
 
 
+def _can_recompute(node: Node) -> bool:
+    """A product is costly, so only one that is marked as too large to keep is computed again."""
+    return node.op in _RECOMPUTED or bool(node.attrs.get("recompute"))
+
+
 def _elements(value: Value) -> int:
     return estimate(value.array.size) if value.is_array else 1
 
@@ -174,7 +179,7 @@ class Primals:
     def _is_worth_recomputing(self, value: Value) -> bool:
         forward = self.forward
         assert value.node is not None
-        if value.node.op not in _RECOMPUTED:
+        if not _can_recompute(value.node):
             return False
         if value.node.attrs.get("fn") == "convert" and value.dtype == value.node.args[0].dtype:
             return value.is_scalar
@@ -197,7 +202,7 @@ class Primals:
                 seen.add(source)
                 if forward.home_of(source).parent is None:
                     continue
-                if source.op in _RECOMPUTED:
+                if _can_recompute(source.node):
                     pending.append(source.node)
                 else:
                     needed[source] = _elements(source)

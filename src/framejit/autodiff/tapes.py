@@ -194,10 +194,7 @@ class Tapes:
         """The calls to Python, such as `print`, that the measuring run has to leave out."""
         calls = [node for node in self.forward.within(top) if node.op in ("extern", "unbox")]
         with_objects = [n for n in calls if any(isinstance(x.type, ObjectType) for x in n.args)]
-        effects = [n for n in calls if n.op == "extern" and not n.attrs["routine"].pure]
-        effects = [
-            node for node in effects if not node.attrs["routine"].writes or node in with_objects
-        ]
+        effects = [node for node in calls if node.op == "extern" and not _can_repeat(node)]
         observed = any(node not in effects for node in with_objects)
         for node in effects:
             if node.results or node.attrs["routine"].writes or (observed and node in with_objects):
@@ -208,3 +205,9 @@ class Tapes:
                     "move the call out of the loop, or make the loop a `for` without `break`.",
                 )
         return effects
+
+
+def _can_repeat(extern: Node) -> bool:
+    """Whether a call changes nothing but the arrays that it declares."""
+    routine = extern.attrs["routine"]
+    return routine.pure or routine.name.startswith(("custom:", "ufunc."))  # type: ignore[no-any-return]

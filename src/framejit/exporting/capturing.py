@@ -1,0 +1,192 @@
+"""From a function and example arguments to the document that a file holds."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from framejit import custom_ops
+from framejit.exporting import literals
+from framejit.exporting.errors import ExportError
+from framejit.exporting.graph_writer import GraphWriter
+from framejit.exporting.recipes import ReturnWriter, failure_entry
+from framejit.exporting.sources import Sources
+from framejit.frameeval.state import Capture, ExitKind, ResumePoint, TraceOptions
+from framejit.guards.conditions import IsArray, IsIntWithin
+from framejit.guards.sources import Source
+from framejit.ir import Node, Unsupported, Value
+from framejit.ir.aliasing import written_inputs
+from framejit.passes.control_flow import simplify_control_flow
+from framejit.passes.counters import remove_counter_checks
+from framejit.passes.dead_code import remove_dead_code
+from framejit.runtime import driver
+from framejit.runtime.errors import GraphBreakError
+from framejit.runtime.families import CompileOptions, compile_lock
+from framejit.runtime.functions import CompiledFunction
+from framejit.shapes import SizeExpr
+
+Dynamic = bool | Mapping[str, int | Sequence[int]] | None
+
+
+def _parameter_names(fn: Callable[..., Any], args: Sequence[Any]) -> list[str]:
+    names: list[str] = []
+    try:
+        signature = inspect.signature(fn)
+    except (TypeError, ValueError):
+        pass
+    else:
+        signature.bind(*args)
+        names = [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return [names[k] if k < len(names) else f"arg{k}" for k in range(len(args))]
+
+
+def _trace(slots: tuple[Any, ...], options: TraceOptions) -> Capture:
+    try:
+        with compile_lock, custom_ops.called_by_name():
+            return driver.trace((ResumePoint(slots[0].__code__, 0),), slots, options)
+    except (GraphBreakError, Unsupported) as error:
+        why = str(error).removeprefix("fullgraph=True allows no break.\n")
+        raise ExportError(f"Only a function that is one graph can be exported.\n{why}") from None
+
+
+def _varying_axes(capture: Capture, sources: Sources, dynamic: Dynamic) -> dict[Source, list[int]]:
+    arrays = {
+        str(path): guard
+        for guard in capture.guards
+        if isinstance(guard, IsArray) and (path := sources.path(guard.source))
+    }
+    if not isinstance(dynamic, Mapping):
+        return {guard.source: list(range(guard.type.ndim)) for guard in arrays.values()}
+    chosen = {}
+    for name, axes in dynamic.items():
+        if name not in arrays:
+            raise ExportError(
+                f"dynamic: `{name}` is not one of the arrays that are used: {list(arrays)}"
+            )
+        shape = arrays[name].type.shape
+        listed = [axes] if isinstance(axes, int) else list(axes)
+        for axis in listed:
+            if not -len(shape) <= axis < len(shape) or shape[axis] in (0, 1):
+                raise ExportError(
+                    f"dynamic: axis {axis} of `{name}`, whose example has shape {shape}, must exist "
+                    "and be at least 2 long."
+                )
+        chosen[arrays[name].source] = [axis % len(shape) for axis in listed]
+    return chosen
+
+
+def _require_dynamic(
+    capture: Capture, sources: Sources, chosen: Mapping[Source, list[int]]
+) -> None:
+    for guard in capture.guards:
+        for axis in chosen.get(guard.source, ()) if isinstance(guard, IsArray) else ():
+            size = guard.type.shape[axis]  # type: ignore[union-attr]
+            if size.symbol.low == size.symbol.high:  # type: ignore[union-attr]
+                raise ExportError(
+                    f"dynamic: the function works only if {sources.title(guard.source)}.shape[{axis}] "  # type: ignore[union-attr]
+                    f"is {size.symbol.low}. Make the sizes that it has to match dynamic too."  # type: ignore[union-attr]
+                )
+
+
+def _input_entry(
+    value: Value, source: Source, capture: Capture, sources: Sources
+) -> dict[str, Any]:
+    path, example = sources.path(source), sources.example(source)
+    if path is None and value.is_array:
+        return {"name": sources.title(source), **sources.freeze(example)}
+    if path is None:
+        try:
+            return {"value": literals.encode(example)}
+        except literals.NotLiteral as what:
+            raise ExportError(
+                f"The function uses `{sources.title(source)}`, {what}, which a saved program cannot "
+                "hold. Pass it as an argument."
+            ) from None
+    entry: dict[str, Any] = {"path": path.encode()}
+    own = [guard for guard in capture.guards if getattr(guard, "source", None) == source]
+    if value.is_array:
+        (type_,) = (guard.type for guard in own if isinstance(guard, IsArray))
+        dynamic = [axis for axis, size in enumerate(type_.shape) if isinstance(size, SizeExpr)]
+        entry |= sources.layout(example) | {"dynamic": dynamic, "writeable": type_.writeable}
+    elif value.is_scalar:
+        entry["example"] = literals.encode(example)
+        for guard in own:
+            entry |= {"range": [guard.low, guard.high]} if isinstance(guard, IsIntWithin) else {}
+    return entry
+
+
+def capture_document(
+    fn: Callable[..., Any], args: Sequence[Any], dynamic: Dynamic
+) -> tuple[Any, bytes]:
+    def exported(*args: Any) -> Any:
+        return fn(*args)
+
+    fastmath = isinstance(fn, CompiledFunction) and fn.__framejit_options__.fastmath
+    options = CompileOptions.of(True, None, None, "native", None, fastmath)
+    slots = CompiledFunction(exported, options).__framejit_bind__(*args)
+    sources = Sources(slots, _parameter_names(fn, args))
+    capture = _trace(slots, TraceOptions(True, False, fastmath))
+    if dynamic:
+        chosen = _varying_axes(capture, sources, dynamic)
+        # The tracer makes a size symbolic once an earlier capture has seen another.
+        observed: dict[Any, int] = dict(
+            ((source, sources.example(source).ndim, axis), -1)
+            for source, axes in chosen.items()
+            for axis in axes
+        )
+        capture = _trace(slots, TraceOptions(True, None, fastmath, observed, recompiles=1))
+        if dynamic is not True:
+            _require_dynamic(capture, sources, chosen)
+    document = {
+        "name": getattr(fn, "__name__", type(fn).__name__),
+        "parameters": sources.names,
+        "fastmath": fastmath,
+        "constraints": sources.constraints(capture.guards, capture.inputs),
+        **_graph_entries(capture, sources),
+    }
+    return document, bytes(sources.data)
+
+
+def _graph_entries(capture: Capture, sources: Sources) -> dict[str, Any]:
+    graph = capture.graph
+    source_of = dict(zip(graph.inputs, capture.inputs, strict=True))
+    for pair in graph.may_overlap:
+        names = " and ".join(sorted(sources.title(source_of[value]) for value in pair))
+        raise ExportError(f"The examples {names} overlap, and one is written. Export with copies.")
+    for value in written_inputs(graph):
+        if sources.path(source_of[value]) is None:
+            raise ExportError(
+                f"The function writes to `{sources.title(source_of[value])}`, which a saved program "
+                "would freeze. Pass it as an argument."
+            )
+    # Nothing is resumed after a failure, so what was computed only for that can go.
+    for node in graph.walk():
+        if node.snapshot and capture.exits[node.snapshot.exit].kind is not ExitKind.RETURN:
+            node.snapshot.values = []
+    for simplify in (simplify_control_flow, remove_counter_checks, remove_dead_code):
+        simplify(graph)
+    returns: list[Any] = []
+
+    def leaving(node: Node) -> dict[str, Any]:
+        assert node.snapshot is not None
+        exit_ = capture.exits[node.snapshot.exit]
+        if exit_.kind is not ExitKind.RETURN:
+            return failure_entry(node)
+        returns.append(ReturnWriter(sources).write(exit_, len(node.snapshot.values)))
+        return {"returns": len(returns) - 1}
+
+    writer = GraphWriter(graph.inputs, leaving)
+    inputs = [_input_entry(value, source, capture, sources) for value, source in source_of.items()]
+    prologue, body = writer.nodes(graph.prologue), writer.nodes(graph.body)
+    if not returns:
+        raise ExportError(
+            "The function raises on the example arguments, so there is nothing to export."
+        )
+    return {
+        "inputs": inputs,
+        "origins": writer.origins,
+        "prologue": prologue,
+        "body": body,
+        "returns": returns,
+    }

@@ -1,0 +1,140 @@
+"""What a program requires of its arguments, apart from the types of the graph's own inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from framejit.exporting import literals
+from framejit.exporting.errors import InputError, require
+from framejit.exporting.paths import Path
+from framejit.guards.failures import summarise
+from framejit.guards.sources import EMPTY
+
+
+def class_name(cls: type) -> str:
+    return (
+        cls.__name__
+        if cls.__module__ == "builtins"
+        else f"{cls.__module__.partition('.')[0]}.{cls.__name__}"
+    )
+
+
+def name_of(value: Any) -> str:
+    """All that a file can know of a function, a class or a member of an enum."""
+    for attribute in ("co_qualname", "__qualname__", "__name__", "name"):
+        if isinstance(name := getattr(getattr(value, "__code__", value), attribute, None), str):
+            return name
+    return type(value).__name__
+
+
+def array_text(dtype: Any, shape: Sequence[Any]) -> str:
+    return f"{dtype}[{', '.join(str(n) if isinstance(n, int) else 'any' for n in shape)}]"
+
+
+def _shown(value: Any) -> str:
+    return "nothing" if value is EMPTY else summarise(value)
+
+
+def _is_equal(value: Any, expected: Any) -> bool:
+    try:
+        return bool(literals.encode(value) == literals.encode(expected))
+    except literals.NotLiteral:
+        return False
+
+
+def _is_instance(value: Any, name: str) -> bool:
+    """A container may be a subclass, as a named tuple is. A number's class decides dtypes."""
+    classes = type(value).__mro__ if name in ("tuple", "list", "dict") else [type(value)]
+    return name in map(class_name, classes)
+
+
+@dataclass(frozen=True)
+class _Kind:
+    holds: Callable[[Any, Any], bool]
+    wanted: Callable[[Any], str]
+    found: Callable[[Any], str] = _shown
+    subject: str = "{}"
+
+
+_KINDS = {
+    "type": _Kind(_is_instance, str, lambda x: "nothing" if x is EMPTY else class_name(type(x))),
+    "equals": _Kind(_is_equal, repr),
+    "named": _Kind(lambda x, name: x is not EMPTY and name_of(x) == name, str),
+    "present": _Kind(
+        lambda x, there: (x is not EMPTY) == there, lambda there: "a value" if there else "nothing"
+    ),
+    "length": _Kind(
+        lambda x, n: isinstance(x, tuple | list | dict | set) and len(x) == n,
+        str,
+        lambda x: str(len(x)) if isinstance(x, tuple | list | dict | set) else _shown(x),
+        "len({})",
+    ),
+    "array": _Kind(lambda x, type_: True, lambda type_: array_text(*type_)),
+    "keys": _Kind(
+        lambda x, keys: isinstance(x, dict) and tuple(x) == keys,
+        lambda keys: str(list(keys)),
+        lambda x: str(list(x)) if isinstance(x, dict) else _shown(x),
+        "list({})",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Constraint:
+    path: Path
+    kind: str  # in `_KINDS`, or "same" or "distinct", for which `expected` is another path
+    expected: Any
+
+    def __str__(self) -> str:
+        if self.kind not in _KINDS:
+            return f"{self.path}: {'the same object as' if self.kind == 'same' else 'another object than'} {self.expected}"
+        kind = _KINDS[self.kind]
+        return f"{kind.subject.format(self.path)}: {kind.wanted(self.expected)}"
+
+    def check(self, args: Sequence[Any]) -> None:
+        value = self.path.find(args)
+        if self.kind == "array":
+            dtype, shape = self.expected
+            require_array(self.path, value, dtype, len(shape))
+            for axis, (wanted, actual) in enumerate(zip(shape, value.shape, strict=True)):
+                if actual != wanted and (wanted is not None or actual < 2):
+                    bound = "at least 2" if wanted is None else wanted
+                    raise InputError(f"{self.path}.shape[{axis}]: expected {bound}, got {actual}")
+            return
+        if self.kind not in _KINDS:
+            holds, found = (value is self.expected.find(args)) == (self.kind == "same"), None
+        else:
+            holds = _KINDS[self.kind].holds(value, self.expected)
+            found = None if holds else _KINDS[self.kind].found(value)
+        if not holds:
+            wanted = str(self).replace(": ", ": expected ", 1)
+            raise InputError(f"{wanted}, got {found}" if found else wanted)
+
+    def encode(self) -> dict[str, Any]:
+        is_path = isinstance(self.expected, Path)
+        expected = self.expected.encode() if is_path else literals.encode(self.expected)
+        return {"path": self.path.encode(), "kind": self.kind, "expected": expected}
+
+    @staticmethod
+    def decode(item: Any, names: Sequence[str]) -> Constraint:
+        path, kind = Path.decode(item["path"], names), literals.text(item["kind"])
+        if kind in ("same", "distinct"):
+            return Constraint(path, kind, Path.decode(item["expected"], names))
+        require(kind in _KINDS, f"`{kind:.40}` is not a kind of constraint")
+        constraint = Constraint(path, kind, literals.decode(item["expected"]))
+        str(constraint)
+        return constraint
+
+
+def require_array(path: object, value: Any, dtype: np.dtype[Any], rank: int) -> None:
+    if type(value) is not np.ndarray:
+        found = "nothing" if value is EMPTY else class_name(type(value))
+        raise InputError(f"{path}: expected numpy.ndarray, got {found}")
+    if value.dtype != dtype:
+        raise InputError(f"{path}.dtype: expected {dtype}, got {value.dtype}")
+    if value.ndim != rank:
+        raise InputError(f"{path}.ndim: expected {rank}, got {value.ndim}")

@@ -1,0 +1,71 @@
+"""Paths into a program's arguments, such as `model.layers[2].bias`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from framejit.exporting import literals
+from framejit.exporting.errors import InputError, require
+from framejit.guards.sources import EMPTY
+
+
+def attribute_name(item: Any) -> str:
+    """Special names lead to classes, modules and code, which no file has any business with."""
+    name = literals.text(item)
+    require(name.isidentifier() and not name.startswith("__"), f"`{name:.40}` is not a plain name")
+    return name
+
+
+@dataclass(frozen=True)
+class Path:
+    position: int
+    name: str
+    steps: tuple[tuple[str, Any], ...] = ()  # ("item", key) or ("attribute", name)
+
+    def then(self, kind: str, key: Any) -> Path:
+        return Path(self.position, self.name, (*self.steps, (kind, key)))
+
+    def __str__(self) -> str:
+        return self.name + "".join(
+            f"[{key!r}]" if kind == "item" else f".{key}" for kind, key in self.steps
+        )
+
+    def find(self, args: Sequence[Any]) -> Any:
+        """What is there, or `EMPTY`."""
+        value = args[self.position]
+        for kind, key in self.steps:
+            if kind == "attribute":
+                value = getattr(value, key, EMPTY)
+            elif isinstance(value, dict):
+                value = dict.get(value, key, EMPTY)
+            elif (
+                isinstance(value, tuple | list)
+                and type(key) is int
+                and -len(value) <= key < len(value)
+            ):
+                value = value[key]
+            else:
+                return EMPTY
+        return value
+
+    def get(self, args: Sequence[Any]) -> Any:
+        value = self.find(args)
+        if value is EMPTY:
+            raise InputError(f"{self}: expected a value, got nothing")
+        return value
+
+    def encode(self) -> list[Any]:
+        return [self.position, *({kind: literals.encode(key)} for kind, key in self.steps)]
+
+    @staticmethod
+    def decode(item: Any, names: Sequence[str]) -> Path:
+        position, *steps = literals.typed(item, list)
+        path = Path(position, literals.one_of(position, names))
+        require(len(steps) <= 100, "a path is too long")
+        for kind, key in map(literals.tagged, steps):
+            require(kind in ("item", "attribute"), "a bad step in a path")
+            path = path.then(kind, literals.decode(key) if kind == "item" else attribute_name(key))
+        hash(path)
+        return path

@@ -1,0 +1,138 @@
+"""What `export` and `load` return. Both build it from the document, so they behave alike."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from framejit.exporting import container
+from framejit.exporting.errors import LoadError
+from framejit.exporting.graph_reader import GraphReader
+from framejit.exporting.literals import text, typed
+from framejit.exporting.results import Return
+from framejit.exporting.signature import Signature
+from framejit.ir import Builder, Graph, InvalidGraph, Node, Region, verify
+from framejit.ir.flow import regions_within
+from framejit.options import config
+from framejit.runtime import backends
+from framejit.runtime.counters import counters
+from framejit.runtime.families import CompileOptions, compile_lock
+
+if TYPE_CHECKING:
+    from framejit.exporting.parts import Unflattened
+
+# What JSON of the wrong form makes the readers and the builder raise.
+_MALFORMED = (InvalidGraph, LookupError, TypeError, ValueError, AssertionError, AttributeError)
+
+
+def _pin_checks(graph: Graph) -> None:
+    """Passes move a `check` to where CPython could replay from, but a failure here is final."""
+    for region in regions_within(graph.body):
+        for position, check in enumerate(region.nodes):
+            if check.op == "check":
+                branch = Node("if", check.args, origin=check.origin)
+                leave = Node("exit", snapshot=check.snapshot, origin=check.origin)
+                branch.regions = [
+                    Region(nodes=[Node("break", target=branch)]),
+                    Region(nodes=[leave]),
+                ]
+                region.nodes[position] = branch
+
+
+class Program:
+    """One graph with its constraints. Call it as the function that it came from."""
+
+    def __init__(self, document: Any, data: bytes) -> None:
+        self._document, self._data = document, data
+        self._compiled: dict[str, Callable[..., Any]] = {}
+        b = Builder()
+        try:
+            self.name = text(typed(document, dict)["name"])
+            self.fastmath = typed(document["fastmath"], bool)
+            self.signature = Signature(b, document, data)
+            names = self.signature.names
+            self.returns = [Return(each, names, data) for each in typed(document["returns"], list)]
+            counts = [each.outputs for each in self.returns]
+            reader = GraphReader(b, self.signature.values, document["origins"], counts)
+            reader.read(document["prologue"], document["body"])
+            _pin_checks(b.graph)
+            verify(b.graph)
+            self.signature.finish()
+        except LoadError:
+            raise
+        except (*_MALFORMED, ArithmeticError, RecursionError) as error:
+            detail = str(error).partition("\n")[0]
+            raise LoadError(
+                f"its graph is malformed: {type(error).__name__}: {detail:.200}"
+            ) from error
+        self.graph, self.failures = b.graph, reader.failures
+        self.__signature__ = self.signature.parameters
+
+    @property
+    def constraints(self) -> list[str]:
+        """What the arguments must be, one line each."""
+        return list(dict.fromkeys(self.signature.describe()))
+
+    def __repr__(self) -> str:
+        return f"<framejit program {self.name}{self.signature.parameters}>"
+
+    def __str__(self) -> str:
+        return "\n".join([repr(self), *(f"  {line}" for line in self.constraints), str(self.graph)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self._document, self._data)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        device = config.device or "cpu"
+        return self.run(self._compiled.get(device) or self._compiler(device), args, kwargs)
+
+    def _compiler(self, device: str) -> Callable[..., Any]:
+        """Compiles when it is first run, which is after the arguments have been checked."""
+
+        def compile_and_run(*inputs: Any) -> Any:
+            with compile_lock:
+                if device not in self._compiled:
+                    options = CompileOptions.of(True, None, device, "native", None, self.fastmath)
+                    self._compiled[device] = backends.compile_graph(self.graph, options)
+                    counters.graphs += 1
+            return self._compiled[device](*inputs)
+
+        return compile_and_run
+
+    def run(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Make a call with `function` in the place of the graph."""
+        args = self.signature.bind(args, kwargs)
+        inputs, copies = self.signature.prepare(args)
+        outcome = function(*inputs)
+        if outcome is None:
+            raise self.signature.refusal(inputs)
+        for argument, copy in copies:
+            argument[...] = copy
+        number, *values = outcome
+        if number in self.failures:
+            raise self.failures[number].exception(values)
+        return self.returns[number].build(args, values)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the program to a file that `framejit.load` reads."""
+        container.write(path, self._document, self._data)
+
+    def unflatten(self) -> Unflattened:
+        """The program as a tree of the calls that were inlined into it."""
+        from framejit.exporting.parts import Unflattened
+
+        return Unflattened(self)
+
+    def build(
+        self, path: str | os.PathLike[str], *, name: str | None = None, cpu: str | None = None
+    ) -> Path:
+        """Compile to an object file (`.o`) or a shared library, for C and C++ without Python.
+
+        Returns the path of the header, which is written beside it. `name` is the C function's, and
+        `cpu` is "generic" or a level such as "x86-64-v3"; by default the code is for this machine.
+        """
+        from framejit.exporting.ahead_of_time import build
+
+        return build(self, Path(path), name, cpu)

@@ -1,0 +1,146 @@
+"""A capture's exits in the terms of a file: the steps of `results.py`, or an error to raise."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import types
+from typing import Any
+
+from framejit.exporting import literals
+from framejit.exporting.errors import ExportError
+from framejit.exporting.failures import ERRORS, error_for
+from framejit.exporting.routines import TEXTS
+from framejit.exporting.sources import Sources
+from framejit.frameeval.state import Call, Choice, Collect, Constant, Exit, Original, Output, Recipe
+from framejit.frameeval.tracer import rebuilding
+from framejit.guards.sources import EMPTY
+from framejit.ir import Node, Origin, can_hold
+
+_EFFECTS: dict[Any, str] = {dict.__setitem__: "set_item", list.extend: "extend"}
+_MAKERS: dict[Any, str] = {slice: "slice", range: "range"}
+
+
+def _qualified(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _fixed(recipe: Recipe, sources: Sources) -> Any:
+    if isinstance(recipe, Original):
+        return sources.example(recipe.source)
+    return recipe.value if isinstance(recipe, Constant) else None
+
+
+class ReturnWriter:
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+        self.steps: list[Any] = []
+        self._numbers: dict[Recipe, int] = {}
+
+    def write(self, exit_: Exit, outputs: int) -> dict[str, Any]:
+        assert exit_.result is not None
+        try:
+            result = self._number(exit_.result)
+            # Every argument is fetched before any effect can change what its path leads to.
+            effects = [self._effect(effect) for effect in exit_.effects]
+        except literals.NotLiteral as what:
+            raise ExportError(f"A saved program cannot return or store {what}.") from None
+        return {"outputs": outputs, "steps": self.steps + effects, "result": result}
+
+    def _add(self, kind: str, content: Any) -> int:
+        self.steps.append({kind: content})
+        return len(self.steps) - 1
+
+    def _number(self, recipe: Recipe) -> int:
+        if recipe not in self._numbers:
+            self._numbers[recipe] = self._build(recipe)
+        return self._numbers[recipe]
+
+    def _build(self, recipe: Recipe) -> int:
+        match recipe:
+            case Output(index):
+                return self._add("output", index)
+            case Original(source) if (path := self.sources.path(source)) is not None:
+                return self._add("argument", path.encode())
+            case Original() | Constant():
+                return self._constant(_fixed(recipe, self.sources))
+            case Collect(cls, items):
+                return self._add(cls.__name__, list(map(self._number, items)))
+            case Choice(tag, options):
+                return self._add("choice", list(map(self._number, (tag, *options))))
+            case Call(function, args) if function in _MAKERS:
+                return self._add(_MAKERS[function], list(map(self._number, args)))
+            case Call(function, args) if function.__qualname__ in TEXTS:
+                return self._add(f"text.{function.__qualname__}", list(map(self._number, args)))
+            case Call(tuple.__new__, (named, Collect(_, items))):
+                cls = _fixed(named, self.sources)
+                parts = list(map(self._number, items))
+                return self._add("named_tuple", [_qualified(cls), list(cls._fields), parts])
+            case Call(object.__new__ | types.SimpleNamespace.__new__, (named,)):
+                return self._add("instance", _qualified(_fixed(named, self.sources)))
+        assert isinstance(recipe, Call)
+        what = "a dict whose keys vary" if recipe.function is rebuilding.without_absent else None
+        raise literals.NotLiteral(
+            what or "anything but numbers, arrays, strings and their containers"
+        )
+
+    def _constant(self, value: Any) -> int:
+        if value is EMPTY:  # an option of a choice, which a check has excluded
+            return self._add("constant", None)
+        if can_hold(value):
+            return self._add("array", self.sources.freeze(value))
+        if type(value) in (tuple, list):
+            return self._add(type(value).__name__, list(map(self._constant, value)))
+        if type(value) is dict:
+            return self._add("dict", [self._constant(x) for pair in value.items() for x in pair])
+        return self._add("constant", literals.encode(value))
+
+    def _effect(self, effect: Recipe) -> dict[str, Any]:
+        assert isinstance(effect, Call)
+        target, *args = effect.args
+        if isinstance(target, Original) and self.sources.path(target.source) is None:
+            raise ExportError(
+                f"The function changes `{self.sources.title(target.source)}`, which a saved program "
+                "would freeze. Pass it as an argument."
+            )
+        if effect.function is object.__setattr__:
+            name = _fixed(args[0], self.sources)
+            return {"set_attribute": [name, self._number(target), self._number(args[1])]}
+        if effect.function is list.__setitem__:
+            return {"set_items": [self._number(target), self._number(args[1])]}
+        if effect.function not in _EFFECTS:
+            raise ExportError(
+                "A saved program cannot delete an item or attribute of its arguments."
+            )
+        return {_EFFECTS[effect.function]: list(map(self._number, effect.args))}
+
+
+def failure_entry(node: Node) -> dict[str, Any]:
+    """The error for a failed check, or for a path that the tracer knows to raise."""
+    why = node.attrs.get("why", "")
+    if node.op == "check" and "otherwise" not in node.attrs:
+        return {"error": error_for(why), "why": why}
+    detail, origin = node.attrs.get("otherwise", (why, node.origin))
+    error, message = _raise_statement(origin) or (error_for(detail or ""), detail or "an error")
+    return {"error": error, "why": "no exception is raised", "message": message[:1000]}
+
+
+def _raise_statement(origin: Origin | None) -> tuple[str, str] | None:
+    """The class and the message of a `raise` or `assert` on that line. The tracer skips over it."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(origin.filename)) if origin else "")
+    except SyntaxError:
+        return None
+    for each in ast.walk(tree):
+        if isinstance(each, ast.Raise | ast.Assert) and origin and each.lineno == origin.line:
+            match each:
+                case ast.Raise(ast.Call(ast.Name(name), [ast.Constant(str(text))])) if (
+                    name in ERRORS
+                ):
+                    return name, text
+                case ast.Raise(ast.Call(ast.Name(name)) | ast.Name(name)) if name in ERRORS:
+                    return name, ast.unparse(each)
+            return "AssertionError" if isinstance(
+                each, ast.Assert
+            ) else "RuntimeError", ast.unparse(each)
+    return None

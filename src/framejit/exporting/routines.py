@@ -1,0 +1,162 @@
+"""The closed list of calls that a saved program can name.
+
+A file gives only a name and constant arguments. The function, and what it may write or keep, come
+from here. Each call goes through Python, which checks its operands and results, and never through
+the back end's native routines, which trust the graph.
+"""
+
+from __future__ import annotations
+
+import importlib
+import math
+import operator
+import random
+import string
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from framejit import custom_ops
+from framejit.exporting.errors import LoadError, require
+from framejit.ir import Const, Node, Operand, Routine, Value
+from framejit.ops import find_function
+from framejit.ops.externs import NewResults, is_pure_function
+
+LOADED = "loaded:"
+
+# Only these are imported on a file's word.
+_LIBRARIES = (
+    *("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.scimath", "numpy.polynomial.polynomial"),
+    *(
+        f"numpy.polynomial.{kind}"
+        for kind in ("chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
+    ),
+    *("scipy.special", "scipy.linalg", "scipy.ndimage", "scipy.signal", "scipy.spatial.distance"),
+)
+_ON_NUMBERS: dict[str, Callable[..., Any]] = {
+    "pow": pow,
+    "round": round,
+    "operator.pow": operator.pow,
+    "operator.truediv": operator.truediv,
+}
+_LIST_METHODS = ("append", "extend", "insert", "pop", "clear", "reverse", "__setitem__", "__imul__")
+
+
+class _PlainFormatter(string.Formatter):
+    """`str.format` without attributes, through which a template could read any object."""
+
+    def get_field(self, field_name: str, args: Any, kwargs: Any) -> Any:
+        if "." in field_name:
+            raise ValueError(f"a saved program cannot format the attribute `{field_name}`")
+        return super().get_field(field_name, args, kwargs)
+
+
+def _format_with(template: str, names: tuple[str, ...], *values: Any) -> str:
+    count = len(values) - len(names)
+    named = dict(zip(names, values[count:], strict=True))
+    return _PlainFormatter().vformat(template, values[:count], named)
+
+
+# By the name of the tracer's function that each stands for.
+TEXTS: dict[str, Callable[..., str]] = {
+    "join": lambda *parts: "".join(parts),
+    "format_with": _format_with,
+    **{f.__qualname__: f for f in (format, str, repr, ascii, str.join, str.__mod__, operator.add)},
+}
+_ON_OBJECTS: dict[str, Callable[..., Any]] = {
+    "print": print,
+    "list.new": lambda *items: list(items),
+    "list.len": len,
+    "list.getitem": operator.getitem,
+    **{f"list.{method.strip('_')}": getattr(list, method) for method in _LIST_METHODS},
+    "object.tuple_of": lambda *items: items,
+    "object.dict_of": lambda *flat: dict(zip(flat[::2], flat[1::2], strict=True)),
+    "object.choice": lambda tag, *options: options[tag],
+    "object.getitem": operator.getitem,
+    "object.slice": slice,
+    "object.range": range,
+    "object.fields": lambda record: record if type(record) is tuple else (),
+    **{f"text.{name}": function for name, function in TEXTS.items()},
+}
+
+
+def _in_table(owner: Any, name: str) -> Any:
+    """An attribute of a module or class, if the op table has a row for it."""
+    found = None if name.startswith("_") else getattr(owner, name, None)
+    return found if found is not None and find_function(found) else None
+
+
+def _ufunc(name: str) -> Any:
+    found = vars(np).get(name)
+    if not isinstance(found, np.ufunc):
+        try:
+            found = vars(importlib.import_module("scipy.special._ufuncs")).get(name)
+        except ImportError:
+            return None
+    return found if isinstance(found, np.ufunc) else None
+
+
+def _function_named(name: str) -> tuple[Any, bool]:
+    """The function, or None, and whether it is pure."""
+    family, _, last = name.rpartition(".")
+    if name in _ON_NUMBERS or name in _ON_OBJECTS:
+        return _ON_NUMBERS.get(name) or _ON_OBJECTS[name], name in _ON_NUMBERS
+    if family == "ufunc":
+        return _ufunc(last), True
+    if family.startswith("ufunc.") and last == "at":
+        return getattr(_ufunc(family.removeprefix("ufunc.")), "at", None), False
+    if family in ("math", "random"):
+        return _in_table(math if family == "math" else random, last), family == "math"
+    if family in ("numpy.random", "numpy.random.Generator", "numpy.random.RandomState"):
+        module = importlib.import_module("numpy.random")
+        return _in_table(getattr(module, family.rpartition(".")[2], module), last), False
+    if family in _LIBRARIES:
+        try:
+            found = vars(importlib.import_module(family)).get(last)
+        except ImportError:
+            raise LoadError(f"it uses `{name}`, which needs SciPy") from None
+        return found if is_pure_function(found) else None, True
+    return None, True
+
+
+def saved_form(extern: Node) -> tuple[str, Routine, list[Value]] | None:
+    """What a file calls an extern's routine, with its template and operands, if it can hold it."""
+    routine, args = extern.attrs["routine"], extern.args
+    name, function = routine.name, routine.function
+    if name == "object.new":
+        name = "object." + function.__name__.lstrip("_")
+    if name == "object.text_of" and isinstance(args[0], Const):
+        name, args = "text." + args[0].value.__qualname__, args[1:]
+        routine = replace(routine, args=routine.args[:-1])
+    function = function.function if isinstance(function, NewResults) else function
+    known = name.startswith(custom_ops.PREFIX) or name in _ON_OBJECTS
+    return (name, routine, args) if known or _function_named(name)[0] == function else None
+
+
+def routine_named(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Routine:
+    if name.startswith(custom_ops.PREFIX):
+        op = custom_ops.REGISTERED.get(name.removeprefix(custom_ops.PREFIX))
+        if op is None:
+            raise LoadError(
+                f"it uses the custom op `{name.removeprefix(custom_ops.PREFIX)}`, which is not "
+                "registered; import the module that defines it first"
+            )
+        return op.routine(args)
+    function, pure = _function_named(name)
+    require(function is not None, f"`{name:.80}` is not in the op table")
+    written = args[-1:] if name.endswith(".shuffle") else args[:1] if name.endswith(".at") else ()
+    writes = tuple(item.position for item in written if type(item) is Operand)
+    keeps = name.startswith(("list.", "object."))
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return Routine(
+        LOADED + name, NewResults(call) if pure else call, args, kwargs, pure, writes, keeps
+    )
+
+
+def title_of(routine: Routine) -> str:
+    return routine.name.removeprefix(LOADED)

@@ -1,0 +1,227 @@
+"""From a call's arguments to the graph's inputs. Every kind of program checks them here."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from framejit import shapes
+from framejit.exporting import layouts, literals
+from framejit.exporting.array_reader import ArrayReader
+from framejit.exporting.constraints import Constraint, array_text, class_name, require_array
+from framejit.exporting.errors import InputError, require
+from framejit.exporting.literals import integer, typed
+from framejit.exporting.paths import Path, attribute_name
+from framejit.guards.failures import Prologue
+from framejit.ir import OBJECT, PY_INT, ArrayType, Builder, Graph, ScalarType, Value
+from framejit.ir.aliasing import Aliases
+from framejit.ir.builder import MAX_EXTENT
+from framejit.ir.types import scalar_type_of
+from framejit.shapes import SizeExpr
+
+
+@dataclass(frozen=True)
+class Input:
+    value: Value
+    path: Path | None = None
+    frozen: Any = None
+
+
+def conformed(name: object, value: Value, given: Any, sizes: dict[Value, int]) -> Any:
+    """The argument, or a copy in the graph's layout, if it has a value's type.
+
+    `sizes` holds the symbols' values, and receives those that are seen for the first time.
+    """
+    type_ = value.type
+    if isinstance(type_, ScalarType):
+        if scalar_type_of(given) != type_:
+            found = (
+                "one of more than 64 bits" if type(given) is type_.cls else class_name(type(given))
+            )
+            raise InputError(f"{name}: expected {class_name(type_.cls)}, got {found}")
+        if type_.dtype.kind == "i" and not value.low <= given <= value.high:
+            raise InputError(f"{name}: expected {value.low} to {value.high}, got {given}")
+    if not isinstance(type_, ArrayType):
+        return given
+    require_array(name, given, type_.dtype, type_.ndim)
+    for axis, (wanted, actual) in enumerate(zip(type_.shape, given.shape, strict=True)):
+        symbol = wanted.symbol if isinstance(wanted, SizeExpr) else None
+        if symbol is not None and symbol not in sizes:
+            sizes[symbol] = actual
+            if symbol.op == "extent" and not symbol.low <= actual <= symbol.high:
+                bound = (
+                    f"at least {symbol.low}" if actual < symbol.low else f"at most {symbol.high}"
+                )
+                bound = bound if symbol.low < symbol.high else str(symbol.low)
+                raise InputError(f"{name}.shape[{axis}]: expected {bound}, got {actual}")
+        elif (expected := shapes.evaluate(wanted, sizes.__getitem__)) != actual:
+            raise InputError(f"{name}.shape[{axis}]: expected {expected}, got {actual}")
+    for stride, step in zip(type_.strides, given.strides, strict=True):
+        if isinstance(stride, SizeExpr) and stride.symbol is not None:
+            sizes.setdefault(stride.symbol, step // given.itemsize)
+    strides = [shapes.evaluate(stride, sizes.__getitem__) for stride in type_.strides]
+    if layouts.has_strides(given, strides):
+        return given
+    if layouts.repeats_elements(given.shape, strides):
+        expected_steps = tuple(stride * given.itemsize for stride in strides)
+        raise InputError(f"{name}.strides: expected {expected_steps}, got {given.strides}")
+    return layouts.over(layouts.memory_holding(given, strides), given.shape, strides)
+
+
+class Signature:
+    def __init__(self, b: Builder, document: dict[str, Any], data: bytes) -> None:
+        """Adds the graph's inputs. `values` has what stands for each input of the file."""
+        self.names = [attribute_name(name) for name in typed(document["parameters"], list)]
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        self.parameters = inspect.Signature([inspect.Parameter(name, kind) for name in self.names])
+        self.constraints = [
+            Constraint.decode(x, self.names) for x in typed(document["constraints"], list)
+        ]
+        self.graph: Graph = b.graph
+        self.inputs: list[Input] = []
+        self.values = [
+            self._read_input(b, entry, data) for entry in typed(document["inputs"], list)
+        ]
+        self.written: set[Value] = set()
+        self._escaping: set[Value] = set()
+
+    def _read_input(self, b: Builder, entry: dict[str, Any], data: bytes) -> Value:
+        if "value" in entry:
+            return b.const(literals.decode(entry["value"]))
+        path = Path.decode(entry["path"], self.names) if "path" in entry else None
+        frozen = None
+        if path is None:
+            frozen = frozen_array(entry, data)
+            value = b.array_input(frozen, literals.text(entry["name"]))
+        elif "example" in entry:
+            example = literals.decode(entry["example"])
+            type_ = scalar_type_of(example)
+            require(type_ is not None, "an example is not a number")
+            value = b.input(type_ or OBJECT, str(path), example)
+            if type_ == PY_INT:
+                value.low, value.high = map(integer, entry["range"])
+                integer(example, value.low, value.high)
+        elif "dtype" in entry:
+            dtype, shape, strides = _layout(entry)
+            steps = [stride * dtype.itemsize for stride in strides]
+            # Only its header is looked at.
+            example = np.lib.stride_tricks.as_strided(
+                np.empty(1, f"V{dtype.itemsize}"), shape, steps
+            )
+            example = example.view(dtype)
+            example.flags.writeable = typed(entry["writeable"], bool)
+            value = b.array_input(example, str(path), [integer(k) for k in entry["dynamic"]])
+        else:
+            value = b.input(OBJECT, str(path))
+        self.inputs.append(Input(value, path, frozen))
+        return value
+
+    def finish(self) -> None:
+        """Note what the finished graph does to its inputs."""
+        aliases = Aliases(self.graph)
+        self.written = aliases.written() & set(self.graph.inputs)
+        require(all(x.path for x in self.inputs if x.value in self.written), "it writes a constant")
+        leaving = [x for node in self.graph.walk() if node.snapshot for x in node.snapshot.values]
+        self._escaping = {origin for x in leaving if x.is_array for origin in aliases.origins(x)}
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        if kwargs or len(args) != len(self.names):
+            return self.parameters.bind(*args, **kwargs).args
+        return args
+
+    def prepare(self, args: Sequence[Any]) -> tuple[list[Any], list[tuple[Any, Any]]]:
+        """The graph's inputs, and each written argument with the copy that stands for it."""
+        for constraint in self.constraints:
+            constraint.check(args)
+        inputs, copies, arrays = [], [], []
+        sizes: dict[Value, int] = {}
+        for each in self.inputs:
+            value = each.value
+            if each.path is None:
+                inputs.append(private_copy(each.frozen) if value in self._escaping else each.frozen)
+                continue
+            given = each.path.get(args)
+            used = conformed(each.path, value, given, sizes)
+            if value.is_array:
+                arrays.append((each, given))
+                if value in self.written and not given.flags.writeable:
+                    raise InputError(f"{each.path}.flags.writeable: expected True, got False")
+                if value in self._escaping and not used.flags.writeable and value.array.writeable:
+                    used = private_copy(used)
+                if value in self.written and used is not given:
+                    copies.append((given, used))
+            inputs.append(used)
+        for each, array in arrays if self.written else ():
+            for other, other_array in arrays if each.value in self.written else ():
+                if other is not each and _overlap(array, other_array):
+                    raise InputError(
+                        f"{each.path}: expected memory of its own, but it overlaps {other.path}"
+                    )
+        return inputs, copies
+
+    def refusal(self, inputs: Sequence[Any]) -> InputError:
+        """The error for inputs that a guard of the graph has turned down."""
+        known: dict[Value, Any] = dict(zip(self.graph.inputs, inputs, strict=True))
+        for node in self.graph.prologue.nodes:
+            if node.op == "extent":
+                known[node.result] = known[node.args[0]].shape[node.attrs["axis"]]
+        for symbol, size in self.graph.equalities.items():
+            if all(each in known for each in (symbol, *shapes.free_symbols(size))):
+                expected = shapes.evaluate(size, known.__getitem__)
+                if expected != known[symbol]:
+                    reason = (
+                        f" ({size.format(lambda x: x.name)})" if isinstance(size, SizeExpr) else ""
+                    )
+                    return InputError(
+                        f"{symbol.name}: expected {expected}{reason}, got {known[symbol]}"
+                    )
+        failure = Prologue(self.graph).failure(inputs)
+        found = failure.found.replace("it is", "got", 1)
+        return InputError(f"{failure.subject}: expected to be {failure.expected}, {found}")
+
+    def describe(self) -> Iterator[str]:
+        """One line for each constraint."""
+        yield from map(str, self.constraints)
+        for each in self.inputs:
+            type_ = each.value.type
+            if each.path is not None and isinstance(type_, ArrayType):
+                written = ", written" * (each.value in self.written)
+                yield f"{each.path}: {array_text(type_.dtype, type_.shape)}{written}"
+            elif each.path is not None and isinstance(type_, ScalarType):
+                yield f"{each.path}: {class_name(type_.cls)}"
+        for symbol, size in self.graph.equalities.items():
+            if symbol.name and all(x.name for x in shapes.free_symbols(size)):
+                yield f"{symbol.name}: {size.format(lambda x: x.name) if isinstance(size, SizeExpr) else size}"
+
+
+def _layout(entry: dict[str, Any]) -> tuple[np.dtype[Any], list[int], list[int]]:
+    ArrayReader.require_rank(typed(entry["shape"], list))
+    shape = [integer(extent, 0, MAX_EXTENT) for extent in entry["shape"]]
+    strides = [integer(stride, -MAX_EXTENT, MAX_EXTENT) for stride in typed(entry["strides"], list)]
+    largest = max(layouts.span_of(shape, strides)[1], shapes.product(n or 1 for n in shape))
+    require(len(shape) == len(strides) and largest <= MAX_EXTENT, "an array is too large")
+    return literals.dtype_named(entry["dtype"]), shape, strides
+
+
+def frozen_array(entry: dict[str, Any], data: bytes) -> Any:
+    dtype, shape, strides = _layout(entry)
+    count, start = layouts.span_of(shape, strides)[1], integer(entry["offset"], 0, len(data))
+    require(start + count * dtype.itemsize <= len(data) and start % 16 == 0, "an array lacks data")
+    memory = np.frombuffer(data, dtype, count, start)
+    return layouts.over(memory if memory.flags.aligned else memory.copy(), shape, strides)
+
+
+def private_copy(array: Any) -> Any:
+    strides = [step // array.itemsize for step in array.strides]
+    return layouts.over(layouts.memory_holding(array, strides), array.shape, strides)
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    try:
+        return np.shares_memory(a, b, max_work=1000)  # type: ignore[call-overload,no-any-return]
+    except np.exceptions.TooHardError:
+        return True

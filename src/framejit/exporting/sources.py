@@ -1,0 +1,179 @@
+"""Telling what a capture read from the arguments, which stays variable, from all that is frozen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from framejit.exporting import layouts, literals
+from framejit.exporting.constraints import Constraint, class_name, name_of
+from framejit.exporting.errors import ExportError
+from framejit.exporting.paths import Path
+from framejit.frameeval.tracer.inputs import class_entry
+from framejit.guards import conditions as guards
+from framejit.guards.sources import (
+    EMPTY,
+    Attribute,
+    ClassAttribute,
+    Computed,
+    Fixed,
+    Global,
+    Item,
+    Slot,
+    Source,
+    TypeOf,
+    describe,
+)
+
+ARGUMENTS_SLOT = 1
+
+
+class Sources:
+    """For a frame whose only parameter is `*args`."""
+
+    def __init__(self, slots: Sequence[Any], names: Sequence[str]) -> None:
+        self.slots, self.names = slots, names
+        self.data = bytearray()
+
+    def path(self, source: Source) -> Path | None:
+        match source:
+            case Item(Slot(index), int(position)) if index == ARGUMENTS_SLOT:
+                return Path(position, self.names[position])
+            case Item(Attribute(base, "__dict__"), str(name)) | Attribute(base, name):
+                outer = None if name.startswith("__") else self.path(base)
+                return outer and outer.then("attribute", name)
+            case Item(base, key):
+                outer = self.path(base)
+                return outer and outer.then("item", key)
+        return None
+
+    def title(self, source: Source) -> str:
+        return str(self.path(source) or describe(source))
+
+    def example(self, source: Source) -> Any:
+        match source:
+            case Slot(index):
+                return self.slots[index]
+            case Fixed(value):
+                return value
+            case Global(function, name):
+                owner = self.example(function)
+                return owner.__globals__.get(name, owner.__builtins__.get(name, EMPTY))
+            case Attribute(base, name):
+                return object.__getattribute__(self.example(base), name)
+            case ClassAttribute(base, name):
+                return class_entry(self.example(base), name)
+            case TypeOf(base):
+                return type(self.example(base))
+            case Item(base, key):
+                container = self.example(base)
+                kind = next(cls for cls in (dict, list, tuple) if isinstance(container, cls))
+                return kind.__getitem__(container, key)  # type: ignore[operator]
+            case Computed(function, base):
+                return function(self.example(base))
+
+    def layout(self, array: np.ndarray[Any, Any]) -> dict[str, Any]:
+        strides = [step // array.itemsize for step in array.strides]
+        return {"dtype": array.dtype.name, "shape": list(array.shape), "strides": strides}
+
+    def freeze(self, array: np.ndarray[Any, Any]) -> dict[str, Any]:
+        self.data += bytes(-len(self.data) % 64)
+        entry = self.layout(array) | {"offset": len(self.data)}
+        self.data += layouts.memory_holding(array, entry["strides"]).tobytes()
+        return entry
+
+    def constraints(
+        self, conditions: Sequence[guards.Guard], inputs: Sequence[Source]
+    ) -> list[Any]:
+        """The guards on the arguments, less those that the types of the graph's inputs express."""
+        found = []
+        for guard in conditions:
+            try:
+                found += [each.encode() for each in self._constraints(guard, inputs)]
+            except literals.NotLiteral as what:
+                subject = self.title(getattr(guard, "source", Slot(0, "an argument")))
+                raise ExportError(
+                    f"{subject}: a saved program cannot compare with {what}."
+                ) from None
+        return found
+
+    def _constraints(self, guard: guards.Guard, inputs: Sequence[Source]) -> Iterator[Constraint]:
+        if isinstance(guard, guards.Distinct):
+            paths = [path for path in map(self.path, guard.sources) if path]
+            yield from (
+                Constraint(b, "distinct", a) for k, b in enumerate(paths) for a in paths[:k]
+            )
+            return
+        source, path = guard.source, self.path(guard.source)
+        if isinstance(guard, guards.SameObject):
+            yield from self._identity(guard, path, self.path(guard.other))
+        elif isinstance(source, Attribute) and source.name == "__code__":
+            if (function := self.path(source.base)) and isinstance(guard, guards.Is):
+                yield Constraint(function, "named", name_of(guard.expected))
+        elif isinstance(source, Computed) and self.path(source.base):
+            raise ExportError(
+                f"{self.title(source.base)}: a saved program cannot take an iterator."
+            )
+        elif path is not None:
+            if isinstance(guard, guards.Is) and guard.expected is EMPTY and _in_own_dict(source):
+                return  # It says that no attribute hides a method, and methods are frozen.
+            if (kind := self._kind(guard, source in inputs)) is not None:
+                yield Constraint(path, *kind)
+
+    def _identity(
+        self, guard: guards.SameObject, a: Path | None, b: Path | None
+    ) -> Iterator[Constraint]:
+        if a and b:
+            yield Constraint(a, "same" if guard.same else "distinct", b)
+        elif guard.same and (a or b):
+            outer = describe(guard.other if a else guard.source)
+            raise ExportError(
+                f"{a or b}: the example is the same object as `{outer}`, which the function also "
+                "reads and which is frozen. Export with a copy of it."
+            )
+
+    @staticmethod
+    def _kind(guard: guards.Guard, is_input: bool) -> tuple[str, Any] | None:
+        match guard:
+            case guards.HasType(_, cls):
+                # An instance of the user's class is known by its attributes alone.
+                for container in (tuple, list, dict):
+                    if issubclass(cls, container):
+                        return "type", container.__name__
+                is_known = cls.__module__.partition(".")[0] in ("builtins", "numpy", "ml_dtypes")
+                return ("type", class_name(cls)) if is_known else ("present", True)
+            case guards.Is(_, expected) if expected is EMPTY:
+                return "present", False
+            case guards.Is(_, expected) | guards.Equals(_, expected):
+                try:
+                    literals.encode(expected)
+                except literals.NotLiteral:
+                    if isinstance(expected, bytes | frozenset):
+                        raise
+                    return "named", name_of(expected)
+                return "equals", expected
+            case guards.IsPresent():
+                return "present", True
+            case guards.IsIntWithin() if not is_input:
+                return "type", "int"
+            case guards.HasLength(_, length):
+                return "length", length
+            case guards.HasKeys(_, keys):
+                return "keys", keys
+            case guards.IsArray(_, type_) if not is_input:
+                # Its elements are not read, but the graph may rely on its shape and dtype.
+                sizes = tuple(n if isinstance(n, int) else None for n in type_.shape)
+                return "array", (type_.dtype, sizes)
+            case guards.Satisfies(_, _, description):
+                raise literals.NotLiteral(f"a value that {description}")
+        return None
+
+
+def _in_own_dict(source: Source) -> bool:
+    return (
+        isinstance(source, Item)
+        and isinstance(source.base, Attribute)
+        and source.base.name == "__dict__"
+    )
