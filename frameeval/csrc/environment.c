@@ -55,9 +55,9 @@ static int judge_anew(PyThreadState *thread, PyObject *error_state, PyObject *fi
     if (!PyList_Check(filters))
         return BLOCKED;
     PyObject *items = PyList_AsTuple(filters);
-    thread_extend_recursion(thread, 50, 50);
+    thread_extend_recursion(thread, HELPER_FRAMES, HELPER_FRAMES);
     PyObject *answer = items ? PyObject_CallOneArg(judge, items) : NULL;
-    thread_extend_recursion(thread, -50, -50);
+    thread_extend_recursion(thread, -HELPER_FRAMES, -HELPER_FRAMES);
     int verdict = answer ? (int)PyLong_AsLong(answer) : -1;
     Py_XDECREF(answer);
     if (verdict < 0) {

@@ -239,13 +239,14 @@ void frame_aim(Frame *frame, PyCodeObject *code, int offset)
 }
 
 /* The frame will raise, as if its place's instruction had. The interpreter seeks a handler for the
- * unit before the next, but from 3.13 it takes the traceback's line from the next itself: a unit of
- * the instruction's inline cache, where it has one, serves for both. */
-void frame_aim_at_failure(Frame *frame, PyCodeObject *code)
+ * unit before the next, but from 3.13 it takes the traceback's line from the next itself. A unit of
+ * the instruction's inline cache serves for both. If it has none, then an instruction that has
+ * `begun` follows the loads of its operands, which have the same handler. */
+void frame_aim_at_failure(Frame *frame, PyCodeObject *code, bool begun)
 {
     int after = frame->place->instruction + UNIT_SIZE;
     bool has_cache = after < frame->place->following;
-    frame_aim(frame, code, SINCE(13) && !has_cache ? frame->place->instruction : after);
+    frame_aim(frame, code, SINCE(13) && begun && !has_cache ? frame->place->instruction : after);
 }
 
 /* Steals the reference. */

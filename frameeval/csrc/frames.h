@@ -14,6 +14,9 @@
 
 #define FRAMES_MODULE "framejit.frameeval._frames"
 
+/* The room that our small Python helpers get, so that they work at the limit of recursion. */
+#define HELPER_FRAMES 50
+
 extern const DispatchApi *dispatch;
 
 static inline void release_all(PyObject **values, Py_ssize_t count)
@@ -108,7 +111,7 @@ int frame_setup(void);
 int frame_create(Frame *frame, Place *place, PyObject *const *slots);
 void frame_destroy(Frame *frame);
 void frame_aim(Frame *frame, PyCodeObject *code, int offset);
-void frame_aim_at_failure(Frame *frame, PyCodeObject *code);
+void frame_aim_at_failure(Frame *frame, PyCodeObject *code, bool begun);
 void frame_push(Frame *frame, PyObject *value);
 Ending frame_run(PyThreadState *thread, Frame *frames, int count, bool raising, PyObject **value);
 int frame_trap_offset(Frame *frame);

@@ -162,9 +162,9 @@ static Place *place_for(PyThreadState *thread, Function *self, PyCodeObject *cod
 {
     if (self->code == (PyObject *)code)
         return (Place *)Py_NewRef(self->place);
-    thread_extend_recursion(thread, 50, 50);
+    thread_extend_recursion(thread, HELPER_FRAMES, HELPER_FRAMES);
     Place *place = entry_place(code, self->options);
-    thread_extend_recursion(thread, -50, -50);
+    thread_extend_recursion(thread, -HELPER_FRAMES, -HELPER_FRAMES);
     if (place) {
         PyObject *old[] = {self->code, (PyObject *)self->place};
         self->code = Py_NewRef(code);

@@ -192,11 +192,11 @@ static PyObject *run_unchanged(void *frame)
 static int try_frame(PyThreadState *thread, RawFrame *frame, const Catcher *catcher, PyObject **result)
 {
     PyCodeObject *code = raw_frame_code(frame);
-    thread_extend_recursion(thread, 50, 50);
+    thread_extend_recursion(thread, HELPER_FRAMES, HELPER_FRAMES);
     PyObject *notes = notes_on(code);
     int verdict = !notes ? -1 : is_appealing(notes, frame) ? environment_verdict(thread) : BLOCKED;
     Place *place = verdict >= 0 && verdict <= catcher->tolerance ? entry_place(code, catcher->options) : NULL;
-    thread_extend_recursion(thread, -50, -50);
+    thread_extend_recursion(thread, -HELPER_FRAMES, -HELPER_FRAMES);
     if (!place)
         return PyErr_Occurred() ? -1 : 0;
 

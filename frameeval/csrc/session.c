@@ -41,6 +41,13 @@ typedef struct {
     PyObject **slots; /* of the route's place */
 } Departure;
 
+/* How the innermost frame goes on. */
+typedef struct {
+    Mode mode;
+    /* Before or after its place's instruction; or with an exception from it, or from elsewhere. */
+    enum { BEFORE, AFTER, RAISING, INTERRUPTED } start;
+} Course;
+
 typedef enum { FAILED = -1, DECLINED, RESTING, DEPARTED } Attempt;
 
 static int64_t now(void)
@@ -225,7 +232,7 @@ static void raise_again(PyObject *error)
 }
 
 /* Replaces the frames by those of the departure, which it consumes. */
-static int take_departure(Session *session, Departure *departure, Mode *mode, bool *raising)
+static int take_departure(Session *session, Departure *departure, Course *course)
 {
     drop_frames(session);
     Place *place = departure->route->place;
@@ -233,10 +240,11 @@ static int take_departure(Session *session, Departure *departure, Mode *mode, bo
     int status = session->frames ? create_frames(session, place, departure->slots) : (PyErr_NoMemory(), -1);
     release_all(departure->slots, place->slot_count);
     PyMem_Free(departure->slots);
-    *mode = departure->route->kind == EXIT_BREAK ? STEP : RUN;
-    *raising = departure->value != NULL;
+    ExitKind kind = departure->route->kind;
+    course->mode = kind == EXIT_BREAK && !departure->value ? STEP : RUN;
+    course->start = !departure->value ? BEFORE : kind == EXIT_RAISE ? RAISING : INTERRUPTED;
     Py_DECREF(departure->entry);
-    if (*raising)
+    if (departure->value)
         raise_again(departure->value);
     return status;
 }
@@ -278,9 +286,9 @@ static int pass_trap(Session *session, Frame *frame, PyObject *traps, PyObject *
     }
     frame_leave_trap(frame, yielded, PyTuple_GET_ITEM(trap, 2) == Py_True);
     *mode = (Mode)PyLong_AsLong(PyTuple_GET_ITEM(trap, 0));
-    thread_extend_recursion(session->thread, 50, 50);
+    thread_extend_recursion(session->thread, HELPER_FRAMES, HELPER_FRAMES);
     Place *place = place_neighbour(frame->place, PyTuple_GET_ITEM(trap, 1), frame_stack_depth(frame));
-    thread_extend_recursion(session->thread, -50, -50);
+    thread_extend_recursion(session->thread, -HELPER_FRAMES, -HELPER_FRAMES);
     if (!place)
         return -1;
     Py_SETREF(frame->place, place);
@@ -341,61 +349,64 @@ static Attempt continue_compiled(Session *session, Place *place, Departure *depa
     return DECLINED;
 }
 
-static Ending run_innermost(Session *session, bool raising, PyObject **value)
+/* Runs the innermost frame until it ends or pauses, and gives the traps of the code that it ran. */
+static Ending run_innermost(Session *session, Course *course, PyObject **traps, PyObject **value)
 {
+    PyThreadState *thread = session->thread;
+    Frame *frame = &session->frames[session->frame_count - 1];
+    PyCodeObject *code;
+    thread_extend_recursion(thread, HELPER_FRAMES, HELPER_FRAMES);
+    if (choose_code(frame, &course->mode, &code, traps) < 0)
+        course->start = INTERRUPTED;
+    thread_extend_recursion(thread, -HELPER_FRAMES, -HELPER_FRAMES);
+    bool raising = course->start == INTERRUPTED || course->start == RAISING;
+    if (raising)
+        frame_aim_at_failure(frame, code, course->start == RAISING);
+    else
+        frame_aim(frame, code, course->start == AFTER ? frame->place->following : frame->place->offset);
+
     Stretch stretch;
-    Place *place = session->frames[session->frame_count - 1].place;
     *value = NULL;
-    if (stretch_begin(session->thread, &stretch, place, session->invocation->tolerance, NULL) < 0)
+    if (stretch_begin(thread, &stretch, frame->place, session->invocation->tolerance, NULL) < 0)
         return FRAME_RAISED;
-    Ending ending = frame_run(session->thread, session->frames, session->frame_count, raising, value);
-    stretch_end(session->thread, &stretch);
+    Ending ending = frame_run(thread, session->frames, session->frame_count, raising, value);
+    stretch_end(thread, &stretch);
     return ending;
 }
 
 /* Runs the rest of the call, from a graph's exit to CPython. */
 static PyObject *run_from(Session *session, Departure *departure)
 {
-    Mode mode;
-    bool raising, returned = false;
-    if (take_departure(session, departure, &mode, &raising) < 0)
+    Course course;
+    if (take_departure(session, departure, &course) < 0)
         return NULL;
     for (;;) {
         Frame *frame = &session->frames[session->frame_count - 1];
-        PyCodeObject *code;
         PyObject *traps, *value;
-        thread_extend_recursion(session->thread, 50, 50);
-        /* What fails here or at a trap, such as a signal handler, is raised in the user's frame. */
-        raising |= choose_code(frame, &mode, &code, &traps) < 0;
-        thread_extend_recursion(session->thread, -50, -50);
-        if (raising)
-            frame_aim_at_failure(frame, code);
-        else
-            frame_aim(frame, code, returned ? frame->place->following : frame->place->offset);
-
-        Ending ending = run_innermost(session, raising, &value);
-        raising = ending == FRAME_RAISED;
-        returned = ending == FRAME_RETURNED;
+        Ending ending = run_innermost(session, &course, &traps, &value);
         if (ending != FRAME_PAUSED) {
             frame_destroy(frame);
             if (--session->frame_count == 0)
                 return value;
-            if (returned)
+            if (value)
                 frame_push(frame - 1, value);
+            course.start = value ? AFTER : RAISING;
             continue;
         }
-        if (pass_trap(session, frame, traps, value, &mode) < 0)
+        course.start = BEFORE;
+        if (pass_trap(session, frame, traps, value, &course.mode) < 0)
             return NULL;
-        if (mode != DISPATCH)
+        if (course.mode != DISPATCH)
             continue;
-        Attempt outcome = continue_compiled(session, frame->place, departure, &mode);
+        Attempt outcome = continue_compiled(session, frame->place, departure, &course.mode);
         /* Even if a graph has begun since the pause: the `with` blocks around it must be left. */
-        raising = outcome == FAILED;
+        if (outcome == FAILED)
+            course.start = INTERRUPTED;
         if (outcome == DEPARTED && departure->route->kind == EXIT_RETURN) {
             Py_DECREF(departure->entry);
             return departure->value;
         }
-        if (outcome == DEPARTED && take_departure(session, departure, &mode, &raising) < 0)
+        if (outcome == DEPARTED && take_departure(session, departure, &course) < 0)
             return NULL;
     }
 }

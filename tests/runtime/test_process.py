@@ -277,7 +277,8 @@ def growth(action, warm_ups, count):
         for _ in range(count):
             action()
         gc.collect()
-        sys._clear_type_cache()  # it keeps a bounded number of attribute names
+        # CPython keeps a bounded number of attribute names.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         return tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
