@@ -3,6 +3,7 @@ import re
 import pytest
 
 from tests.distributed.launch import ROOT, needs_mpi, run_on_ranks
+from tests.nn.conftest import real_gpu
 
 pytestmark = needs_mpi
 
@@ -14,10 +15,17 @@ def test_collectives_and_shards(ranks):
     assert re.findall(r"passed (\w+)", output) == re.findall(r"def (check_\w+)", source)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize(
+    ("device", "ranks"),
+    [("cpu", 2), ("cpu", 3), ("emulated", 2), pytest.param("cuda", 2, marks=pytest.mark.gpu)],
+)
 @pytest.mark.parametrize(("example", "tolerance"), [("halo_exchange", 0), ("sharded_adam", 1e-4)])
-def test_an_example_matches_one_process(example, tolerance, ranks, device):
-    arguments = f"examples/{example}.py", "--device", device, "--steps", "20"
+def test_an_example_matches_one_process(example, tolerance, device, ranks):
+    if device == "cuda":
+        real_gpu()
+    arguments = [f"examples/{example}.py", "--steps", "20", "--device", device]
+    if device == "emulated":
+        arguments = ["-m", "tests.distributed.emulating", *arguments[:-1], "cuda"]
     output = run_on_ranks(ranks, *arguments, FRAMEJIT_LOGS="collectives")
     (difference,) = re.findall(r"difference from one process: ([\d.e-]+)", output)
     assert float(difference) <= tolerance

@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from framejit import nn
 
+torch.set_num_threads(1)  # its threads spin, which starves the tests that run beside these
+
 
 @dataclass
 class Case:
@@ -51,6 +53,10 @@ def attention(*shapes, allowed=None, bias=None, **options):
     return Case(lambda q, k, v: nn.attention(q, k, v, **options), theirs, shapes)
 
 
+def penalised(score, batch, head, query, key):
+    return score - 0.01 * ((head + 1) * abs(query - key)).astype(score.dtype)
+
+
 def soft_capped(q, k, v, table):
     scores = 3 * torch.tanh(q @ k.mT / 2 / 3) + table[:, None, :]
     return torch.softmax(scores, -1) @ v
@@ -91,7 +97,7 @@ CASES = {
         (2, 3, 130, 7),
         (2, 3, 530, 7),
         (2, 3, 530, 9),
-        score_mod=lambda score, batch, head, i, j: score - 0.01 * (head + 1) * abs(i - j),
+        score_mod=penalised,
         mask_mod=lambda batch, head, i, j: (i < 128) == (j < 500),
         bias=lambda head, i, j: -0.01 * ((head + 1) * abs(i - j)).double(),
         allowed=lambda i, j: (i < 128) == (j < 500),

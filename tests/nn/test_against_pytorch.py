@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import framejit
+from tests.nn.conftest import REAL_GPU
 
 pytest.importorskip("torch", reason="PyTorch is the reference")
 
@@ -15,6 +16,7 @@ def test_undecorated(name):
     assert_close(case.ours(*inputs), case.expected(inputs)[0], 1e-12)
 
 
+@pytest.mark.parametrize("device", ["cpu", REAL_GPU], indirect=True)
 @pytest.mark.parametrize("name", CASES)
 def test_forward(name, device):
     case = CASES[name]
@@ -26,15 +28,15 @@ def test_forward(name, device):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_backward(name, device):
+def test_forward_and_backward(name, device):
     case = CASES[name]
     inputs = case.inputs()
-    _, weights, expected = case.expected(inputs)
+    expected_out, weights, expected = case.expected(inputs)
 
     def loss(inputs, weights):
-        return (case.ours(*inputs) * weights).sum()
+        out = case.ours(*inputs)
+        return (out * weights).sum(), out
 
-    for actual, wanted in zip(
-        framejit.grad(loss, device=device)(inputs, weights), expected, strict=True
-    ):
+    gradients, out = framejit.grad(loss, has_aux=True, device=device)(inputs, weights)
+    for actual, wanted in zip([out, *gradients], [expected_out, *expected], strict=True):
         assert_close(actual, wanted)

@@ -85,22 +85,23 @@ def test_an_index_error_in_score_mod_is_numpys():
 
 
 _PEAK_MEMORY = """
-import resource, sys, numpy as np, framejit
+import re, sys, numpy as np, framejit, framejit.nn
 def loss(x):
     return framejit.nn.attention(x, x, x, causal=True).sum()
 run = getattr(framejit, sys.argv[1])(loss, dynamic=True)
 for length in 1500, 12000:
     run(np.ones((length, 8), np.float32))
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    print(re.search(r"VmHWM:\\s*(\\d+) kB", open("/proc/self/status").read())[1])
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 @pytest.mark.parametrize("transform", ["compile", "grad"])
 def test_memory_is_linear_in_the_length(transform):
     command = [sys.executable, "-c", _PEAK_MEMORY, transform]
     before, after = map(int, subprocess.check_output(command, timeout=120).split())
     # The visible half of the score matrix alone would be 288 MB.
-    assert (after - before) * (1 if sys.platform == "darwin" else 1024) < 20e6
+    assert (after - before) * 1024 < 20e6
 
 
 @pytest.mark.parametrize(

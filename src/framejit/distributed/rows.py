@@ -1,7 +1,7 @@
 """The op table's rows for mpi4py. It loads them once the program has imported `mpi4py.MPI`.
 
-Communicators, operators and datatypes are constants, pinned by their identity. A buffer is an array,
-or one of mpi4py's lists that begin with an array, such as `[array, counts, MPI.DOUBLE]`.
+Communicators, operators and datatypes are constants, pinned by their identity. A buffer is an
+array, or one of mpi4py's lists that begin with an array, such as `[array, counts, MPI.DOUBLE]`.
 """
 
 from __future__ import annotations

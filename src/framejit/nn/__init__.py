@@ -1,7 +1,7 @@
 """Neural-network operations on NumPy arrays.
 
-They are plain NumPy code. Under `framejit.compile` they are inlined like the user's own, so they fuse
-with their neighbours, have gradients and reach every back end. They also run undecorated.
+They are plain NumPy code. Under `framejit.compile` they are inlined like the user's own, so they
+fuse with their neighbours, have gradients and reach every back end. They also run undecorated.
 """
 
 from framejit.nn.attending import attention

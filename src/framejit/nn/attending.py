@@ -1,7 +1,7 @@
 """Attention, one tile of the score matrix at a time.
 
 Each block of queries walks over the blocks of keys that it may see, and keeps a running maximum,
-total and weighted sum (the online softmax). The whole matrix, quadratic in the length, never exists.
+total and weighted sum (the online softmax). So the whole matrix never exists.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from framejit.nn.tiling import (
     block_count,
     fixed,
     for_each,
+    rolled,
     section,
     unsaved,
     wants_small_tiles,
@@ -77,7 +78,7 @@ def attention(
         peak = np.full((*queries.shape[:-1], 1), np.finfo(wide).min, wide)
         total = np.zeros_like(peak)
         mixed = np.zeros((*queries.shape[:-1], v.shape[-1]), wide)
-        for step in range(block_count(last - first, width)):
+        for step in range(rolled(block_count(last - first, width), block_count(key_count, width))):
             skipped, columns = block(step, width, last - first)
             keys = np.arange(columns) + (first + skipped)
             visible = _in_window(positions[-1] + offset, keys, left, right)

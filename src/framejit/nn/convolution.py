@@ -29,8 +29,9 @@ from framejit.nn.tiling import (
 PerAxis = int | Sequence[int]
 Padding = str | int | Sequence[int | tuple[int, int]]
 
-# Elements of windows in a tile, and the fewest positions that repay reading the filters once more.
-_SMALL_TILE, _LARGE_TILE, _FEWEST_POSITIONS = 1 << 17, 1 << 26, 192
+_SMALL_TILE, _LARGE_TILE = 1 << 16, 1 << 26  # elements of windows
+# Each tile reads all the filters, which repays more positions the more filters there are.
+_FEWEST_POSITIONS = 96, 256
 
 
 def conv(
@@ -90,7 +91,10 @@ def correlate(
 
     batch, terms = x.shape[0], group_channels * math.prod(kernel)
     filters = weight.reshape(groups, out_channels // groups, terms)
-    depth, height = _tile_shape(groups * terms, batch, counts)
+    # With one channel to a group no window is used twice, so copying them would be the whole cost.
+    is_depthwise = out_channels == groups and group_channels == 1 and multiply is np.matmul
+    stored = groups if is_depthwise else groups * terms
+    depth, height = _tile_shape(stored, out_channels // groups, batch, counts)
     out = np.empty((batch, out_channels, *counts), dtype)
 
     def convolve(batch_block: int, row_block: int) -> None:
@@ -99,10 +103,14 @@ def correlate(
         source = section(padded, 0, first, images)
         source = section(source, 2, top * stride[0], (rows - 1) * stride[0] + spans[0])
         shape = (images, rows, *counts[1:])
-        columns = windows(source, kernel, shape[1:], stride, dilation).copy()
-        product = multiply(filters, columns.reshape(groups, terms, math.prod(shape)))
-        tile = product.reshape(out_channels, *shape).swapaxes(0, 1)
-        section(section(out, 0, first, images), 2, top, rows)[...] = tile
+        seen = windows(source, kernel, shape[1:], stride, dilation)
+        if is_depthwise:
+            taps = weight.reshape(groups, *kernel, *[1] * len(shape))
+            tile = (seen * taps).sum(axis=tuple(range(1, dims + 1)))
+        else:
+            columns = seen.copy().reshape(groups, terms, math.prod(shape))
+            tile = multiply(filters, columns).reshape(out_channels, *shape)
+        section(section(out, 0, first, images), 2, top, rows)[...] = tile.swapaxes(0, 1)
 
     for_each((block_count(batch, depth), block_count(counts[0], height)), convolve)
     return out
@@ -143,10 +151,11 @@ def _pairs(padding: Any, dims: int) -> list[tuple[int, ...]]:
     return pairs
 
 
-def _tile_shape(terms: int, batch: int, counts: Sequence[int]) -> tuple[int, int]:
-    """The images and the rows in a tile."""
+def _tile_shape(stored: int, filters: int, batch: int, counts: Sequence[int]) -> tuple[int, int]:
+    """The images and the rows in a tile that stores this many elements for each position."""
     budget = fixed(_SMALL_TILE if wants_small_tiles() else _LARGE_TILE)
-    positions = max(budget // terms, fixed(_FEWEST_POSITIONS))
+    low, high = fixed(_FEWEST_POSITIONS)
+    positions = max(budget // stored, low, min(filters, high))
     rows = max(positions // math.prod([typical(count) for count in counts[1:]]), 1)
     height = typical(counts[0])
     if rows < height:
@@ -185,7 +194,8 @@ def conv_transpose(
     if x.shape[1] != channels or channels % groups:
         raise ValueError(
             f"With {groups} groups, the weight for {x.shape[1]} channels needs the shape "
-            f"({x.shape[1]}, out_channels / {groups}, *kernel) and whole groups, not {weight.shape}."
+            f"({x.shape[1]}, out_channels / {groups}, *kernel), not {weight.shape}, and the "
+            "channels must divide into the groups."
         )
     stride, dilation = steps("stride", stride, dims), steps("dilation", dilation, dims)
     crops = _pairs(padding, dims)

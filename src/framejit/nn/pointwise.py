@@ -14,7 +14,7 @@ def relu(x: Array) -> Array:
 
 
 def hardshrink(x: Array, threshold: float = 0.5) -> Array:
-    """x, but 0 where its magnitude is at most the threshold, which may change without a recompile."""
+    """x, but 0 where its magnitude is at most the threshold. A new threshold costs no recompile."""
     return np.where(np.abs(x) <= threshold, 0, x)
 
 

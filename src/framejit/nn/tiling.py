@@ -13,11 +13,11 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from framejit.ir import Builder, ViewMap
+from framejit.ir import PY_INT, Builder, Value, ViewMap
 from framejit.ops import operands, table
 from framejit.ops.sizes import as_axis, as_int, as_size
 from framejit.ops.table import Row, Traced
-from framejit.shapes import SizeExpr
+from framejit.shapes import Size, SizeExpr, value_range
 
 Array: TypeAlias = np.ndarray[Any, Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -31,6 +31,14 @@ def _traced_as(trace: Callable[..., Any]) -> Callable[[_Function], _Function]:
         return function
 
     return attach
+
+
+def _opaque(b: Builder, size: Size, low: int, most: Size) -> Value:
+    """The size as a symbol of which the compiler knows only these bounds."""
+    symbol = b.emit("scalar", [b.size_value(size)], PY_INT, fn="identity")
+    symbol.low, symbol.high = low, value_range(most)[1]
+    symbol.at_most = (most,) if isinstance(most, SizeExpr) else ()
+    return symbol
 
 
 @_traced_as(lambda b, value: table.constant(value))
@@ -80,12 +88,12 @@ def _block(b: Builder, index: Any, size: Any, total: Any) -> Any:
     if size == 1:
         return start, 1
     rest = b.size_function("minimum", total - start, size)
-    return start, b.size_function("maximum", rest, 1)
+    return start, _opaque(b, b.size_function("maximum", rest, 1), 1, size)
 
 
 @_traced_as(_block)
 def block(index: int, size: int, total: int) -> tuple[int, int]:
-    """The start and length of one of the `block_count(total, size)` blocks. The last may be short."""
+    """The start and length of one of `block_count(total, size)` blocks. The last may be short."""
     return index * size, min(size, total - index * size)
 
 
@@ -122,10 +130,30 @@ def windows(
     return as_strided(x, (x.shape[1], *kernel, x.shape[0], *counts), strides, writeable=False)
 
 
-def for_each(counts: Sequence[int], body: Callable[..., None], index: tuple[int, ...] = ()) -> None:
+def _rolled(b: Builder, count: Any, most: Any = None) -> Any:
+    count = as_size(b, count)
+    if isinstance(count, int):
+        return count if count < 2 else _opaque(b, count, count, count)
+    return count if most is None else _opaque(b, count, value_range(count)[0], as_size(b, most))
+
+
+@_traced_as(_rolled)
+def rolled(count: int, most: int | None = None) -> int:
+    """The count of a loop over tiles. Unrolled, they would share neither memory nor threads.
+
+    If the count varies, `most` bounds it, and with it what a gradient keeps from the iterations.
+    """
+    return count
+
+
+def for_each(counts: Sequence[int], body: Callable[..., None]) -> None:
     """Call `body(*index)` in a nest of loops, one per count."""
+    _nest(tuple([rolled(count) for count in counts]), body, ())
+
+
+def _nest(counts: tuple[int, ...], body: Callable[..., None], index: tuple[int, ...]) -> None:
     if len(index) == len(counts):
         body(*index)
     else:
         for position in range(counts[len(index)]):
-            for_each(counts, body, (*index, position))
+            _nest(counts, body, (*index, position))

@@ -1,9 +1,0 @@
-import pytest
-
-import framejit
-
-
-@pytest.fixture
-def device():
-    framejit.reset()
-    return "cpu"
