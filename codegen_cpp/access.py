@@ -170,6 +170,20 @@ class Access:
                 arguments = [to_memory(self.code, vector), pointers, live.typed]
                 self._intrinsic(name, "void", arguments, memory.tag)
 
+    def stream(self, memory: Memory, offset: Register, value: Register, bypasses: str) -> None:
+        """Store whole cache lines, past the cache if the condition holds."""
+        code, after = self.code, self.code.label()
+        pointer, stored = (
+            self._address(memory, offset.text, value.dtype),
+            to_memory(self.code, value),
+        )
+        with code.when(bypasses):
+            hint = code.module.metadata("!{i32 1}")
+            code.do(f"store {stored}, ptr {pointer}, align 64{memory.tag}, !nontemporal {hint}")
+            code.jump(after)
+        self._store_run(pointer, value, None, memory.tag)
+        code.start(after)
+
     def store_fields(
         self, memory: Memory, offset: Register, fields: Sequence[Register], mask: Register | None
     ) -> bool:

@@ -23,6 +23,7 @@ class ElementEmitter(LaneEmitter):
         # A forwarded load's variable, and its loop's index if the first iteration must still load.
         self._forwarded: dict[Node, tuple[Variable, Value | None]] = {}
         self._forwarding: dict[Node | None, list[tuple[Variable, Node]]] = {}  # by loop
+        self.streamed: dict[Node, str] = {}  # aligned stores, and when they bypass the cache
         self._late: set[Value] = set()
 
     def memory(self, array: Value) -> Memory:
@@ -66,7 +67,10 @@ class ElementEmitter(LaneEmitter):
             # LLVM would turn a blend with the old contents into a masked store, which is slower.
             value = spread(self.code, value, value.lanes)
             value = value._replace(text=self.code.pure(f"freeze {value.typed}"))
-        if isinstance(offset.step, int) and 1 < abs(offset.step) <= _MAX_FIELDS:
+        if node in self.streamed and self.mask is None:
+            value = spread(self.code, value, offset.lanes)
+            self.access.stream(self.memory(node.args[0]), offset, value, self.streamed[node])
+        elif isinstance(offset.step, int) and 1 < abs(offset.step) <= _MAX_FIELDS:
             self._fields.append((node, offset, value))
         else:
             self.access.store(self.memory(node.args[0]), offset, value, self.mask)

@@ -3,8 +3,8 @@
 Each root and object has a *slot*, which holds one reference and is released on `free`, when it is
 set again, and when the function ends. So no path, however it leaves, needs its own clean-up.
 
-An outermost `forall` becomes a function of its own, a *kernel*: the pool can run it in chunks, equal
-ones are compiled once, and LLVM's passes see small functions.
+An outermost `forall` becomes a function of its own, a *kernel*: the pool can run it in chunks,
+equal ones are compiled once, and LLVM's passes see small functions.
 """
 
 from __future__ import annotations
@@ -278,7 +278,8 @@ class KernelEmitter(LoopEmitter):
             code.at_top(f"%slots = alloca {type_}")
             code.at_entry(f"store {type_} zeroinitializer, ptr %slots")
             self.module.declare("fj_release_all", "void", ["ptr", "ptr", "i64"], "nounwind")
-            leave = f"call void @fj_release_all(ptr %context, ptr %slots, i64 {self.slot_count})\n  {leave}"
+            release = f"@fj_release_all(ptr %context, ptr %slots, i64 {self.slot_count})"
+            leave = f"call void {release}\n  {leave}"
         signature = "(ptr %context, ptr %captured, i64 %begin, i64 %end, ptr %partial) "
         body = self.finish(leave)
         return self.module.define(
@@ -310,7 +311,7 @@ def _positions(values: Sequence[Value]) -> list[int]:
 
 def _captured(loop: Node) -> list[Value]:
     """The outer scalars and roots that a loop's body needs. Loads need nothing of a view's type."""
-    used: dict[Value, None] = {}
+    used: dict[Value, None] = dict.fromkeys(loop.args[: bool(loop.attrs.get("vector"))])
     for node in loop.regions[0].walk():
         if node.op not in ("view", "strided"):
             values = node.args if node.op in ("load_at", "store_at") else node.uses()

@@ -83,6 +83,7 @@ class LaneEmitter(FlowEmitter):
         self.mask: Register | None = None  # None while every lane is live
         self.meetings: dict[tuple[str, Node], Meeting] = {}
         self.in_library = False
+        self.inlines_library = False
 
     @contextlib.contextmanager
     def on_lanes(self, lanes: int, plan: Divergence, mask: Register | None) -> Iterator[None]:
@@ -122,7 +123,7 @@ class LaneEmitter(FlowEmitter):
         return result
 
     def library(self, graph: Graph, operands: Sequence[Register]) -> Register:
-        if costs.library_size(graph) < _CALLED_FROM:
+        if self.inlines_library or costs.library_size(graph) < _CALLED_FROM:
             return self.inline(graph, operands)
         lanes = max(operand.lanes for operand in operands)
         arguments = [spread(self.code, operand, operand.lanes) for operand in operands]

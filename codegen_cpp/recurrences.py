@@ -14,6 +14,7 @@ from framejit.ir.flow import carried_params, defined_within, ways_out
 from framejit.shapes import Size, SizeExpr, free_symbols, substitute
 
 _MAX_FORWARDED = 8
+_MAX_WRITES = 24  # each is compared with each load
 _ORDERS = {"less": True, "less_equal": True, "greater": False, "greater_equal": False}
 
 
@@ -49,7 +50,7 @@ def forwarded_loads(loop: Node, alias_classes: Mapping[Value, int]) -> list[Forw
     first_way_out = next(k for k, node in enumerate(nodes) if ways_out(node))
     writes = [(k, child) for k, child in inner if child.op == "store_at"]
     found = []
-    for position, load in inner:
+    for position, load in inner if len(writes) <= _MAX_WRITES else ():
         if load.op != "load_at" or load.args[0].root in local:
             continue
         offset = size_of(load.args[1])

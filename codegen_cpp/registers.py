@@ -159,9 +159,8 @@ def spread(code: Function, value: Register, lanes: int) -> Register:
         text = f"splat ({part.typed})"
         if part.text[0] == "%":
             first_lane = code.pure(f"insertelement {type_} poison, {part.typed}, i64 0")
-            text = code.pure(
-                f"shufflevector {type_} {first_lane}, {type_} poison, <{lanes} x i32> zeroinitializer"
-            )
+            picks = f"<{lanes} x i32> zeroinitializer"
+            text = code.pure(f"shufflevector {type_} {first_lane}, {type_} poison, {picks}")
         parts.append(Register(part.dtype, text, lanes))
     return joined(value.dtype, parts)
 

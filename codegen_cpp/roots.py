@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from framejit.ir import Graph, Node, Value
 from framejit.ir.aliasing import Aliases
 from framejit.ir.flow import passed_values, receivers
+from framejit.ir.ops import is_fresh
 
 _STACK_ARRAY_BYTES = 2048
 _STACK_BYTES = 48 << 10
@@ -46,6 +47,9 @@ class Roots:
         written = {node.args[0].root for node in accesses if node.op == "store_at"}
         classes, fixed = {root: k for k, root in enumerate(roots)}, set(captured)
         aliases = self.aliases
+        # Most roots are allocations that nothing else can be, so need no comparing.
+        traded = aliases.shared.union(*(aliases.origins(r) for r in roots if not is_fresh(r)))
+        roots = [root for root in roots if not is_fresh(root) or root in traded]
         for position, a in enumerate(roots):
             for b in roots[:position]:
                 if classes[a] == classes[b] or (a not in written and b not in written):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from framejit.codegen_cpp.loops import LoopEmitter
 
 _UNROLLED_STEPS = 4
+_STREAMED_BYTES = 32 << 20
 _NARROW_LANES = 8  # the most that are worth masking without the machine's help
 
 
@@ -102,15 +103,33 @@ class VectorLoop:
         self._step(first, width, repeated=self.code.pure(f"sub i64 {index}, {first}"))
 
     def _full_steps(self, end: object, slides: bool = False) -> None:
-        lanes = self.plan.lanes
+        emitter, lanes = self.emitter, self.plan.lanes
+        streamed = {} if slides else self._streamed_stores()
         with self.code.counting(self.begin, end, lanes, unroll=False) as index:
-            self.emitter.each_iteration(self.node)
+            emitter.each_iteration(self.node)
+            emitter.inlines_library, emitter.streamed = self.plan.inlines_library, streamed
             if slides:
                 self._sliding_step(index, lanes, self.plan.count)
             else:
                 self._step(index, lanes)
+            emitter.inlines_library, emitter.streamed = False, {}
             if self.most_steps > BLOCK_STEPS:
                 flush_when_due(self.accumulators, index, lanes)
+        for test in dict.fromkeys(streamed.values()):
+            with self.code.when(test):
+                self.code.call("void", "llvm.x86.sse.sfence", [], "")
+
+    def _streamed_stores(self) -> dict[Node, str]:
+        """Writing past the cache saves reading lines that are about to be overwritten whole.
+
+        Each store comes with the test of whether its array is too large to stay cached anyway.
+        """
+        count, tests = self.node.args[0], {}
+        for store in self.plan.streamed if self.begin != "0" else ():
+            least = _STREAMED_BYTES // store.args[0].dtype.itemsize
+            if range_of(count)[1] >= least:
+                tests[store] = self.ops.binary("icmp sge", self.emitter.get(count), least).text
+        return tests
 
     def _rounded_end(self, width: int) -> str:
         return self.code.pure(f"and i64 {self.end}, {-width}")

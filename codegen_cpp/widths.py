@@ -16,6 +16,7 @@ from framejit.shapes import split_linear
 
 MAX_LANES = 64
 _LIGHT, _HEAVY = 28, 56  # instructions
+_INLINED_UP_TO = 256
 
 
 @dataclass
@@ -28,6 +29,10 @@ class VectorPlan:
     invariants: list[Node]  # what is the same in every iteration
     is_light: bool  # so that several copies cost little to compile
     is_heavy: bool  # so that even a second one is to be avoided
+    inlines_library: bool  # even its large functions, in full steps
+    streamed: list[
+        Node
+    ]  # stores that fill a new array from its start, and so could bypass the cache
     can_repeat: bool  # whether running an iteration again changes nothing
     can_mask: bool  # whether every load and store takes a mask cheaply
     narrow_terms: list[Value | None]
@@ -130,6 +135,10 @@ def plan_vector_loop(
     # More vectors hide latency, until their values no longer fit in the registers.
     if any(node.op in ("loop", "for") for node in divergence.masked):
         vectors = 2
+    elif any(
+        value.is_scalar and value.dtype.kind == "c" for node in nodes for value in node.results
+    ):
+        vectors = 2 if instructions <= 6 * _LIGHT or calls else 1
     elif calls or (carried and carried <= 2 and instructions <= 2 * _LIGHT):
         vectors = 4
     elif instructions > 6 * _LIGHT or carried > 6:
@@ -151,6 +160,13 @@ def plan_vector_loop(
             lanes //= 2
         lanes = min(lanes, power_of_two_above(count))
 
+    streamed = [
+        node
+        for node in body.nodes
+        if node.op == "store_at" and node.args[1] is index and node.args[0].root.op == "empty"
+        if alias_class(node.args[0]) not in read and lanes * node.args[0].dtype.itemsize >= 64
+        if node.args[0].dtype.kind != "c"
+    ]
     return VectorPlan(
         divergence,
         item_bytes,
@@ -160,6 +176,8 @@ def plan_vector_loop(
         invariants,
         is_heavy=instructions > _HEAVY or has_loops or len(scattered) > 2,
         is_light=instructions <= _LIGHT and not (scattered or calls or has_loops),
+        inlines_library=instructions <= _INLINED_UP_TO,
+        streamed=streamed if target.is_x86 and not calls else [],
         can_repeat=read.isdisjoint(written),
         can_mask=can_mask,
         narrow_terms=narrow,

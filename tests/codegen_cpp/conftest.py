@@ -7,7 +7,7 @@ from framejit.options import config
 
 @pytest.fixture(params=["host", "baseline"])
 def either_target(request, monkeypatch):
-    """The baseline has 16-byte vectors and no masked loads, so it takes the paths that NEON does."""
+    """The baseline has 16-byte vectors and no masked loads, so it takes the paths of NEON."""
     if request.param == "baseline":
         baseline = Target(jit.host_target().triple)
         jit._engine()

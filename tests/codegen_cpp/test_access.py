@@ -129,3 +129,15 @@ def test_inputs_need_not_be_aligned(dtype):
     b.forall(4900, lambda i: b.set(array, i, b.fn("add", b.at(array, i), 1)))
     np.testing.assert_array_equal(b.compiled(product)(x)[1], aligned @ aligned)
     np.testing.assert_array_equal(x, aligned + 1)
+
+
+def test_a_result_too_large_for_the_cache(threads):
+    threads(2)
+    b = Nest(np.ones(9), dynamic=True)
+    (x,) = b.args
+    out = b.empty("f8", x.shape)
+    b.forall(x.shape[0], lambda i: b.set(out, i, b.fn("add", b.at(x, i), 1)), parallel=True)
+    function = b.compiled(out)
+    for count in (1001, 4_200_003):
+        x = np.arange(float(count))
+        np.testing.assert_array_equal(function(x)[1], x + 1)

@@ -68,7 +68,7 @@ def test_an_impure_routine_runs_once_and_hands_over_its_exception():
 
 def test_lists():
     b = Nest([], 0)
-    items, index = b.args
+    items = b.args[0]
     array = b.empty("f8", [2])
     for item in (b.const(2.5), array):
         b.extern(

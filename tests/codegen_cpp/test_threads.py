@@ -171,7 +171,8 @@ def test_an_interrupt_waits_a_little_for_a_checkpoint(reaches_checkpoint):
             number, steps, error = function(flag)
             assert number == 5 and steps > 0 and type(error) is KeyboardInterrupt
         else:
-            pytest.raises(KeyboardInterrupt, function, flag)
+            with pytest.raises(KeyboardInterrupt):
+                function(flag)
 
 
 def test_an_interrupt_that_meets_no_checkpoint_follows_the_result():
