@@ -52,7 +52,8 @@ class Fingerprint:
         self.text = " ".join(self._words)
 
     def _add(self, item: Any, passed_around: bool) -> None:
-        cls, say = type(item), self._words.append
+        cls: Any = type(item)
+        say = self._words.append
         if cls is int:
             say(hex(item))
         elif cls in _LITERALS:
