@@ -2,12 +2,13 @@
 
     variables, machine, context     what a path holds, and the questions a step may ask of it
     inputs                          outside values: guards and graph inputs
-    steps, control                  the decoder's steps
+    steps, statements, control      the decoder's steps
     operators, attributes, calls, frames, containers, iteration, text
                                     Python's data model
     builtins, library, polyfills    the functions that are not in the op table
     numeric                         the op table
-    paths, merging, forms, regions  forks and joins
+    paths, merging, forms, passing  forks and joins
+    regions                         their place in the graph
     loops, rolling, real_lists      loops
     snapshots, rebuilding           exits
 

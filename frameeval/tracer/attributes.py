@@ -281,7 +281,7 @@ def find(t: Trace, owner: Var, name: str) -> Var:
         if not isinstance(var, types.ModuleType):
             return _constant_attribute(t, var, name)
     if is_kind(var, "super"):
-        return super_attribute(t, *var.parts, name)
+        return super_attribute(t, var.parts[0], var.parts[1], name)
     if (type(var) is slice or is_kind(var, "range")) and name in ("start", "stop", "step"):
         return getattr(slice(*var.parts) if type(var) is Compound else var, name)
     if is_instance_of(var, types.FunctionType):

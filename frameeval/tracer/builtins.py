@@ -396,7 +396,7 @@ def _string(function: Any) -> Handler:
 def _table() -> dict[int, Handler]:
     """All handlers. Those of other modules are added late, since these import each other."""
     conversions = (int, float, complex, abs, round, divmod, pow, operator.index, operator.abs)
-    others = {
+    others: dict[Any, Any] = {
         len: operators.length,
         range: iteration.new_range,
         print: text.print_,

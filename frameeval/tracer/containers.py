@@ -417,7 +417,7 @@ def _add_all(t: Trace, obj: Obj, iterable: Var) -> None:
     set_items(t, obj, tuple(dict.fromkeys((*items(t, obj), *new))))
 
 
-METHODS: dict[type, dict[str, Callable[..., Var]]] = {
+METHODS: dict[type, dict[str, Any]] = {
     tuple: {"index": _searching("index"), "count": _searching("count")},
     list: {
         "append": _append,

@@ -15,7 +15,7 @@ from framejit import shapes
 from framejit.frameeval.decoder import Program
 from framejit.frameeval.state import Exit, ResumePoint, TraceOptions
 from framejit.frameeval.tracer import limits
-from framejit.frameeval.tracer.inputs import Inputs
+from framejit.frameeval.tracer.inputs import Inputs, class_entry
 from framejit.frameeval.tracer.machine import (
     Fork,
     Frame,
@@ -340,7 +340,12 @@ class Trace:
     def initial_field(self, obj: Obj, key: Any) -> Var:
         if obj.source is None:
             return EMPTY
-        return (self.inputs.item if issubclass(obj.cls, dict) else self.inputs.attribute)(obj, key)
+        if obj.cls is dict:
+            return self.inputs.item(obj, key)
+        entry = class_entry(obj.cls, key)
+        if entry is EMPTY or class_entry(type(entry), "__set__") is not EMPTY:
+            return self.inputs.attribute(obj, key)
+        return self.inputs.item(self.inputs.attribute(obj, "__dict__"), key)  # not the class's
 
     def field(self, obj: Obj, key: Any) -> Var:
         """A dict's item, an instance's own attribute or a cell's contents. It may be absent."""

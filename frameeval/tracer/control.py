@@ -15,6 +15,7 @@ from framejit.frameeval.tracer import (
     iteration,
     limits,
     snapshots,
+    statements,  # noqa: F401  (it adds its steps to the tables)
     steps,
 )
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise

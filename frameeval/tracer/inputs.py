@@ -18,7 +18,7 @@ import numpy as np
 from framejit import device_arrays, logs, ops
 from framejit.frameeval.state import TraceOptions
 from framejit.frameeval.tracer.regions import TraceBuilder
-from framejit.frameeval.tracer.variables import Compound, Obj, Outside, Var
+from framejit.frameeval.tracer.variables import Compound, Obj, Outside, Var, is_instance_of
 from framejit.guards import conditions as guard
 from framejit.guards.sources import (
     EMPTY,
@@ -223,7 +223,8 @@ class Inputs:
         if self._is_library_constant(value):
             return self.pin(outside)
         self.class_of(outside)
-        if cls is tuple or (issubclass(cls, tuple) and class_entry(cls, "_fields") is not EMPTY):
+        is_named = issubclass(cls, tuple) and class_entry(cls, "_fields") is not EMPTY
+        if cls is tuple or (is_named and not cls.__dictoffset__):
             self.require(guard.HasLength(source, tuple.__len__(value)))
             items = tuple(self.item(outside, index) for index in range(tuple.__len__(value)))
             return items if cls is tuple else Compound("named", items, cls)
@@ -296,7 +297,7 @@ class Inputs:
             self.interned[key] = make()
             return self.interned[key]
         known = self.interned[key]
-        first = known.source if type(known) is Obj else self.source_of[known]
+        first = self.source_of.get(known) or known.source
         self.require(guard.SameObject(outside.source, first), first)
         return known
 
@@ -369,9 +370,9 @@ class Inputs:
         graph.inputs = [value for value in graph.inputs if value in used]
         self._separate_arrays()
         for cls in self.mutated:
-            objects = [obj for obj in self.interned.values() if type(obj) is Obj and obj.cls is cls]
-            if len(objects) > 1:
-                self.guards.append(guard.Distinct(tuple(obj.source for obj in objects)))
+            alike = [x.source for x in self.interned.values() if is_instance_of(x, cls)]
+            if len(alike) > 1:
+                self.guards.append(guard.Distinct(tuple(alike)))
         implied = {key[1] for key in self._guarded if key[0] is not guard.IsPresent}
         guards = [
             condition

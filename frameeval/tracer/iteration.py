@@ -304,7 +304,7 @@ def next_item(t: Trace, obj: Obj, certain: bool = False) -> Var:
 
 
 def _next_zipped(t: Trace, contents: Compound, certain: bool) -> Var:
-    found = []
+    found: list[Var] = []
     for inner in contents.parts:
         item = next_item(t, inner, certain)
         if item is EMPTY:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from framejit.frameeval.tracer import forms
+from framejit.frameeval.tracer import forms, passing
 from framejit.frameeval.tracer.context import Trace
-from framejit.frameeval.tracer.forms import Describer, Form, Kept, Side, Take
+from framejit.frameeval.tracer.forms import Describer, Form, Kept, Side
 from framejit.frameeval.tracer.machine import Heap, Mismatch, State
+from framejit.frameeval.tracer.passing import Take
 from framejit.frameeval.tracer.regions import Segment, common_dominator
 from framejit.frameeval.tracer.variables import Obj, Var, leaves, same
 from framejit.guards.sources import EMPTY
@@ -74,20 +75,20 @@ class Layout:
         side.enter()
         values = []
         for form, var in zip(self.slots, side.roots, strict=True):
-            values += forms.flatten(form, var, side)
+            values += passing.flatten(form, var, side)
         for obj, form in self.objects.items():
             held = _holds(side, obj)
             values += (
-                forms.flatten_contents(form, obj, side) if held else forms.absent(form, side.t)
+                passing.flatten_contents(form, obj, side) if held else passing.absent(form, side.t)
             )
         return values
 
     def build(self, t: Trace, like: State, scope: Segment, take: Take) -> State:
         t.b.scope = scope
         heap: Heap = {}
-        variables = iter([forms.build(form, take, t, heap) for form in self.slots])
+        variables = iter([passing.build(form, take, t, heap) for form in self.slots])
         for obj, form in self.objects.items():
-            heap[obj] = forms.build(form, take, t, heap)
+            heap[obj] = passing.build(form, take, t, heap)
         state = State([], scope, heap, next(variables), next(variables))
         for frame in like.frames:
             function, generator = next(variables), next(variables)
@@ -172,10 +173,10 @@ def select(t: Trace, conditions: Sequence[Value], options: Sequence[Var]) -> Var
     try:
         form = Describer(t, lambda leaf: True).describe([(option, side) for option in options])
         side.enter()
-        *rows, result = [forms.flatten(form, option, side) for option in options]
+        *rows, result = [passing.flatten(form, option, side) for option in options]
     finally:
         t.state = state
     for condition, row in reversed(list(zip(conditions, rows, strict=True))):
-        result = [forms.where(t, condition, a, b) for a, b in zip(row, result, strict=True)]
+        result = [passing.where(t, condition, a, b) for a, b in zip(row, result, strict=True)]
     values = iter(result)
-    return forms.build(form, lambda type_, low=None, high=None: next(values), t, {})
+    return passing.build(form, lambda type_, low=None, high=None: next(values), t, {})

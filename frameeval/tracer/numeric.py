@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from framejit import ops
-from framejit.frameeval.tracer import containers, forms, merging, real_lists
+from framejit.frameeval.tracer import containers, merging, passing, real_lists
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise
 from framejit.frameeval.tracer.machine import Mismatch
 from framejit.frameeval.tracer.regions import Segment
@@ -138,7 +138,9 @@ def apply(t: Trace, row: Any, args: Sequence[Var], kwargs: dict[str, Var]) -> Va
         return lift(t, row(t.b, *lowered, **keywords))
     except Unsupported as refusal:
         if refusal.reason == "data-dependent-value":
-            _mapped(lambda x: type(x) is Value and t.prefer_unrolled(x), (lowered, keywords))
+            _mapped(
+                lambda x: t.prefer_unrolled(x) if type(x) is Value else None, (lowered, keywords)
+            )
         elif t.loops and any(arg is None for arg in lowered):
             will_raise("An operand is None")  # as it may be before a loop's first iteration
         raise
@@ -164,7 +166,9 @@ class _Case:
         member = var.members[self.tags[var.tag]]
         if type(member) is not Value:
             for dtype, payload in var.payloads.items():
-                self.constants[forms.bare(payload)] = forms.constant_payload(self.t, member, dtype)
+                self.constants[passing.bare(payload)] = passing.constant_payload(
+                    self.t, member, dtype
+                )
         return member
 
     def meaning(self, constants: dict[Value, Value]) -> Any:
@@ -181,7 +185,7 @@ class _Case:
                 if not is_scalar(value):
                     return value if value is None else object()
                 value = self.t.b.const(value)
-            value = forms.bare(value) if value.is_scalar else value
+            value = passing.bare(value) if value.is_scalar else value
             value = constants.get(value, value)
             if isinstance(value, Const) and value.is_scalar:
                 return value.dtype, value.dtype.type(value.value).tobytes()
@@ -228,7 +232,7 @@ def _combine(t: Trace, cases: list[_Case], unions: list[Union]) -> Var:
             return lift(t, general.result)
         types_ = [r.type if type(r) is Value else t.b.const(r).type for r in results]
         assert all(isinstance(type_, ScalarType) for type_ in types_)
-        shared = forms.bare(general.result)
+        shared = passing.bare(general.result)
         results = [t.b.scalar("convert", [shared], type_) for type_ in types_]  # type: ignore[arg-type]
     elif all(map(is_scalar, results)) and all(n.op in SCALAR_OPS for c in cases for n in c.nodes):
         for case in cases:

@@ -15,8 +15,8 @@ import sys
 import numpy as np
 
 MISSING, END = object(), object()  # values that no program has
-COMPENSATED_SUM = sys.version_info >= (3, 12)
-STANDS_FOR = {}
+COMPENSATED_SUM, COMPENSATED_INTS = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
+STANDS_FOR: dict[int, object] = {}  # by the identity of the built-in
 
 
 def stands_for(builtin):
@@ -192,6 +192,8 @@ def sum_(iterable, /, start=0):
     if isinstance(total, str):
         raise TypeError
     for item in iterable:
+        if COMPENSATED_INTS and type(item) is int and type(total) is float:
+            item = float(item)
         # From 3.12, `sum` carries the rounding error along while all its terms are Python floats.
         if COMPENSATED_SUM and type(item) is float and type(total) is float:
             new = total + item
@@ -205,7 +207,7 @@ def sum_(iterable, /, start=0):
 
 
 def _compensated(total, error):
-    if COMPENSATED_SUM and type(total) is float and is_computed(error):
+    if COMPENSATED_SUM and type(total) is float and (is_computed(error) or error != 0.0):
         return pick((error != 0.0) & math.isfinite(error), total + error, total)
     return total
 

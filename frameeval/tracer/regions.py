@@ -213,8 +213,8 @@ class Assembler:
                     (0, 1),
                     key=lambda k: (not rare[k], not straight[k], len(segment.arms[k].region.nodes)),
                 )
-                arm = self.assemble(segment.arms[side])
-                return self._side_exit(fork, side, arm, rare[side]), segment.arms[1 - side]
+                leaving = self.assemble(segment.arms[side])
+                return self._side_exit(fork, side, leaving, rare[side]), segment.arms[1 - side]
         for region, arm in zip(fork.regions, segment.arms, strict=True):
             region.nodes = self.assemble(arm)
         falls_through = joined or fork.op == "for"

@@ -237,8 +237,8 @@ class _Pass:
 
         def take(type_: Type, low: int | None = None, high: int | None = None) -> Value:
             result = receiver(self.node.add_result(type_), low, high)
-            last = set(next(columns)[1:])
-            return last.pop() if has_run and len(last) == 1 and isinstance(*last, Const) else result
+            last = list(set(next(columns)[1:]))
+            return last[0] if has_run and len(last) == 1 and isinstance(last[0], Const) else result
 
         state = layout.build(t, self.first, after, take)
         t.resume(state)

@@ -340,7 +340,10 @@ def unhandled(t: Trace) -> Snapshot:
     """For an extern that fails only when memory runs out: the exception goes to the caller."""
     if t.out_of_memory is None:
         point = ResumePoint(t.entry.code, 0)
-        slots = (Original(Slot(0, t.entry.code.co_name)), *[_EMPTY] * (point.slot_count - 1))
+        slots: tuple[Recipe, ...] = (
+            Original(Slot(0, t.entry.code.co_name)),
+            *[_EMPTY] * (point.slot_count - 1),
+        )
         t.out_of_memory = Snapshot(len(t.exits), [])
         t.exits[len(t.exits)] = Exit(ExitKind.RAISE, points=(point,), slots=slots)
     return t.out_of_memory

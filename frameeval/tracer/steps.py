@@ -6,7 +6,6 @@ and the graph, and adds its effect to the graph last.
 
 from __future__ import annotations
 
-import collections.abc
 import sys
 import types
 from collections.abc import Callable
@@ -24,7 +23,7 @@ from framejit.frameeval.tracer import (
     text,
 )
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise
-from framejit.frameeval.tracer.machine import Frame, Inline
+from framejit.frameeval.tracer.machine import Frame
 from framejit.frameeval.tracer.variables import Compound, Outside, Var, is_atom, is_instance_of
 from framejit.guards.sources import EMPTY, Fixed, Global, Slot
 
@@ -33,7 +32,6 @@ Action = Callable[[Trace, Frame, Any], Any]
 ACTIONS: dict[str, Action] = {}
 PRODUCERS: dict[str, Action] = {}
 _CONTENTS = "cell_contents"
-_SELF_MATCHING = (bool, bytes, dict, float, frozenset, int, list, set, str, tuple)
 
 
 def action(function: Action) -> Action:
@@ -414,107 +412,3 @@ def _start_generator(t: Trace, frame: Frame, _: None) -> Var:
     if frame.generator is None:
         refuse("The function is a generator or a coroutine", "generator")
     return None
-
-
-# `with`
-
-
-@producer
-def _get_special(t: Trace, frame: Frame, name: str) -> Var:
-    manager = t.look(frame.stack.pop())
-    if not attributes.is_user_instance(manager):
-        refuse(f"A `{t.name_of(manager)}` is a context manager that only CPython can run")
-    method = attributes.special_method(t, manager, name)
-    return will_raise(f"The object has no `{name}`") if method is EMPTY else method
-
-
-@producer
-def _enter_with(t: Trace, frame: Frame, _: None) -> Var:
-    frame.stack.append(frame.stack[-1])
-    enter = _get_special(t, frame, "__enter__")
-    frame.stack.append(_get_special(t, frame, "__exit__"))
-    return calls.call(t, enter, [], {})
-
-
-@producer
-def _exit_with_exception(t: Trace, frame: Frame, slots: int) -> Var:
-    exception = t.look(frame.stack[-1])
-    if exception.source is not None:
-        refuse("An exception from outside the graph leaves a `with` block")
-    function, *leading = filter(t.is_present, frame.stack[-3 - slots : -3])
-    details = [exception.cls, exception, t.field(exception, "__traceback__")]
-    return calls.call(t, function, leading + details, {})
-
-
-# Exception handlers
-
-
-@action
-def _begin_handler(t: Trace, frame: Frame, _: None) -> None:
-    if type(frame.stack[-1]) is Outside:
-        refuse("An exception from outside the graph is handled")
-    frame.stack.insert(-1, t.state.handling)
-    t.state.handling = frame.stack[-1]
-
-
-@action
-def _end_handler(t: Trace, frame: Frame, _: None) -> None:
-    if t.state.handling is None:
-        refuse("An exception from outside the graph is handled")
-    t.state.handling = frame.stack.pop()
-
-
-@producer
-def _match_exception(t: Trace, frame: Frame, _: None) -> Var:
-    classes = t.constant(frame.stack.pop(), "the class in an `except` clause")
-    classes = classes if type(classes) is tuple else (classes,)
-    if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
-        will_raise("An `except` clause names something that is no exception class")
-    return any(cls in t.class_of(frame.stack[-1]).__mro__ for cls in classes)
-
-
-# `match`
-
-
-@producer
-def _get_length(t: Trace, frame: Frame, _: None) -> Var:
-    return operators.length(t, frame.stack[-1])
-
-
-@producer
-def _match_kind(t: Trace, frame: Frame, kind: str) -> Var:
-    cls = t.class_of(frame.stack[-1])
-    wanted = collections.abc.Sequence if kind == "sequence" else collections.abc.Mapping
-    return issubclass(cls, wanted) and not issubclass(cls, str | bytes | bytearray)
-
-
-@producer
-def _match_keys(t: Trace, frame: Frame, _: None) -> Var:
-    subject = t.look(frame.stack[-2])
-    keys = t.constant(frame.stack[-1], "a key in a pattern")
-    if not is_instance_of(subject, dict) or len(set(keys)) < len(keys):
-        refuse(f"A `{t.name_of(subject)}` is matched as a mapping")
-    found = tuple(containers.lookup(t, subject, key) for key in keys)
-    return None if any(value is EMPTY for value in found) else found
-
-
-@producer
-def _match_class(t: Trace, frame: Frame, positional: int) -> Var:
-    subject, pattern, keywords = take(frame, 3)
-    cls, names = t.constant((pattern, keywords), "a class pattern")
-    if not t.decide(builtins.is_instance(t, t.choose(subject), cls)):
-        return None
-    found: list[Var] = []
-    if positional:
-        declared = t.inputs.class_attribute(cls, "__match_args__")
-        if declared is EMPTY and positional == 1 and issubclass(cls, _SELF_MATCHING):
-            found.append(subject)
-        else:
-            leading = () if declared is EMPTY else t.constant(declared, "`__match_args__`")
-            names = (*leading[:positional], *names)
-            if len(leading) < positional or len(set(names)) < len(names):
-                will_raise("A class pattern has the wrong arguments")
-    found += [attributes.find(t, subject, name) for name in names]
-    if any(type(value) is Inline for value in found):
-        refuse("A class pattern reads a property")
-    return None if any(value is EMPTY for value in found) else tuple(found)

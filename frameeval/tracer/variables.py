@@ -48,7 +48,7 @@ class Compound:
         method           (receiver,) of a method written in C; static is its name
         partial          (function, args, keyword pairs)
         super            (class, instance)
-        getter           (the argument,) of `itemgetter`, `attrgetter` or `np.vectorize`, which is static
+        getter           (argument,); static is `itemgetter`, `attrgetter` or `np.vectorize`
         view             (dict,); static is "keys", "values" or "items"
         text             a string that is not formatted yet: `static(*parts)`
         traceback        which only CPython can make; static is the site of the `raise`

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import gc
 import json
+import logging
 import types
 import weakref
 
@@ -119,6 +120,38 @@ def test_writes_keep_their_order_and_identity():
     assert_matches_numpy(run, *args, backend="eager")
     table = {"old": 1}
     assert framejit.compile(run)(table, [1, 2], Model(X, 0.5), X) is table["a"] is table["z"]
+
+
+def test_a_write_that_did_not_happen_leaves_no_trace():
+    class Tally:
+        hits = 0
+
+    def run(tally, space, x):
+        if x[0] > 0:
+            tally.hits += 1
+            space.label = "positive"
+        return x * 2
+
+    spaces = [types.SimpleNamespace(label=None), types.SimpleNamespace()]
+    graphs_after(run, *[(Tally(), space, x) for space in spaces for x in (X, -X)])
+
+
+def test_a_message_that_is_not_logged_is_no_break(caplog):
+    logger = logging.getLogger("solver")
+
+    def run(x, n):
+        for step in range(n):
+            x = x * 0.5
+            logger.debug("step %d", step)
+        return x
+
+    framejit.reset()
+    compiled = framejit.compile(run)
+    compiled(X, 3)
+    assert framejit.stats().graph_breaks == 0
+    with caplog.at_level("DEBUG", "solver"):
+        assert_same(compiled(X, 2), X / 4)
+    assert caplog.messages == ["step 0", "step 1"]
 
 
 def test_cycles_are_rebuilt():
@@ -271,7 +304,7 @@ def local_class(x):
         ("data-dependent-value", lambda x: {0.5: 1}[x[0] * 1], (X,)),
         ("unsupported-array", lambda x: x * 2, (X.astype(object),)),
         ("unsupported-numpy-call", lambda x: (x * 2).tobytes(), (X,)),
-        ("unsupported-object", lambda x, q: x * q.maxlen, (X, collections.deque([], 2))),
+        ("unsupported-object", lambda x, q: x * q.maxlen, (X, collections.deque(maxlen=2))),
         ("unsupported-syntax", local_class, (X,)),
         ("opaque-iterator", lambda x, s: [x * k for k in s], (X, collections.deque([1, 2]))),
         ("unstable-loop", nested_tuples, (np.ones(1000),)),
