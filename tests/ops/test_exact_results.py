@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.ops.harness import LEFT, runner
+from tests.support import assert_matches_numpy
 
 
 def assert_identical(got, want):
@@ -79,3 +80,13 @@ def test_tiny_systems_pivot_and_leave_singular_matrices_to_numpy():
         np.testing.assert_allclose(run(a, b), np.linalg.solve(a, b), 1e-12)
         a[-1] = 0.3 * a[:-1].sum(0)
         assert run(a, b) is LEFT
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f2", "i1", "?"])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_first_extreme_of_a_long_array_is_found(dtype, dynamic):
+    x = np.random.default_rng(0).integers(0, 9000, 20_001) // 8995
+    x = x.astype(dtype)
+    assert_matches_numpy(lambda x: (x.argmax(), (~(x == 0)).argmin()), x, dynamic=dynamic)
+    x[[-1, 15_000]] = np.nan if dtype[0] == "f" else 1
+    assert_matches_numpy(lambda x: (x.argmax(), x[::-1].argmin()), x, dynamic=dynamic)

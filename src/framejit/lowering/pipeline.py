@@ -14,12 +14,12 @@ from framejit.lowering.nest_order import reorder_nests
 from framejit.options import config
 from framejit.passes.common_values import merge_common_values
 from framejit.passes.control_flow import simplify_control_flow
-from framejit.passes.counters import remove_counter_checks
 from framejit.passes.dead_code import remove_dead_code
 from framejit.passes.double_buffering import swap_buffers
 from framejit.passes.hoisting import hoist_invariants
 from framejit.passes.independent_loops import mark_independent_loops
 from framejit.passes.indices import streamline_indices
+from framejit.passes.overflow_checks import remove_needless_overflow_checks
 from framejit.passes.overlap import overlap_waits
 from framejit.passes.tiles import fold_into_tiles
 from framejit.passes.tiny_arrays import pass_tiny_arrays_by_value
@@ -42,8 +42,8 @@ def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
         "simplify": [
             apply_equalities,
             simplify_control_flow,
-            remove_counter_checks,
             remove_dead_code,
+            remove_needless_overflow_checks,
             merge_common_values,
         ],
         "loops": [

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from framejit import shapes
-from framejit.ir import Builder, DType
+from framejit.ir import Builder, DType, ViewMap
 from framejit.ir.functions import REDUCTIONS, identity_of
 from framejit.ir.types import is_narrow_float
 from framejit.ops.layout import iteration_order, without_axes
@@ -24,6 +24,7 @@ from framejit.ops.operands import (
     computed_dtype,
     copied,
     delivered,
+    for_each_index,
     iota,
     kind_of,
     operand,
@@ -39,6 +40,7 @@ from framejit.shapes import Size
 
 SAMPLES = "m; v; s; m, 0; t, -1; t, (0, 2); m, axis=1, keepdims=True; m, keepdims=True; "
 SAMPLES += "m[mask]; m[mask] * n[mask] + 1, keepdims=True"
+_SEARCH_BLOCK = 2048
 _WITHOUT_IDENTITY = ("maximum", "minimum", "fmax", "fmin")
 
 
@@ -185,7 +187,39 @@ def _position_of(
         return delivered(cast(b, 0, INT64), out)
     if x.dtype.kind == "c":
         raise unsupported("the position of a complex extreme is not fused")
-    found = x == reduce(ufunc, b, x, None if axis is None else axes[0], keepdims=axis is not None)
+    require(b, term_count(x, axes) - 1, "an extreme is not of an empty array")
+    if x.ndim == 1 and shapes.value_range(x.size)[1] >= 4 * _SEARCH_BLOCK:
+        result = _position_by_blocks(ufunc, x)
+    else:
+        result = _first_position(ufunc, x, axes)
+    return delivered(with_axes_kept(result, x.ndim, axes) if as_flag(b, keepdims) else result, out)
+
+
+def _position_by_blocks(ufunc: np.ufunc, x: Traced) -> Traced:
+    """One pass finds each block's extreme, and only the winning block is read again."""
+    b, length = x.b, x.size
+    count = b.size_function("floor_divide", length + _SEARCH_BLOCK - 1, _SEARCH_BLOCK)
+    extremes = b.empty(x.dtype, [count])
+
+    def block(number: Size) -> Traced:
+        start = number * _SEARCH_BLOCK
+        width = b.size_function("minimum", _SEARCH_BLOCK, length - start)
+        return Traced(b, b.view(x.value, [width], ViewMap((start,), ((0, 0, 1),))))
+
+    def note_extreme(number: Size) -> None:
+        b.put(extremes, [number], fold(ufunc.__name__, block(number), [0]).value)
+
+    for_each_index(b, [count], note_extreme)
+    winner = b.size(_first_position(ufunc, Traced(b, extremes), [0]).value)
+    return _first_position(ufunc, block(winner), [0]) + winner * _SEARCH_BLOCK
+
+
+def _first_position(ufunc: np.ufunc, x: Traced, axes: Sequence[int]) -> Traced:
+    b, extreme = (
+        x.b,
+        fold(ufunc.__name__, x, axes, without_axes(iteration_order([x], x.ndim), axes)),
+    )
+    found = x == (with_axes_kept(extreme, x.ndim, axes) if extreme.is_array else extreme)
     if kind_of(x.dtype) == "f":
         found = found | (x != x)
     position = iota(b, x.shape, axes[0])
@@ -195,8 +229,7 @@ def _position_of(
     if assures(b, np.iinfo(np.int32).max - term_count(x, axes)):
         position = cast(b, position, np.int32)
     first = fold("minimum", apply("where", found, position, np.iinfo(position.dtype).max), axes)
-    result = cast(b, first, INT64)
-    return delivered(with_axes_kept(result, x.ndim, axes) if as_flag(b, keepdims) else result, out)
+    return cast(b, first, INT64)
 
 
 def _nan_position(

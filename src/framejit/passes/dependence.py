@@ -66,7 +66,7 @@ def share_slice(a: Access, b: Access, variable: Value, varies: Callable[[Value],
 
 
 def _share_block(a: Size, b: Size, variable: Value, varies: Callable[[Value], bool]) -> bool:
-    """Whether both are `width * variable` plus offsets that always differ by less than the width."""
+    """Whether both are `width * variable` plus offsets that never differ by the width."""
     mine, theirs = shapes.split_linear(a, variable), shapes.split_linear(b, variable)
     if not mine or not theirs or mine[0] != theirs[0] or mine[0] in (-1, 0, 1):
         return False

@@ -1,9 +1,9 @@
 """Swapping two buffers in a time loop, where the program updates one array from its old values.
 
 `u[1:-1] = f(u)` needs a temporary and a copy back, and `old = u.copy(); u[1:-1] = f(old)` spells
-the copy out. Either way each step makes two passes. Here the loop carries the array's current contents
-instead, each step writes a new version in one pass, and the array itself is brought up to date on
-every way out of the loop.
+the copy out. Either way each step makes two passes. Here the loop carries the array's current
+contents instead, each step writes a new version in one pass, and the array itself is brought up to
+date on every way out of the loop.
 """
 
 from __future__ import annotations
