@@ -206,8 +206,8 @@ def _position_by_blocks(ufunc: np.ufunc, x: Traced) -> Traced:
         width = b.size_function("minimum", _SEARCH_BLOCK, length - start)
         return Traced(b, b.view(x.value, [width], ViewMap((start,), ((0, 0, 1),))))
 
-    def note_extreme(number: Size) -> None:
-        b.put(extremes, [number], fold(ufunc.__name__, block(number), [0]).value)
+    def note_extreme(index: Sequence[Size]) -> None:
+        b.put(extremes, index, fold(ufunc.__name__, block(index[0]), [0]).value)
 
     for_each_index(b, [count], note_extreme)
     winner = b.size(_first_position(ufunc, Traced(b, extremes), [0]).value)
