@@ -192,7 +192,7 @@ class FlowEmitter:
 
     def emit_if(self, node: Node) -> None:
         after = self.new_label("break", node, node.results)
-        arms = [self.code.label(), self.code.label()]
+        arms = self.code.label(), self.code.label()
         self.code.branch(
             self.get(node.args[0]).text, *arms, False if node.attrs.get("rare") else None
         )

@@ -282,7 +282,7 @@ class _HostEmitter(KernelEmitter):
     def emit_extern(self, node: Node) -> None:
         routine = node.attrs["routine"]
         if isinstance(routine.function, NativeFunction):
-            self._call_directly(node, routine)
+            self._call_directly(node, routine, routine.function)
             return
         site, values = Site(pure=routine.pure), []
         if native := natives.native_for(node):
@@ -307,9 +307,9 @@ class _HostEmitter(KernelEmitter):
         self.values[converted] = self.apply("convert", [self.get(value)], dtype)
         return converted
 
-    def _call_directly(self, node: Node, routine: Routine) -> None:
+    def _call_directly(self, node: Node, routine: Routine, function: NativeFunction) -> None:
         """The address comes through the table of imports, which differs between processes."""
-        function, code = routine.function, self.code
+        code = self.code
         name = self.imports.setdefault(function, f"framejit_native_{len(self.imports)}")
         arguments = []
         for argument, dtype in zip(routine.args, function.parameters, strict=True):
@@ -328,9 +328,9 @@ class _HostEmitter(KernelEmitter):
         code.call("void", "fj_release_gil", ["ptr %context"])
         returned = "void" if function.result is None else memory_type(function.result)
         text = code.call(returned, name, arguments)
-        for result in node.results:
-            value_ = from_memory(code, text, function.result)
-            self.values[result] = self.apply("convert", [value_], result.dtype)
+        if node.results and function.result is not None:
+            given = from_memory(code, text, function.result)
+            self.values[node.result] = self.apply("convert", [given], node.result.dtype)
 
     def _call(self, node: Node, site: Site, operands: Sequence[Value]) -> None:
         assert node.snapshot is not None

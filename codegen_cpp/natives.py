@@ -215,7 +215,7 @@ def _distribution(name: str) -> int:
     """The address of one of NumPy's C distributions, or 0."""
     library = ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
     function = getattr(library, f"random_{name}", None)
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+    return (function and ctypes.cast(function, ctypes.c_void_p).value) or 0
 
 
 @functools.cache

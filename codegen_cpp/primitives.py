@@ -164,10 +164,10 @@ class Primitives:
 
     def any_lane(self, mask: Register) -> str:
         if mask.lanes > 1 and self.mask_dtype:
-            bits = self.from_mask(mask)
-            while bits.lanes * bits.dtype.itemsize > self.target.vector_bytes:
-                bits = self.binary("or", *halves(self.code, bits))
-            mask = self.to_mask(bits)
+            wide = self.from_mask(mask)
+            while wide.lanes * wide.dtype.itemsize > self.target.vector_bytes:
+                wide = self.binary("or", *halves(self.code, wide))
+            mask = self.to_mask(wide)
         if mask.lanes == 1:
             return mask.text
         bits = self.code.pure(f"bitcast {mask.typed} to i{mask.lanes}")

@@ -15,7 +15,8 @@ static void *handler_malloc(void *context, size_t bytes) {
 
 static void *handler_calloc(void *context, size_t count, size_t size) {
     size_t bytes;
-    void *data = __builtin_mul_overflow(count, size, &bytes) ? NULL : handler_malloc(context, bytes);
+    void *data =
+        __builtin_mul_overflow(count, size, &bytes) ? NULL : handler_malloc(context, bytes);
     return data ? memset(data, 0, bytes) : NULL;
 }
 
@@ -203,7 +204,8 @@ int fj_has_type(PyObject *object, const Item *item, const int64_t *words) {
     case PYTHON_BOOL:
         return PyBool_Check(object);
     case PYTHON_INT:
-        return PyLong_CheckExact(object) && (PyLong_AsLongLongAndOverflow(object, &overflow), !overflow);
+        return PyLong_CheckExact(object) &&
+               (PyLong_AsLongLongAndOverflow(object, &overflow), !overflow);
     case PYTHON_FLOAT:
         return PyFloat_CheckExact(object);
     case PYTHON_COMPLEX:

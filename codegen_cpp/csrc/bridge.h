@@ -20,8 +20,18 @@
 #include "runtime.h"
 
 /* These mirror `sites.py`, which also describes the words of each kind. */
-enum { CONSTANT, PYTHON_BOOL, PYTHON_INT, PYTHON_FLOAT, PYTHON_COMPLEX, NUMPY_SCALAR, OBJECT, ROOT,
-       STACK_ROOT, VIEW };
+enum {
+    CONSTANT,
+    PYTHON_BOOL,
+    PYTHON_INT,
+    PYTHON_FLOAT,
+    PYTHON_COMPLEX,
+    NUMPY_SCALAR,
+    OBJECT,
+    ROOT,
+    STACK_ROOT,
+    VIEW
+};
 enum { EXTERN_DONE, EXTERN_LEAVES, EXTERN_STOPS };
 #define ANY_SIZE INT64_MIN
 #define CELL_WORDS 4
@@ -43,14 +53,14 @@ typedef int (*Native)(Run *, const Site *, const int64_t *words);
 /* A place where values cross between native code and Python. */
 struct Site {
     Py_ssize_t word_count, dynamic_count, item_count, output_count, result_count;
-    int64_t *words;     /* with what is known at compile time filled in */
-    int64_t *dynamic;   /* where the words that generated code writes go among those */
-    int64_t *outputs;   /* the items that make up the snapshot or the operands */
+    int64_t *words;   /* with what is known at compile time filled in */
+    int64_t *dynamic; /* where the words that generated code writes go among those */
+    int64_t *outputs; /* the items that make up the snapshot or the operands */
     Item *items, *results;
-    PyObject *target;   /* the exit's number, or the function to call; borrowed */
+    PyObject *target; /* the exit's number, or the function to call; borrowed */
     int pure;
     Native native;
-    int64_t *options;   /* for `native` */
+    int64_t *options;           /* for `native` */
     Py_ssize_t native_operands; /* the first outputs; `target` takes them all */
 };
 

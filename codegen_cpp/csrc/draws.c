@@ -12,7 +12,9 @@ typedef unsigned __int128 Wide;
 #define MULTIPLIER ((Wide)0x2360ED051FC65DA4 << 64 | 0x4385DF649FCCF645)
 #define FRACTION_MASK (((uint64_t)1 << 52) - 1)
 
-typedef struct __attribute__((aligned(8), packed, may_alias)) { Wide state, increment; } Pcg;
+typedef struct __attribute__((aligned(8), packed, may_alias)) {
+    Wide state, increment;
+} Pcg;
 
 static struct {
     uint64_t (*next)(void *); /* PCG64's function, by which it is recognised */
@@ -59,7 +61,8 @@ typedef struct {
 } Uniform;
 
 /* Each value takes one step, so a thread can jump to where its chunk begins. */
-static void fill_uniform(Context *context, void *arguments, int64_t begin, int64_t end, void *unused) {
+static void fill_uniform(Context *context, void *arguments, int64_t begin, int64_t end,
+                         void *unused) {
     (void)context, (void)unused;
     const Uniform job = *(Uniform *)arguments;
     Wide state = pcg_advanced(job.pcg, (uint64_t)begin), increment = job.pcg->increment;
@@ -127,7 +130,8 @@ PyObject *fj_learn_generator(PyObject *module, PyObject *args) {
     return PyBool_FromLong(agrees);
 }
 
-/* Taking the generator's lock costs ten scalar draws, so a run keeps it until Python code may run. */
+/* Taking the generator's lock costs ten scalar draws, so a run keeps it until Python code may run.
+ */
 void fj_unlock_generator(Run *run) {
     PyObject *type, *value, *traceback, *lock = run->generator_lock;
     PyErr_Fetch(&type, &value, &traceback);
@@ -158,13 +162,25 @@ static int lock_generator(Run *run, PyObject *generator) {
 }
 
 enum { FORM, FUNCTION, REAL_PARAMETERS, POSITIVE };
-enum { STANDARD_UNIFORM, STANDARD_NORMAL, UNIFORM, NORMAL, REAL, SINGLE, POISSON, INTEGERS, MASKED_INTEGERS };
+enum {
+    STANDARD_UNIFORM,
+    STANDARD_NORMAL,
+    UNIFORM,
+    NORMAL,
+    REAL,
+    SINGLE,
+    POISSON,
+    INTEGERS,
+    MASKED_INTEGERS
+};
 
-static void draw_reals(const int64_t *options, bitgen_t *bits, const double *p, int64_t count, double *out) {
+static void draw_reals(const int64_t *options, bitgen_t *bits, const double *p, int64_t count,
+                       double *out) {
     intptr_t function = (intptr_t)options[FUNCTION];
     for (int64_t k = 0; k < count; k++) {
         if (options[REAL_PARAMETERS] == 0) out[k] = ((double (*)(bitgen_t *))function)(bits);
-        else if (options[REAL_PARAMETERS] == 1) out[k] = ((double (*)(bitgen_t *, double))function)(bits, p[0]);
+        else if (options[REAL_PARAMETERS] == 1)
+            out[k] = ((double (*)(bitgen_t *, double))function)(bits, p[0]);
         else out[k] = ((double (*)(bitgen_t *, double, double))function)(bits, p[0], p[1]);
     }
 }
@@ -175,7 +191,8 @@ static int draw_with_pcg(Run *run, int64_t form, const double *p, int64_t count,
     if (form == STANDARD_NORMAL || form == NORMAL) {
         fill_normal(bits, count, out);
     } else {
-        if (fj_launch(&run->context, fill_uniform, &(Uniform){pcg, out}, count, 64, 1, 1, NULL, 0) < 0)
+        if (fj_launch(&run->context, fill_uniform, &(Uniform){pcg, out}, count, 64, 1, 1, NULL, 0) <
+            0)
             return EXTERN_STOPS;
         pcg->state = pcg_advanced(pcg, (uint64_t)count);
     }
@@ -190,7 +207,9 @@ int fj_draw(Run *run, const Site *site, const int64_t *words) {
     double p[2] = {0, 0};
     int64_t bounds[2] = {0, 0};
     for (int k = 0; k < options[REAL_PARAMETERS]; k++) {
-        memcpy(&p[k], fj_operand(site, words, site->native_operands - options[REAL_PARAMETERS] + k).data, 8);
+        memcpy(&p[k],
+               fj_operand(site, words, site->native_operands - options[REAL_PARAMETERS] + k).data,
+               8);
         if (!(fabs(p[k]) < 1e18) || (options[POSITIVE] >> k & 1 && !(p[k] > 0))) return DECLINED;
     }
     if (form == UNIFORM && !((p[1] -= p[0]) > 0)) return DECLINED;
@@ -202,7 +221,8 @@ int fj_draw(Run *run, const Site *site, const int64_t *words) {
     if (!fj_new_result(run, site, words, 0, &out)) return EXTERN_STOPS;
     int64_t count = fj_size(&out);
     PyObject *generator = fj_object(site, words, 0);
-    if (run->generator != generator && lock_generator(run, generator) < 0) return fj_stop_with_error(run);
+    if (run->generator != generator && lock_generator(run, generator) < 0)
+        return fj_stop_with_error(run);
     bitgen_t *bits = run->bits;
     intptr_t function = (intptr_t)options[FUNCTION];
     /* No signal handler may run in the middle of a draw, when the state is not in its place. */
@@ -216,10 +236,11 @@ int fj_draw(Run *run, const Site *site, const int64_t *words) {
     } else if (form <= REAL) {
         draw_reals(options, bits, p, count, (double *)out.data);
     } else if (form == SINGLE) {
-        for (int64_t k = 0; k < count; k++) ((float *)out.data)[k] = ((float (*)(bitgen_t *))function)(bits);
+        for (int64_t k = 0; k < count; k++)
+            ((float *)out.data)[k] = ((float (*)(bitgen_t *))function)(bits);
     } else if (form == POISSON) {
         for (int64_t k = 0; k < count; k++)
-            ((int64_t *)out.data)[k] = ((int64_t(*)(bitgen_t *, double))function)(bits, p[0]);
+            ((int64_t *)out.data)[k] = ((int64_t (*)(bitgen_t *, double))function)(bits, p[0]);
     } else {
         uint64_t low = (uint64_t)bounds[0], span = (uint64_t)bounds[1] - low - 1;
         ((void (*)(bitgen_t *, uint64_t, uint64_t, intptr_t, _Bool, void *))function)(

@@ -20,7 +20,8 @@ PyObject *fj_take_exception(void) {
 
 /* Takes the reference, and returns -1 as a pending call that raises must. */
 int fj_raise(void *exception) {
-    PyErr_Restore(Py_NewRef(Py_TYPE((PyObject *)exception)), exception, PyException_GetTraceback(exception));
+    PyErr_Restore(Py_NewRef(Py_TYPE((PyObject *)exception)), exception,
+                  PyException_GetTraceback(exception));
     return -1;
 }
 
@@ -82,13 +83,11 @@ static int bind_results(Run *run, const Site *site, const int64_t *words, PyObje
 int fj_finish_extern(Run *run, const Site *site, const int64_t *words, PyObject *returned) {
     if (!returned) return raised(run, site);
     int status;
-    if (site->result_count < 2)
-        status = bind_results(run, site, words, &returned);
+    if (site->result_count < 2) status = bind_results(run, site, words, &returned);
     else if ((PyTuple_Check(returned) || PyList_Check(returned)) &&
              PySequence_Fast_GET_SIZE(returned) == site->result_count)
         status = bind_results(run, site, words, PySequence_Fast_ITEMS(returned));
-    else
-        status = wrong_type(run, site);
+    else status = wrong_type(run, site);
     Py_DECREF(returned);
     return status;
 }
@@ -98,7 +97,8 @@ static int is_aligned(const Site *site, const int64_t *words) {
     for (Py_ssize_t k = 0; k < site->native_operands; k++) {
         const Item *item = &site->items[site->outputs[k]];
         if (item->kind < ROOT) continue;
-        if ((intptr_t)data_of(item, words) & (PyDataType_ALIGNMENT((PyArray_Descr *)item->detail) - 1))
+        if ((intptr_t)data_of(item, words) &
+            (PyDataType_ALIGNMENT((PyArray_Descr *)item->detail) - 1))
             return 0;
     }
     return 1;
@@ -108,15 +108,18 @@ int fj_extern(Run *run, int64_t index) {
     const Site *site = &run->sites[index];
     int64_t words[site->word_count + 1];
     expand(site, run->words, words);
-    int status = site->native && is_aligned(site, words) ? site->native(run, site, words) : DECLINED;
+    int status =
+        site->native && is_aligned(site, words) ? site->native(run, site, words) : DECLINED;
     if (status != DECLINED) return status;
 
     enter_python(run);
     /* A routine written in C may take long and never look for signals. */
     if (fj_check_signals(run)) return EXTERN_STOPS;
     PyObject *operands[site->output_count + 1];
-    if (fj_box_outputs(site, words, site->output_count, operands) < 0) return fj_stop_with_error(run);
-    PyObject *returned = PyObject_Vectorcall(site->target, operands, (size_t)site->output_count, NULL);
+    if (fj_box_outputs(site, words, site->output_count, operands) < 0)
+        return fj_stop_with_error(run);
+    PyObject *returned =
+        PyObject_Vectorcall(site->target, operands, (size_t)site->output_count, NULL);
     status = fj_finish_extern(run, site, words, returned);
     for (Py_ssize_t k = 0; k < site->output_count; k++) Py_DECREF(operands[k]);
     return status;

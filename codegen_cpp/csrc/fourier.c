@@ -2,8 +2,8 @@
  *
  * The lanes are four lines of the batch, or else the four interleaved quarters of one line, which a
  * last pass joins. NumPy's own transform works out its roots of unity anew in each call, and that
- * costs as much as the arithmetic; we keep them. An inverse transform is a forward one with the real
- * and imaginary parts exchanged on the way in and out.
+ * costs as much as the arithmetic; we keep them. An inverse transform is a forward one with the
+ * real and imaginary parts exchanged on the way in and out.
  */
 #include "fourier.h"
 
@@ -24,8 +24,12 @@ typedef double Lanes __attribute__((vector_size(32)));
 typedef int64_t Picks __attribute__((vector_size(32)));
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Picks){__VA_ARGS__})
 #endif
-typedef struct { Lanes re, im; } Point;
-typedef struct { double re, im; } Complex;
+typedef struct {
+    Lanes re, im;
+} Point;
+typedef struct {
+    double re, im;
+} Complex;
 
 typedef struct {
     int64_t points;
@@ -44,7 +48,8 @@ static void handle_forks(void) { pthread_atfork(lock_tables, unlock_tables, unlo
 /* exp(-2 pi i k / n), from an angle of at most an eighth of a turn. */
 static Complex root_of_unity(int64_t k, int64_t n) {
     int64_t quarter = (8 * k + n) / (2 * n);
-    double angle = M_PI_2 * ((double)(4 * k - quarter * n) / (double)n), c = cos(angle), s = sin(angle);
+    double angle = M_PI_2 * ((double)(4 * k - quarter * n) / (double)n), c = cos(angle),
+           s = sin(angle);
     const Complex turned[] = {{c, -s}, {-s, -c}, {-c, s}, {s, c}};
     return turned[quarter % 4];
 }
@@ -52,7 +57,8 @@ static Complex root_of_unity(int64_t k, int64_t n) {
 static Table *new_table(int64_t n) {
     size_t joins = n % 16 ? 0 : (size_t)n / 16 * 3;
     void *memory;
-    if (posix_memalign(&memory, 64, sizeof(Table) + joins * sizeof(Point) + (size_t)n * sizeof(Complex)))
+    if (posix_memalign(&memory, 64,
+                       sizeof(Table) + joins * sizeof(Point) + (size_t)n * sizeof(Complex)))
         return NULL;
     Table *table = memory;
     *table = (Table){n, 1, (Complex *)(table->joins + joins)};
@@ -110,15 +116,18 @@ INLINE void butterfly(const int radix, Point *x) {
         Point even = minus(x[0], scaled(sum, 0.5));
         x[0] = plus(x[0], sum), x[1] = minus_i(even, odd), x[2] = plus_i(even, odd);
     } else if (radix == 4) {
-        Point a = plus(x[0], x[2]), b = minus(x[0], x[2]), c = plus(x[1], x[3]), d = minus(x[1], x[3]);
+        Point a = plus(x[0], x[2]), b = minus(x[0], x[2]), c = plus(x[1], x[3]),
+              d = minus(x[1], x[3]);
         x[0] = plus(a, c), x[1] = minus_i(b, d), x[2] = minus(a, c), x[3] = plus_i(b, d);
     } else {
         const double c1 = 0.3090169943749474241, c2 = -0.8090169943749474241;
         const double s1 = 0.95105651629515357212, s2 = 0.58778525229247312917;
-        Point a = plus(x[1], x[4]), b = plus(x[2], x[3]), c = minus(x[1], x[4]), d = minus(x[2], x[3]);
+        Point a = plus(x[1], x[4]), b = plus(x[2], x[3]), c = minus(x[1], x[4]),
+              d = minus(x[2], x[3]);
         Point near = plus(plus(x[0], scaled(a, c1)), scaled(b, c2));
         Point far = plus(plus(x[0], scaled(a, c2)), scaled(b, c1));
-        Point near_odd = plus(scaled(c, s1), scaled(d, s2)), far_odd = minus(scaled(c, s2), scaled(d, s1));
+        Point near_odd = plus(scaled(c, s1), scaled(d, s2)),
+              far_odd = minus(scaled(c, s2), scaled(d, s1));
         x[0] = plus(x[0], plus(a, b));
         x[1] = minus_i(near, near_odd), x[4] = plus_i(near, near_odd);
         x[2] = minus_i(far, far_odd), x[3] = plus_i(far, far_odd);
@@ -126,8 +135,8 @@ INLINE void butterfly(const int radix, Point *x) {
 }
 
 /* `width` interleaved transforms of `radix * groups` points each become `radix` times as many. */
-INLINE void pass(const int radix, int64_t groups, int64_t width, const Complex *roots, int64_t spacing,
-                 const Point *restrict from, Point *restrict to) {
+INLINE void pass(const int radix, int64_t groups, int64_t width, const Complex *roots,
+                 int64_t spacing, const Point *restrict from, Point *restrict to) {
     for (int64_t group = 0; group < groups; group++, from += width, to += radix * width) {
         Complex w[5];
         _Pragma("GCC unroll 5") for (int j = 1; j < radix; j++) w[j] = roots[j * group * spacing];
@@ -166,10 +175,10 @@ INLINE void widen(const Transform *t, const char *in, Complex *line) {
     const Line from = t->in;
     int64_t n = t->points, wanted = t->out.is_real ? n / 2 + 1 : n;
     int64_t given = from.length < wanted ? from.length : wanted;
-#define READ(type, imaginary)                                                                       \
-    for (int64_t j = 0; j < given; j++) {                                                           \
-        const type *x = (const type *)(in + j * from.stride);                                       \
-        line[j] = (Complex){x[0], imaginary};                                                       \
+#define READ(type, imaginary)                                                                      \
+    for (int64_t j = 0; j < given; j++) {                                                          \
+        const type *x = (const type *)(in + j * from.stride);                                      \
+        line[j] = (Complex){x[0], imaginary};                                                      \
     }
     if (from.single) READ(float, from.is_real ? 0 : x[1])
     else if (from.is_real) READ(double, 0)
@@ -187,11 +196,11 @@ INLINE void narrow(const Transform *t, Complex *line, char *out) {
         line[0].im = 0;
         if (t->points % 2 == 0) line[t->points / 2].im = 0;
     }
-#define WRITE(type)                                                                                 \
-    for (int64_t j = 0; j < to.length; j++) {                                                       \
-        type *x = (type *)(out + j * to.stride);                                                    \
-        x[0] = (type)line[j].re;                                                                    \
-        if (!to.is_real) x[1] = (type)line[j].im;                                                   \
+#define WRITE(type)                                                                                \
+    for (int64_t j = 0; j < to.length; j++) {                                                      \
+        type *x = (type *)(out + j * to.stride);                                                   \
+        x[0] = (type)line[j].re;                                                                   \
+        if (!to.is_real) x[1] = (type)line[j].im;                                                  \
     }
     if (to.single) WRITE(float)
     else WRITE(double)
@@ -216,16 +225,16 @@ INLINE void store(Point point, char *const *lanes, int64_t offset, int inverse) 
     *(Pair *)(lanes[3] + offset) = (Pair){odd[2], odd[3]};
 }
 
-#define TRANSPOSE(from, to, part)                                                                   \
-    do {                                                                                            \
-        Lanes a = SHUFFLE(from[0].part, from[1].part, 0, 4, 2, 6);                  \
-        Lanes b = SHUFFLE(from[0].part, from[1].part, 1, 5, 3, 7);                  \
-        Lanes c = SHUFFLE(from[2].part, from[3].part, 0, 4, 2, 6);                  \
-        Lanes d = SHUFFLE(from[2].part, from[3].part, 1, 5, 3, 7);                  \
-        to[0].part = SHUFFLE(a, c, 0, 1, 4, 5);                                     \
-        to[1].part = SHUFFLE(b, d, 0, 1, 4, 5);                                     \
-        to[2].part = SHUFFLE(a, c, 2, 3, 6, 7);                                     \
-        to[3].part = SHUFFLE(b, d, 2, 3, 6, 7);                                     \
+#define TRANSPOSE(from, to, part)                                                                  \
+    do {                                                                                           \
+        Lanes a = SHUFFLE(from[0].part, from[1].part, 0, 4, 2, 6);                                 \
+        Lanes b = SHUFFLE(from[0].part, from[1].part, 1, 5, 3, 7);                                 \
+        Lanes c = SHUFFLE(from[2].part, from[3].part, 0, 4, 2, 6);                                 \
+        Lanes d = SHUFFLE(from[2].part, from[3].part, 1, 5, 3, 7);                                 \
+        to[0].part = SHUFFLE(a, c, 0, 1, 4, 5);                                                    \
+        to[1].part = SHUFFLE(b, d, 0, 1, 4, 5);                                                    \
+        to[2].part = SHUFFLE(a, c, 2, 3, 6, 7);                                                    \
+        to[3].part = SHUFFLE(b, d, 2, 3, 6, 7);                                                    \
     } while (0)
 
 typedef struct {
@@ -245,7 +254,8 @@ INLINE void transform_group(const Plan *plan, int64_t first, Point **buffers) {
     char *places[4][FJ_MAX_OPERANDS], *lanes[4];
     for (int line = 0; line < together; line++) {
         /* A short last group does its last line more than once. */
-        fj_batch_item(&t->batch, first + line < plan->lines ? first + line : plan->lines - 1, places[line]);
+        fj_batch_item(&t->batch, first + line < plan->lines ? first + line : plan->lines - 1,
+                      places[line]);
         lanes[line] = reads ? places[line][0] : (char *)((Complex *)buffers[1] + line * n);
         if (!reads) widen(t, places[line][0], (Complex *)lanes[line]);
     }

@@ -8,7 +8,8 @@
 
 /* The batch is the last array's axes but its core ones, which are its last `core_axes` or else the
  * one that is `skipped`. An array with fewer axes is broadcast. */
-void fj_fill_batch(Batch *batch, const Array *arrays, int count, const int64_t *core_axes, int skipped) {
+void fj_fill_batch(Batch *batch, const Array *arrays, int count, const int64_t *core_axes,
+                   int skipped) {
     const Array *last = &arrays[count - 1];
     int outer = last->ndim - (core_axes ? (int)core_axes[count - 1] : 0);
     batch->operands = count;
@@ -20,7 +21,8 @@ void fj_fill_batch(Batch *batch, const Array *arrays, int count, const int64_t *
         for (int k = 0; k < count; k++) {
             int has_axes = arrays[k].ndim > (core_axes ? core_axes[k] : 0);
             batch->strides[at][k] = has_axes ? arrays[k].strides[axis] * arrays[k].item_size : 0;
-            merges = merges && batch->strides[at - 1][k] == batch->strides[at][k] * last->shape[axis];
+            merges =
+                merges && batch->strides[at - 1][k] == batch->strides[at][k] * last->shape[axis];
         }
         if (merges) {
             memcpy(batch->strides[at - 1], batch->strides[at], sizeof batch->strides[at]);
@@ -124,7 +126,8 @@ int fj_fourier(Run *run, const Site *site, const int64_t *words) {
     double scale = !halves ? 1 : 1 / (halves == 1 ? sqrt((double)points) : (double)points);
     if (is_ours) {
         Transform transform;
-        transform.points = points, transform.inverse = (int)options[INVERSE], transform.scale = scale;
+        transform.points = points, transform.inverse = (int)options[INVERSE],
+        transform.scale = scale;
         transform.in = line_of(&in, axis, (int)options[IN_REAL]);
         transform.out = line_of(&out, axis, (int)options[OUT_REAL]);
         fj_fill_batch(&transform.batch, (Array[]){in, out}, 2, NULL, axis);
@@ -132,11 +135,14 @@ int fj_fourier(Run *run, const Site *site, const int64_t *words) {
     }
     Call call;
     float single_scale = (float)scale;
-    Array factor = {line_of(&in, axis, (int)options[IN_REAL]).single ? (char *)&single_scale : (char *)&scale};
+    Array factor = {line_of(&in, axis, (int)options[IN_REAL]).single ? (char *)&single_scale
+                                                                     : (char *)&scale};
     fj_fill_batch(&call.batch, (Array[]){in, factor, out}, 3, NULL, axis);
-    prepare(&call, (PyUFuncObject *)(intptr_t)options[points % 2 ? ODD_UFUNC : UFUNC], options[LOOP]);
+    prepare(&call, (PyUFuncObject *)(intptr_t)options[points % 2 ? ODD_UFUNC : UFUNC],
+            options[LOOP]);
     call.dimensions[1] = in.shape[axis], call.dimensions[2] = out.shape[axis];
-    call.steps[3] = in.strides[axis] * in.item_size, call.steps[4] = out.strides[axis] * out.item_size;
+    call.steps[3] = in.strides[axis] * in.item_size,
+    call.steps[4] = out.strides[axis] * out.item_size;
     /* Each call works out its roots of unity anew, so the work is understated to get few chunks. */
     return launch(run, &call, 8 * (double)points, 1) ? EXTERN_STOPS : EXTERN_DONE;
 }

@@ -1,7 +1,8 @@
 /* Batched matrix products, spread over our pool.
  *
- * BLAS keeps threads of its own that spin after each call, and two spinning pools halve each other's
- * speed. So BLAS is held to one thread while we call it, and the batch or the rows are split here.
+ * BLAS keeps threads of its own that spin after each call, and two spinning pools halve each
+ * other's speed. So BLAS is held to one thread while we call it, and the batch or the rows are
+ * split here.
  */
 #include "runtime.h"
 
@@ -60,12 +61,20 @@ static void call_numpy(const Product *p, int dtype) {
     intptr_t size = item_sizes[dtype];
     char *operands[] = {p->a, p->b, p->out};
     intptr_t dimensions[] = {1, p->m, p->k, p->n};
-    intptr_t steps[] = {0, 0, 0, p->a_row * size, p->a_column * size, p->b_row * size,
-                        p->b_column * size, p->out_row * size, p->out_column * size};
+    intptr_t steps[] = {0,
+                        0,
+                        0,
+                        p->a_row * size,
+                        p->a_column * size,
+                        p->b_row * size,
+                        p->b_column * size,
+                        p->out_row * size,
+                        p->out_column * size};
     fj_blas.loops[dtype](operands, dimensions, steps, fj_blas.data[dtype]);
 }
 
-static void run_pieces(Context *context, void *arguments, int64_t begin, int64_t end, void *unused) {
+static void run_pieces(Context *context, void *arguments, int64_t begin, int64_t end,
+                       void *unused) {
     (void)context, (void)unused;
     const Plan *plan = arguments;
     int64_t size = item_sizes[plan->dtype];
@@ -101,19 +110,24 @@ static void tidy_strides(int64_t rows, int64_t columns, int64_t *row, int64_t *c
     if (rows == 1) *row = *column == 1 ? columns : 1;
 }
 
-int fj_matmul(Context *context, int64_t dtype, int64_t ndim, const int64_t *layout, char *a, char *b,
-              char *out) {
+int fj_matmul(Context *context, int64_t dtype, int64_t ndim, const int64_t *layout, char *a,
+              char *b, char *out) {
     int axes = (int)ndim - 2;
     const int64_t *sa = layout + ndim + 1, *sb = sa + ndim, *so = sb + ndim;
     Plan plan = {
         .whole = {a, b, out, layout[axes], layout[axes + 1], layout[axes + 2], sa[axes],
                   sa[axes + 1], sb[axes], sb[axes + 1], so[axes], so[axes + 1]},
-        .dtype = (int)dtype, .batch = layout, .a_strides = sa, .b_strides = sb, .out_strides = so,
+        .dtype = (int)dtype,
+        .batch = layout,
+        .a_strides = sa,
+        .b_strides = sb,
+        .out_strides = so,
     };
     Product *p = &plan.whole;
     /* A stack of matrices times one matrix is one tall product. */
     for (; axes && (layout[axes - 1] == 1 || (!sb[axes - 1] && sa[axes - 1] == p->m * p->a_row &&
-                                              so[axes - 1] == p->m * p->out_row)); axes--)
+                                              so[axes - 1] == p->m * p->out_row));
+         axes--)
         p->m *= layout[axes - 1];
     plan.batch_axes = axes;
     int64_t items = 1;
@@ -124,7 +138,8 @@ int fj_matmul(Context *context, int64_t dtype, int64_t ndim, const int64_t *layo
     tidy_strides(p->m, p->n, &p->out_row, &p->out_column);
 
     int has_blas = dtype <= FJ_COMPLEX128 && fj_blas.loops[dtype];
-    int64_t alignment = item_sizes[dtype] / (dtype == FJ_COMPLEX64 || dtype == FJ_COMPLEX128 ? 2 : 1);
+    int64_t alignment =
+        item_sizes[dtype] / (dtype == FJ_COMPLEX64 || dtype == FJ_COMPLEX128 ? 2 : 1);
     int is_aligned = !(((intptr_t)a | (intptr_t)b) & (alignment - 1));
     plan.own = fj_product_kernel((int)dtype, p, fj_blas.loops[dtype] && is_aligned);
     double terms = (double)p->m * (double)p->n * (double)p->k;

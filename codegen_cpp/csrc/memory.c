@@ -96,7 +96,8 @@ static Buffer *map_large(size_t bytes) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size_t length = (offset + FJ_HEADER + bytes + page - 1) / page * page;
     size_t padding = length >= HUGE_PAGE ? HUGE_PAGE : 0;
-    char *start = mmap(NULL, length + padding, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    char *start =
+        mmap(NULL, length + padding, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
     if (start == MAP_FAILED) return NULL;
     if (padding) {
         size_t before = -(uintptr_t)start % HUGE_PAGE;

@@ -107,9 +107,13 @@ static PyObject *call(PyObject *object, PyObject *const *args, size_t flagged, P
     }
     for (Py_ssize_t k = 0; k < self->slot_count; k++) slots[k] = NULL;
     Run run = {
-        .context = {.threads = self->threaded ? thread_count() : 1, .fuel = FJ_FUEL, .poll = poll_interpreter,
+        .context = {.threads = self->threaded ? thread_count() : 1,
+                    .fuel = FJ_FUEL,
+                    .poll = poll_interpreter,
                     .drop_object = drop_object},
-        .sites = self->sites, .slots = slots, .words = words,
+        .sites = self->sites,
+        .slots = slots,
+        .words = words,
     };
     /* An extern or a signal handler may drop the last other reference to this code. */
     Py_INCREF(self);
@@ -251,8 +255,8 @@ static PyTypeObject CompiledGraphType = {
 
 static void find_matmul_loops(PyUFuncObject *matmul) {
     static const int types[FJ_DTYPES] = {NPY_FLOAT32, NPY_FLOAT64, NPY_COMPLEX64, NPY_COMPLEX128,
-                                         NPY_HALF, NPY_BOOL, NPY_UINT8, NPY_UINT16, NPY_UINT32,
-                                         NPY_UINT64};
+                                         NPY_HALF,    NPY_BOOL,    NPY_UINT8,     NPY_UINT16,
+                                         NPY_UINT32,  NPY_UINT64};
     for (int loop = 0; loop < matmul->ntypes; loop++) {
         for (int dtype = 0; dtype < FJ_DTYPES; dtype++) {
             if (matmul->types[3 * loop] != types[dtype]) continue;
@@ -280,9 +284,10 @@ static PyObject *configure(PyObject *module, PyObject *args) {
 static PyObject *symbols(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
 #define SYMBOL(name) #name, (unsigned long long)(uintptr_t)name
-    return Py_BuildValue("{sKsKsKsKsKsKsKsKsKsK}", SYMBOL(fj_release_gil), SYMBOL(fj_empty), SYMBOL(fj_retain),
-                         SYMBOL(fj_replace), SYMBOL(fj_release_all), SYMBOL(fj_launch),
-                         SYMBOL(fj_poll), SYMBOL(fj_matmul), SYMBOL(fj_view), SYMBOL(fj_extern));
+    return Py_BuildValue("{sKsKsKsKsKsKsKsKsKsK}", SYMBOL(fj_release_gil), SYMBOL(fj_empty),
+                         SYMBOL(fj_retain), SYMBOL(fj_replace), SYMBOL(fj_release_all),
+                         SYMBOL(fj_launch), SYMBOL(fj_poll), SYMBOL(fj_matmul), SYMBOL(fj_view),
+                         SYMBOL(fj_extern));
 }
 
 static PyObject *trim(PyObject *module, PyObject *unused) {
@@ -306,13 +311,15 @@ static PyObject *has_loop(PyObject *module, PyObject *args) {
     PyUFuncObject *ufunc;
     int loop;
     if (!PyArg_ParseTuple(args, "O!i", &PyUFunc_Type, &ufunc, &loop)) return NULL;
-    return PyBool_FromLong(loop >= 0 && loop < ufunc->ntypes && ufunc->functions && ufunc->functions[loop]);
+    return PyBool_FromLong(loop >= 0 && loop < ufunc->ntypes && ufunc->functions &&
+                           ufunc->functions[loop]);
 }
 
 static PyMethodDef methods[] = {
     {"has_loop", has_loop, METH_VARARGS, "Whether a ufunc's loop is a function that we can call."},
     {"learn_generator", fj_learn_generator, METH_VARARGS, "Try our PCG64 draws against NumPy's."},
-    {"configure", configure, METH_VARARGS, "Tell the run time about its process; see `process.py`."},
+    {"configure", configure, METH_VARARGS,
+     "Tell the run time about its process; see `process.py`."},
     {"symbols", symbols, METH_NOARGS, "The addresses of the functions that generated code calls."},
     {"trim", trim, METH_NOARGS, "Give cached memory back to the system."},
     {"cached_bytes", cached_bytes, METH_NOARGS, "The memory that is kept for reuse."},
@@ -321,7 +328,9 @@ static PyMethodDef methods[] = {
 };
 
 static struct PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "framejit.codegen_cpp._runtime", .m_size = -1,
+    PyModuleDef_HEAD_INIT,
+    .m_name = "framejit.codegen_cpp._runtime",
+    .m_size = -1,
     .m_methods = methods,
 };
 
@@ -330,7 +339,8 @@ static void become_main_thread(void) { main_thread = (unsigned long)pthread_self
 PyMODINIT_FUNC PyInit__runtime(void) {
     import_array();
     import_umath();
-    if (fj_boxing_initialise() < 0 || !(num_threads_name = PyUnicode_InternFromString("num_threads")))
+    if (fj_boxing_initialise() < 0 ||
+        !(num_threads_name = PyUnicode_InternFromString("num_threads")))
         return NULL;
     pthread_atfork(NULL, NULL, become_main_thread);
     PyObject *module = PyModule_Create(&definition);

@@ -1,10 +1,12 @@
 /* The table of externs that need no Python call, and those of them that work on lists. */
 #include "natives.h"
 
-int fj_new_result(Run *run, const Site *site, const int64_t *words, Py_ssize_t position, Array *array) {
+int fj_new_result(Run *run, const Site *site, const int64_t *words, Py_ssize_t position,
+                  Array *array) {
     const Item *item = &site->results[position];
     int64_t *cell = run->words + CELL_WORDS * position, bytes = item_size(item);
-    *array = (Array){(char *)cell, item->ndim, bytes, shape_of(item, words), strides_of(item, words)};
+    *array =
+        (Array){(char *)cell, item->ndim, bytes, shape_of(item, words), strides_of(item, words)};
     if (item->kind < OBJECT) return 1;
     for (int axis = 0; axis < item->ndim; axis++)
         if (__builtin_mul_overflow(bytes, array->shape[axis], &bytes)) bytes = INT64_MAX;
@@ -54,9 +56,14 @@ Native fj_find_native(const char *name) {
         const char *name;
         Native function;
     } table[] = {
-        {"unbox", unbox}, {"list.append", list_append}, {"list.len", list_length},
-        {"list.getitem", list_item}, {"inner_loop", fj_inner_loop}, {"solve", fj_solve_small},
-        {"fourier", fj_fourier}, {"draw", fj_draw},
+        {"unbox", unbox},
+        {"list.append", list_append},
+        {"list.len", list_length},
+        {"list.getitem", list_item},
+        {"inner_loop", fj_inner_loop},
+        {"solve", fj_solve_small},
+        {"fourier", fj_fourier},
+        {"draw", fj_draw},
     };
     for (size_t k = 0; k < sizeof table / sizeof *table; k++)
         if (!strcmp(name, table[k].name)) return table[k].function;

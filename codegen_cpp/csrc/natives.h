@@ -15,7 +15,8 @@ typedef struct {
 static inline Array fj_operand(const Site *site, const int64_t *words, Py_ssize_t position) {
     const Item *item = &site->items[site->outputs[position]];
     char *data = item->kind < OBJECT ? (char *)(words + item->at) : data_of(item, words);
-    return (Array){data, item->ndim, item_size(item), shape_of(item, words), strides_of(item, words)};
+    return (Array){data, item->ndim, item_size(item), shape_of(item, words),
+                   strides_of(item, words)};
 }
 
 static inline PyObject *fj_object(const Site *site, const int64_t *words, Py_ssize_t position) {

@@ -108,7 +108,8 @@ static inline int has_chunks(uint32_t range) { return (range & 0xFFFF) < range >
 static int claim(Share *share, int from_back) {
     uint32_t range = atomic_load_explicit(&share->range, memory_order_relaxed);
     while (has_chunks(range)) {
-        if (atomic_compare_exchange_weak(&share->range, &range, range + (from_back ? -0x10000u : 1)))
+        if (atomic_compare_exchange_weak(&share->range, &range,
+                                         range + (from_back ? -0x10000u : 1)))
             return from_back ? (int)(range >> 16) - 1 : (int)(range & 0xFFFF);
     }
     return -1;
@@ -135,7 +136,8 @@ static void steal(int self, int threads) {
 #ifdef __linux__
 static void note_caller_core(void) {
     int core = sched_getcpu();
-    if (core != atomic_load_explicit(&pool.caller_core, memory_order_relaxed)) pool.caller_core = core;
+    if (core != atomic_load_explicit(&pool.caller_core, memory_order_relaxed))
+        pool.caller_core = core;
 }
 
 static void leave_caller_core(void) {
@@ -222,8 +224,7 @@ static void grow(int workers) {
         pthread_t thread;
         if (pthread_create(&thread, &attributes, worker, (void *)(intptr_t)(pool.workers + 1)))
             pool.cannot_grow = 1;
-        else
-            pool.workers++;
+        else pool.workers++;
     }
     pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
@@ -284,8 +285,10 @@ static int run_threaded(Job *job, int threads, double cycles) {
 /* Powers of two share out evenly. Beyond 16, more chunks only serve balance, so they are longer. */
 static int64_t chunks_for(double cycles, int parallel) {
     int64_t chunks = 1;
-    while (chunks < FJ_MAX_CHUNKS &&
-           cycles >= 2.0 * chunks * (!parallel ? SERIAL_CHUNK_CYCLES : chunks < 16 ? 2500 : 12000))
+    while (chunks < FJ_MAX_CHUNKS && cycles >= 2.0 * chunks *
+                                                   (!parallel     ? SERIAL_CHUNK_CYCLES
+                                                    : chunks < 16 ? 2500
+                                                                  : 12000))
         chunks *= 2;
     return chunks;
 }
@@ -302,8 +305,8 @@ int64_t fj_launch(Context *context, Kernel kernel, void *arguments, int64_t coun
         kernel(context, arguments, 0, count, partials);
         return stopped(context) ? -1 : 1;
     }
-    Job job = {context, kernel, arguments, partials, count, (uint16_t)record, (uint16_t)grain,
-               (uint16_t)chunks, 1, cycles > 1e7};
+    Job job = {context,          kernel,          arguments,        partials, count,
+               (uint16_t)record, (uint16_t)grain, (uint16_t)chunks, 1,        cycles > 1e7};
     int threads = !parallel ? 1 : context->threads < chunks ? context->threads : (int)chunks;
     if (threads < 2 || !run_threaded(&job, threads, cycles))
         for (int chunk = 0; chunk < chunks; chunk++) run_chunk(&job, chunk);

@@ -15,8 +15,8 @@ typedef T Scalar __attribute__((aligned(1)));
 typedef T Vector __attribute__((vector_size(BYTES), aligned(1), may_alias));
 
 /* `rows` by `vectors` of out, from that many rows of a and a packed panel of b. */
-INLINE void NAME(tile)(const Product *p, const int rows, const int vectors, const Scalar *a, const Scalar *panel,
-                       int64_t depth, T *out, int64_t columns, int adds) {
+INLINE void NAME(tile)(const Product *p, const int rows, const int vectors, const Scalar *a,
+                       const Scalar *panel, int64_t depth, T *out, int64_t columns, int adds) {
     Vector sums[ROWS][2];
     int64_t a_row = p->a_row, a_column = p->a_column, out_row = p->out_row;
     UNROLLED for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = (Vector){0};
@@ -42,7 +42,7 @@ INLINE void NAME(tile)(const Product *p, const int rows, const int vectors, cons
     }
     T spilled[ROWS][WIDTH];
     UNROLLED for (int i = 0; i < rows; i++)
-        UNROLLED for (int j = 0; j < vectors; j++) ((Vector *)spilled[i])[j] = sums[i][j];
+        UNROLLED for (int j = 0; j < vectors; j++)((Vector *)spilled[i])[j] = sums[i][j];
     for (int i = 0; i < rows; i++) {
         for (int64_t j = 0; j < columns; j++) {
             T *element = out + i * out_row + j * p->out_column;
@@ -51,23 +51,27 @@ INLINE void NAME(tile)(const Product *p, const int rows, const int vectors, cons
     }
 }
 
-INLINE void NAME(strip)(const Product *p, const int vectors, int64_t rows, const Scalar *a, const Scalar *panel,
-                        int64_t depth, T *out, int64_t columns, int adds) {
-#define TILES_OF(height)                                                                            \
-    for (; rows >= height; rows -= height, a += height * p->a_row, out += height * p->out_row)      \
+INLINE void NAME(strip)(const Product *p, const int vectors, int64_t rows, const Scalar *a,
+                        const Scalar *panel, int64_t depth, T *out, int64_t columns, int adds) {
+#define TILES_OF(height)                                                                           \
+    for (; rows >= height; rows -= height, a += height * p->a_row, out += height * p->out_row)     \
         NAME(tile)(p, height, vectors, a, panel, depth, out, columns, adds);
-    TILES_OF(ROWS) TILES_OF(4) TILES_OF(2) TILES_OF(1)
+    TILES_OF(ROWS)
+    TILES_OF(4)
+    TILES_OF(2)
+    TILES_OF(1)
 #undef TILES_OF
 }
 
-INLINE void NAME(pack)(const Product *p, const Scalar *b, int64_t depth, int64_t columns, T *panel) {
+INLINE void NAME(pack)(const Product *p, const Scalar *b, int64_t depth, int64_t columns,
+                       T *panel) {
     int64_t row = p->b_row, column = p->b_column;
     for (int64_t k = 0; k < depth; k++, b += row, panel += WIDTH) {
         if (columns == WIDTH && column == 1) {
-            UNROLLED for (int j = 0; j < 2; j++) ((Vector *)panel)[j] = ((const Vector *)b)[j];
+            UNROLLED for (int j = 0; j < 2; j++)((Vector *)panel)[j] = ((const Vector *)b)[j];
             continue;
         }
-        UNROLLED for (int j = 0; j < 2; j++) ((Vector *)panel)[j] = (Vector){0};
+        UNROLLED for (int j = 0; j < 2; j++)((Vector *)panel)[j] = (Vector){0};
         for (int64_t j = 0; j < columns; j++) panel[j] = b[j * column];
     }
 }
@@ -85,7 +89,8 @@ static TARGET void NAME(matrices)(const Product *p) {
             for (int64_t j = 0; j < p->n; j += WIDTH) {
                 int64_t columns = p->n - j < WIDTH ? p->n - j : WIDTH;
                 T *out = (T *)p->out + i * p->out_row + j * p->out_column;
-                NAME(pack)(p, (const Scalar *)p->b + k * p->b_row + j * p->b_column, depth, columns, panel);
+                NAME(pack)(p, (const Scalar *)p->b + k * p->b_row + j * p->b_column, depth, columns,
+                           panel);
                 if (columns > LANES) NAME(strip)(p, 2, rows, a, panel, depth, out, columns, k > 0);
                 else NAME(strip)(p, 1, rows, a, panel, depth, out, columns, k > 0);
             }

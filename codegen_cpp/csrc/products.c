@@ -1,7 +1,7 @@
 /* Our own kernels for one matrix product.
  *
- * BLAS spends as long preparing a small product as computing it, and has nothing for integers. These
- * kernels also serve a program that is linked without NumPy.
+ * BLAS spends as long preparing a small product as computing it, and has nothing for integers.
+ * These kernels also serve a program that is linked without NumPy.
  */
 #include "products.h"
 
@@ -51,22 +51,22 @@
 #endif
 
 /* Row by row, so that the inner loop runs along b and out. */
-#define PLAIN_KERNEL(name, type, plus_product)                                                      \
-    static void name(const Product *whole) {                                                        \
-        typedef type Input __attribute__((aligned(1)));                                             \
-        const Product p = *whole;                                                                   \
-        for (int64_t i = 0; i < p.m; i++) {                                                         \
-            type *out = (type *)p.out + i * p.out_row;                                              \
-            for (int64_t j = 0; j < p.n; j++) out[j * p.out_column] = 0;                            \
-            for (int64_t k = 0; k < p.k; k++) {                                                     \
-                const type x = ((Input *)p.a)[i * p.a_row + k * p.a_column];                        \
-                const Input *b = (Input *)p.b + k * p.b_row;                                        \
-                for (int64_t j = 0; j < p.n; j++) {                                                 \
-                    const type y = b[j * p.b_column], sum = out[j * p.out_column];                  \
-                    out[j * p.out_column] = (type)(plus_product);                                   \
-                }                                                                                   \
-            }                                                                                       \
-        }                                                                                           \
+#define PLAIN_KERNEL(name, type, plus_product)                                                     \
+    static void name(const Product *whole) {                                                       \
+        typedef type Input __attribute__((aligned(1)));                                            \
+        const Product p = *whole;                                                                  \
+        for (int64_t i = 0; i < p.m; i++) {                                                        \
+            type *out = (type *)p.out + i * p.out_row;                                             \
+            for (int64_t j = 0; j < p.n; j++) out[j * p.out_column] = 0;                           \
+            for (int64_t k = 0; k < p.k; k++) {                                                    \
+                const type x = ((Input *)p.a)[i * p.a_row + k * p.a_column];                       \
+                const Input *b = (Input *)p.b + k * p.b_row;                                       \
+                for (int64_t j = 0; j < p.n; j++) {                                                \
+                    const type y = b[j * p.b_column], sum = out[j * p.out_column];                 \
+                    out[j * p.out_column] = (type)(plus_product);                                  \
+                }                                                                                  \
+            }                                                                                      \
+        }                                                                                          \
     }
 
 PLAIN_KERNEL(booleans, uint8_t, sum || (x && y))
@@ -88,8 +88,13 @@ static ProductKernel tiled_kernel(int is_double) {
 
 ProductKernel fj_product_kernel(int dtype, const Product *p, int has_numpy) {
     static const ProductKernel plain[FJ_DTYPES] = {
-        [FJ_COMPLEX64] = complex_floats, [FJ_COMPLEX128] = complex_doubles, [FJ_BOOL] = booleans,
-        [FJ_INT8] = bytes, [FJ_INT16] = shorts, [FJ_INT32] = ints, [FJ_INT64] = longs,
+        [FJ_COMPLEX64] = complex_floats,
+        [FJ_COMPLEX128] = complex_doubles,
+        [FJ_BOOL] = booleans,
+        [FJ_INT8] = bytes,
+        [FJ_INT16] = shorts,
+        [FJ_INT32] = ints,
+        [FJ_INT64] = longs,
     };
     double terms = (double)p->m * (double)p->n * (double)p->k;
     if (dtype > FJ_FLOAT64) {

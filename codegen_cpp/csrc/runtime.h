@@ -23,11 +23,11 @@ enum { FJ_CANNOT_WAIT = 0, FJ_MAY_WAIT, FJ_WAITING, FJ_DELIVERED };
 
 typedef struct Context Context;
 struct Context {
-    int32_t interrupt;      /* first, because generated code reads and writes it */
+    int32_t interrupt; /* first, because generated code reads and writes it */
     _Atomic int stop;
-    int threads;            /* how many may work on this run, the caller included */
-    int64_t fuel;           /* estimated cycles until the next call of `poll` */
-    int64_t failed_bytes;   /* the request behind FJ_OUT_OF_MEMORY */
+    int threads;          /* how many may work on this run, the caller included */
+    int64_t fuel;         /* estimated cycles until the next call of `poll` */
+    int64_t failed_bytes; /* the request behind FJ_OUT_OF_MEMORY */
     /* Both hooks are optional, and run only on the calling thread. `poll` may set `stop`; its
      * second argument says that long work comes next. */
     void (*poll)(Context *, int);
@@ -42,15 +42,15 @@ struct Context {
  * Counts are not atomic, because a buffer that threads share is never passed along a jump. */
 typedef struct Buffer Buffer;
 struct Buffer {
-    int64_t references;  /* negative for inputs and constants, which outlive the run */
-    void *object;        /* the Python object that this is, if there is one yet */
-    Buffer *parent;      /* what a view looks into; in a cache, the next block */
-    void *start;         /* what the system gave us */
+    int64_t references; /* negative for inputs and constants, which outlive the run */
+    void *object;       /* the Python object that this is, if there is one yet */
+    Buffer *parent;     /* what a view looks into; in a cache, the next block */
+    void *start;        /* what the system gave us */
     size_t capacity;
-    size_t mapped;       /* the length of the mapping, or 0 for a block from malloc */
+    size_t mapped; /* the length of the mapping, or 0 for a block from malloc */
     int32_t size_class;
-    uint8_t lent;        /* `object` owns this block now, and will recycle it */
-    uint8_t read_only;   /* of a view */
+    uint8_t lent;      /* `object` owns this block now, and will recycle it */
+    uint8_t read_only; /* of a view */
 };
 
 #define FJ_HEADER 64
@@ -111,35 +111,47 @@ static inline void fj_batch_item(const Batch *batch, int64_t item, char **places
 
 /* Defines `name()`, which gives a Kernel that is the inline function `body` compiled for the best
  * instruction set of this machine. */
-#define FJ_KERNEL_WITH(name, body, attributes)                                                      \
-    static attributes void name(Context *context, void *data, int64_t begin, int64_t end, void *unused) { \
-        (void)unused;                                                                               \
-        body(context, data, begin, end);                                                            \
+#define FJ_KERNEL_WITH(name, body, attributes)                                                     \
+    static attributes void name(Context *context, void *data, int64_t begin, int64_t end,          \
+                                void *unused) {                                                    \
+        (void)unused;                                                                              \
+        body(context, data, begin, end);                                                           \
     }
 #if defined(__x86_64__)
 static inline int fj_has_avx2(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
-#define FJ_KERNEL_FOR_EACH_TARGET(name, body)                                                       \
-    FJ_KERNEL_WITH(name##_baseline, body, )                                                         \
-    FJ_KERNEL_WITH(name##_avx2, body, __attribute__((target("avx2,fma"))))                          \
+#define FJ_KERNEL_FOR_EACH_TARGET(name, body)                                                      \
+    FJ_KERNEL_WITH(name##_baseline, body, )                                                        \
+    FJ_KERNEL_WITH(name##_avx2, body, __attribute__((target("avx2,fma"))))                         \
     static Kernel name(void) { return fj_has_avx2() ? name##_avx2 : name##_baseline; }
 #else
-#define FJ_KERNEL_FOR_EACH_TARGET(name, body)                                                       \
-    FJ_KERNEL_WITH(name##_baseline, body, )                                                         \
+#define FJ_KERNEL_FOR_EACH_TARGET(name, body)                                                      \
+    FJ_KERNEL_WITH(name##_baseline, body, )                                                        \
     static Kernel name(void) { return name##_baseline; }
 #endif
 
 /* Matrix products (matmul.c) */
 
-enum { FJ_FLOAT32, FJ_FLOAT64, FJ_COMPLEX64, FJ_COMPLEX128, FJ_FLOAT16, FJ_BOOL, FJ_INT8, FJ_INT16,
-       FJ_INT32, FJ_INT64, FJ_DTYPES };
+enum {
+    FJ_FLOAT32,
+    FJ_FLOAT64,
+    FJ_COMPLEX64,
+    FJ_COMPLEX128,
+    FJ_FLOAT16,
+    FJ_BOOL,
+    FJ_INT8,
+    FJ_INT16,
+    FJ_INT32,
+    FJ_INT64,
+    FJ_DTYPES
+};
 
 /* The signature of a NumPy generalised ufunc's inner loop. */
 typedef void (*InnerLoop)(char **, const intptr_t *, const intptr_t *, void *);
 
 typedef struct {
-    InnerLoop loops[FJ_DTYPES];  /* NumPy's, which call its BLAS; without them we use our own */
+    InnerLoop loops[FJ_DTYPES]; /* NumPy's, which call its BLAS; without them we use our own */
     void *data[FJ_DTYPES];
     int (*get_threads)(void);
     void (*set_threads)(int);

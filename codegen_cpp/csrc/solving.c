@@ -19,7 +19,8 @@ typedef struct {
 } System;
 
 INLINE void subtract_rows(double *row, const double *other, double factor, int begin, int end) {
-    for (int j = begin & ~3; j < end; j += 4) *(Lanes *)(row + j) -= factor * *(const Lanes *)(other + j);
+    for (int j = begin & ~3; j < end; j += 4)
+        *(Lanes *)(row + j) -= factor * *(const Lanes *)(other + j);
 }
 
 /* Gaussian elimination with partial pivoting, on the matrix with the right-hand side beside it. */
@@ -28,7 +29,8 @@ INLINE int solve_one(const System *system, char **places) {
     const int right = (n + 3) & ~3, width = (right + columns + 3) & ~3;
     _Alignas(32) double storage[MAX_ORDER * MAX_WIDTH];
     double *rows[MAX_ORDER], sizes[MAX_ORDER] = {0};
-#define ELEMENT(k, i, j) ((double *)places[k])[(i) * system->strides[k][0] + (j) * system->strides[k][1]]
+#define ELEMENT(k, i, j)                                                                           \
+    ((double *)places[k])[(i) * system->strides[k][0] + (j) * system->strides[k][1]]
     for (int i = 0; i < n; i++) {
         double *row = rows[i] = storage + i * width;
         *(Lanes *)(row + right - 4) = *(Lanes *)(row + width - 4) = (Lanes){0};
@@ -46,7 +48,8 @@ INLINE int solve_one(const System *system, char **places) {
         rows[best] = rows[k];
         rows[k] = pivot_row;
         double inverse = 1 / pivot_row[k];
-        for (int i = k + 1; i < n; i++) subtract_rows(rows[i], pivot_row, rows[i][k] * inverse, k + 1, width);
+        for (int i = k + 1; i < n; i++)
+            subtract_rows(rows[i], pivot_row, rows[i][k] * inverse, k + 1, width);
     }
     for (int k = n - 1; k >= 0; k--) {
         for (int j = right; j < width; j += 4) *(Lanes *)(rows[k] + j) /= rows[k][k];
@@ -87,7 +90,8 @@ int fj_solve_small(Run *run, const Site *site, const int64_t *words) {
         system.strides[k][1] = core_axes[k] == 2 ? strides[1] : 0;
     }
     int64_t work = 16 * (50 + order * order * (6 + (order + 3 * columns) / 8));
-    if (fj_launch(&run->context, solve_kernel(), &system, fj_batch_size(&system.batch), work, 1, 1, NULL, 0) < 0)
+    if (fj_launch(&run->context, solve_kernel(), &system, fj_batch_size(&system.batch), work, 1, 1,
+                  NULL, 0) < 0)
         return EXTERN_STOPS;
     return system.failed ? DECLINED : EXTERN_DONE;
 }
