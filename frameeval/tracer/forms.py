@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from framejit import shapes
+from framejit.device_arrays import is_device_array
 from framejit.frameeval.tracer import limits
 from framejit.frameeval.tracer.context import Trace
 from framejit.frameeval.tracer.machine import Mismatch, State
@@ -114,7 +115,8 @@ Sample: TypeAlias = tuple[Var, Side]
 
 
 def is_data(example: Any) -> bool:
-    return type(example) is tuple or scalar_type_of(example) is not None or can_hold(example)
+    is_array = can_hold(example) or is_device_array(example)
+    return type(example) is tuple or scalar_type_of(example) is not None or is_array
 
 
 def is_scalar_form(form: Form) -> bool:
