@@ -46,6 +46,16 @@ def test_masked_blocks_are_not_read(options):
     assert np.isfinite(out[:1024]).all()
 
 
+def test_a_function_gets_an_index_for_each_leading_axis():
+    def attend(x):
+        return nn.attention(x, x, x, mask_mod=lambda a, b, c, query, key: key <= a + 2 * b + 3 * c)
+
+    x = normal(2, 3, 4, 130, 5)
+    a, b, c, _, key = np.indices((2, 3, 4, 130, 130), sparse=True)
+    out = assert_matches_numpy(attend, x, atol=1e-5)
+    np.testing.assert_allclose(out, dense(x, x, x, key <= a + 2 * b + 3 * c), atol=1e-5)
+
+
 def test_large_scores_do_not_overflow():
     q, k, v = 1e4 * normal(9, 4), 1e4 * normal(600, 4, seed=1), normal(600, 3, seed=2)
     out = assert_matches_numpy(nn.attention, q, k, v, atol=1e-6)

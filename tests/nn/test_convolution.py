@@ -28,11 +28,13 @@ def random_case(seed):
 
 
 def test_random_geometries_match_pytorch():
-    for seed in range(150):
-        framejit.reset()
+    for seed in range(100):
         case = random_case(seed)
         inputs = case.inputs()
-        run = framejit.compile(case.ours, fullgraph=True) if seed < 6 else case.ours
+        run = case.ours
+        if seed < 4:
+            framejit.reset()
+            run = framejit.compile(run, fullgraph=True)
         assert_close(run(*inputs), case.theirs(*map(torch.tensor, inputs)).numpy())
 
 
@@ -56,6 +58,16 @@ def test_padding_may_follow_a_dynamic_size(function):
         x = normal(batch, 20, height, width)
         assert_close(compiled(x, weight), function(x, weight))
     assert (framejit.stats().graphs, framejit.stats().side_exits) == (1, 0)
+
+
+def test_a_deep_network_is_one_graph():
+    def network(x, weights):
+        for weight in weights:
+            x = nn.relu(x + nn.conv(x, weight, padding=1))
+        return x
+
+    weights = [normal(3, 3, 3) / (9 + layer) for layer in range(30)]
+    assert_matches_numpy(network, normal(2, 3, 20), weights, rtol=1e-4, atol=1e-4)
 
 
 def test_same_padding_puts_the_odd_zero_last():

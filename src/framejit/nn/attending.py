@@ -78,7 +78,7 @@ def attention(
         peak = np.full((*queries.shape[:-1], 1), np.finfo(wide).min, wide)
         total = np.zeros_like(peak)
         mixed = np.zeros((*queries.shape[:-1], v.shape[-1]), wide)
-        for step in range(rolled(block_count(last - first, width), block_count(key_count, width))):
+        for step in range(rolled(block_count(last - first, width))):
             skipped, columns = block(step, width, last - first)
             keys = np.arange(columns) + (first + skipped)
             visible = _in_window(positions[-1] + offset, keys, left, right)

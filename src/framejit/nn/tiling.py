@@ -17,7 +17,7 @@ from framejit.ir import PY_INT, Builder, Value, ViewMap
 from framejit.ops import operands, table
 from framejit.ops.sizes import as_axis, as_int, as_size
 from framejit.ops.table import Row, Traced
-from framejit.shapes import Size, SizeExpr, value_range
+from framejit.shapes import Size, SizeExpr
 
 Array: TypeAlias = np.ndarray[Any, Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -33,11 +33,10 @@ def _traced_as(trace: Callable[..., Any]) -> Callable[[_Function], _Function]:
     return attach
 
 
-def _opaque(b: Builder, size: Size, low: int, most: Size) -> Value:
+def _opaque(b: Builder, size: Size, low: int, high: int) -> Value:
     """The size as a symbol of which the compiler knows only these bounds."""
     symbol = b.emit("scalar", [b.size_value(size)], PY_INT, fn="identity")
-    symbol.low, symbol.high = low, value_range(most)[1]
-    symbol.at_most = (most,) if isinstance(most, SizeExpr) else ()
+    symbol.low, symbol.high = low, high
     return symbol
 
 
@@ -130,30 +129,30 @@ def windows(
     return as_strided(x, (x.shape[1], *kernel, x.shape[0], *counts), strides, writeable=False)
 
 
-def _rolled(b: Builder, count: Any, most: Any = None) -> Any:
-    count = as_size(b, count)
-    if isinstance(count, int):
-        return count if count < 2 else _opaque(b, count, count, count)
-    return count if most is None else _opaque(b, count, value_range(count)[0], as_size(b, most))
+def _rolled(b: Builder, count: Any) -> Any:
+    return count if isinstance(count, Traced) or count < 2 else _opaque(b, count, count, count)
 
 
 @_traced_as(_rolled)
-def rolled(count: int, most: int | None = None) -> int:
-    """The count of a loop over tiles. Unrolled, they would share neither memory nor threads.
-
-    If the count varies, `most` bounds it, and with it what a gradient keeps from the iterations.
-    """
+def rolled(count: int) -> int:
+    """The count of a loop over tiles. Unrolled, they would share neither memory nor threads."""
     return count
 
 
 def for_each(counts: Sequence[int], body: Callable[..., None]) -> None:
-    """Call `body(*index)` in a nest of loops, one per count."""
-    _nest(tuple([rolled(count) for count in counts]), body, ())
+    """Call `body(*index)` in a nest of loops, one per count.
 
+    Three levels are written out, because one graph can inline only so many recursive calls.
+    """
+    first, second, third = [rolled(count) for count in (1, 1, *counts)[-3:]]
 
-def _nest(counts: tuple[int, ...], body: Callable[..., None], index: tuple[int, ...]) -> None:
-    if len(index) == len(counts):
-        body(*index)
+    def nest(*index: int) -> None:
+        for i in range(first):
+            for j in range(second):
+                for k in range(third):
+                    body(*(*index, i, j, k)[-len(counts) :])
+
+    if len(counts) > 3:
+        for_each(counts[:-3], nest)
     else:
-        for position in range(counts[len(index)]):
-            _nest(counts, body, (*index, position))
+        nest()
