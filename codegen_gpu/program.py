@@ -203,9 +203,9 @@ class _DeviceSession(_Session):
                 continue
             if array.data.device_id != program.device.number and array.size:
                 raise DeviceError(
-                    f"An array is on GPU {array.data.device_id}, but this function was compiled for "
-                    f"{program.device}. Move the array, or compile the function once for each GPU "
-                    "with device='cuda:N'."
+                    f"An array is on GPU {array.data.device_id}, but this function was compiled "
+                    f"for {program.device}. Move the array, or compile the function once for each "
+                    "GPU with device='cuda:N'."
                 )
             self.borrow(slot, operands[position], array.data.ptr or 256, array)
             self.known[id(operands[position])] = operands[position], array
@@ -228,7 +228,7 @@ class _DeviceSession(_Session):
 
 
 def _replace_by_twins(operands: list[Any], positions: list[int]) -> None:
-    """Give stand-ins host memory to be copied to, in which they overlap as they do on the device."""
+    """Give stand-ins host memory to be copied to, where they overlap as on the device."""
     spans = sorted((*byte_bounds(operands[k]), k) for k in positions if operands[k].size)
     while spans:
         start, end, count = spans[0][0] // 16 * 16, spans[0][1], 1

@@ -178,7 +178,7 @@ def check_program(name: str) -> tuple[bool, str]:
     framejit.reset()
     compiled = framejit.compile(module.run, device="cuda")
     try:
-        for seed in (1, 2):
+        for seed in (1, 2, 2):
             inputs = module.inputs(np.random.default_rng(seed), 1)
             plain, want = harness.call(module.run, inputs)
             before = codegen_gpu.counters("cuda")

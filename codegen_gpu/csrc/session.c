@@ -5,6 +5,8 @@
  */
 #include "launch.h"
 
+#define SMALL_BYTES 16384
+
 int session_fail(Session *session, int status, const char *step) {
     if (status && !session->status) {
         session->status = status;
@@ -146,6 +148,8 @@ static int64_t to_host(Session *session, int64_t slot, int64_t writes) {
 
 static int64_t peek(Session *session, int64_t slot, int64_t offset, int64_t bytes) {
     Slot *source = &session->slots[slot];
+    /* Waiting is what costs, so a small array comes whole, and its other elements are then free. */
+    if (source->mirror->bytes <= SMALL_BYTES) return mirror_to_host(session, source->mirror);
     return download(session, source->mirror, source->offset + offset, (size_t)bytes);
 }
 

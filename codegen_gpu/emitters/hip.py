@@ -1,4 +1,4 @@
-"""HIP's dialect of C++, for AMD's GPUs. hiprtc supplies the built-in names, so nothing is included."""
+"""HIP's dialect of C++, for AMD's GPUs. hiprtc supplies the built-in names without a header."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ __all__ = ["Plan", "make_plan"]
 
 
 def make_plan(lowered: Graph, target: Target, on_device: bool = False) -> Plan:
-    """Takes the graph over. With `on_device`, its inputs may be device arrays and its results are."""
+    """Takes the graph over. With `on_device`, inputs may be device arrays, and results are."""
     placement = Placement(lowered, target, on_device)
     keep_scalars_on_device(placement)
     return Residency(placement).plan()

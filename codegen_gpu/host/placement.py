@@ -31,7 +31,8 @@ _PLANNERS = {
     "scan": plan_scan,
     "scatter": plan_scatter,
 }
-_WORTH_A_LAUNCH = 1 << 14  # points
+_WORTH_A_LAUNCH = 1 << 14  # operations
+_MANY_LAUNCHES = 4096
 # A copy of this many bytes takes as long as reaching one element from the host.
 _ELEMENT_BYTES = 50_000
 
@@ -54,7 +55,8 @@ class Placement:
         graph.body.nodes.insert(0, self.b.cells_node)
         self.mirrored = self._mirrored_roots()
         for region in self.mixed_regions():
-            self.hosted.update(filter(self._is_better_on_host, region.nodes))
+            undecided = [node for node in region.nodes if node not in self.hosted]
+            self.hosted.update(filter(self._is_better_on_host, undecided))
 
     def mixed_regions(self, region: Region | None = None) -> Iterator[Region]:
         """The regions whose nodes are placed one by one, outermost first."""
@@ -70,6 +72,11 @@ class Placement:
         nodes, region.nodes = region.nodes, []
         for node in nodes:
             b.origin = node.origin
+            if node.op == "for" and self._has_only_crumbs(node):
+                explain(node, "The loop", "each of its many steps is less work than a launch")
+                self.hosted.add(node)
+                region.nodes.append(node)
+                continue
             if node.op == "forall":
                 _end_in_one_place(node)
                 if self._is_better_in_order(node):
@@ -83,6 +90,17 @@ class Placement:
                 with b.inside(b.new_scope(inner)):
                     self._visit(inner)
             region.nodes.append(node)
+
+    def _has_only_crumbs(self, loop: Node) -> bool:
+        """Whether a loop would be thousands of launches that each do next to nothing."""
+        if any(node.op in _PLANNERS and node.op != "forall" for node in loop.walk()):
+            return False
+        if any(map(self.takes_device_arrays, loop.walk())):
+            return False
+        nest = Nest(self.b, [], [loop])
+        copied = sum(estimate(root.array.size) for root in {a.root for a in nest.accesses})
+        work = nest.cost_inside + nest.cost_outside + copied
+        return nest.launches >= _MANY_LAUNCHES and work < nest.launches * _WORTH_A_LAUNCH
 
     def _is_better_in_order(self, loop: Node) -> bool:
         """Whether the host should run an independent loop, and launch what each iteration does."""

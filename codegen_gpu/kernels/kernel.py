@@ -84,7 +84,7 @@ def narrow_part(size: Node) -> tuple[list[tuple[int, list[Value]]], int] | None:
 
 
 def definition_of(node: Node) -> Graph | None:
-    """The library's graph for a `scalar` node, or None for a primitive. It may take fewer operands."""
+    """The library's graph for a `scalar` node, unless it is a primitive. It may drop operands."""
     fn, dtypes, last = node.attrs["fn"], [arg.dtype for arg in node.args], node.args[-1]
     if is_primitive(fn, dtypes, node.result.dtype):
         return None

@@ -84,6 +84,7 @@ class Nest:
         self.accesses: list[Access] = []
         self.inner_loops: list[Node] = []
         self.cost_outside = self.cost_inside = 0  # of the inner `forall`s
+        self.launches = 0  # how many times one of the outermost of them starts
         self._sizes: dict[Value, Size] = {}
         self._places: dict[Value, tuple[Value, Size]] = {}
         # For each value that is defined here, the loop variables that it changes with.
@@ -117,6 +118,7 @@ class Nest:
                 repeats = self.trips(node)
             if node.op == "forall":
                 self.inner_loops.append(node)
+                self.launches += 0 if loops else trips
             for region in node.regions:
                 self._varies.update(dict.fromkeys(region.params, varies.union(region.params)))
                 if node.op in ("for", "forall"):

@@ -45,7 +45,9 @@ def plan_scan(b: KernelBuilder, node: Node) -> None:
 
     rows, target = shapes.product(others), b.target
     is_strided = abs(estimate(source.array.strides[axis])) > 1
-    is_short = isinstance(length, int) and length <= target.wave
+    # Going in order gives NumPy's own roundings, which is worth a little time.
+    rounds = source.dtype.kind not in "biu" and estimate(rows * length) <= 4 * target.resident
+    is_short = isinstance(length, int) and length <= (_TILE if rounds else target.wave)
     if is_short or (is_strided and estimate(rows) * 64 >= target.resident):
         with b.teams("scan", rows) as (row, _), b.when(b.compare("greater", length, 0)):
 

@@ -1,4 +1,4 @@
-"""Every kind of kernel against NumPy: emulated for each language, and on a real GPU if there is one."""
+"""Every kind of kernel against NumPy: emulated in each language, and on a real GPU."""
 
 import numpy as np
 import pytest

@@ -226,6 +226,18 @@ def test_device_arrays_are_used_in_place_on_their_stream(cupy):
     np.testing.assert_array_equal(made.get(), np.arange(1, 41))
 
 
+def test_a_loop_over_device_arrays_is_the_graph_that_numpys_give(cupy):
+    def function(x, mask, steps):
+        for _ in range(steps):
+            kept = x[mask]
+            x += 1
+            x[mask] = kept
+
+    args = whole(100), whole(100) > 50
+    graphs = [framejit.capture(function, *xs, 30).graph for xs in (args, map(cupy.asarray, args))]
+    assert [node.op for node in graphs[0].walk()] == [node.op for node in graphs[1].walk()]
+
+
 def test_the_cpu_can_work_on_overlapping_device_arrays(cupy):
     def function(a, b, host):
         a += host

@@ -148,6 +148,17 @@ def test_work_with_no_kernel_runs_on_the_cpu_and_says_why(cuda):
         assert reason in text
 
 
+def test_a_long_loop_of_tiny_steps_stays_on_the_cpu(cuda):
+    def function(x, steps):
+        x = x * 2
+        for _ in range(steps):
+            x[1:] ^= x[:-1] + 1
+        return x + 1
+
+    assert_matches_numpy(function, whole(50), 5000, device="cuda")
+    assert traffic(cuda, function, whole(50), 5000)["launches"] == 2
+
+
 def test_an_independent_loop_with_scratch_arrays(cuda):
     def function(rows, out):
         for k in range(len(rows)):

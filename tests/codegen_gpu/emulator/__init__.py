@@ -4,8 +4,8 @@
         framejit.compile(function, device=device.kind)
 
 "cuda" runs the LLVM IR from which PTX is made, compiled for this CPU. "hip32", "hip64" and "metal"
-run the emitted text itself, through g++. The devices claim to be tiny, so that small arrays take the
-paths that large ones take on a real GPU.
+run the emitted text itself, through g++. The devices claim to be tiny, so that small arrays take
+the paths that large ones take on a real GPU.
 """
 
 import atexit
