@@ -128,7 +128,7 @@ class _Session(_launch.Session):
 
     def give(self, exit_: Exit, values: list[Any]) -> tuple[Any, ...]:
         # After the values and their roots comes the exception, if a routine raised one.
-        raised = values[exit_.count + len(exit_.slots) :]
+        raised = values[exit_.length + len(exit_.slots) :]
         if exit_.number != FAILED:
             self.deliver(exit_, values)
             self.flush()
@@ -136,7 +136,7 @@ class _Session(_launch.Session):
             self.program.device.check(*self.failure)
         if exit_.number == FAILED:
             raise raised[0]
-        return exit_.number, *values[: exit_.count], *raised
+        return exit_.number, *values[: exit_.length], *raised
 
     def deliver(self, exit_: Exit, values: list[Any]) -> None:
         for slot, root in exit_.slots.values():

@@ -223,7 +223,8 @@ def _put_in_order(loop: Node) -> None:
 
 def _invariants_of(loop: Node) -> list[Node]:
     """Take out the arithmetic that is the same in all iterations, for the host to do once."""
-    inner, moved = defined_within(loop), {}
+    inner = defined_within(loop)
+    moved: dict[Node, None] = {}
     for node in loop.walk():
         if node.op in ("scalar", "size") and inner.isdisjoint(node.args):
             inner.remove(node.result)

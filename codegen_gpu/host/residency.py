@@ -55,7 +55,7 @@ _HOLD_NO_ARRAYS = (str, np.dtype)
 
 class Exit(NamedTuple):
     number: int
-    count: int  # of the original values, after which come the roots of the mirrored ones
+    length: int  # of the original values, after which come the roots of the mirrored ones
     slots: dict[int, tuple[int, int]]  # for each mirrored value: its slot, and its root's position
     from_arrays: frozenset[int]  # the NumPy scalars that CuPy would give as 0-d arrays
 

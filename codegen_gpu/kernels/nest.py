@@ -66,7 +66,8 @@ def _cost(node: Node) -> int:
 
 
 def _pruned(nodes: Sequence[Node]) -> list[Node]:
-    kept, used = [], set()
+    kept: list[Node] = []
+    used: set[Value] = set()
     for node in reversed(nodes):
         idle = node.op in PURE_OPS or node.op in ("load_at", "empty")
         if not idle or node.result in used:

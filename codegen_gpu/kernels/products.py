@@ -59,12 +59,14 @@ def _by_blas(b: KernelBuilder, left: Value, right: Value, result: Value) -> bool
 
     # The trailing batch axes that move through all three in a straight line are one call.
     arrays, batch = (right, left, result), result.shape[:-2]
-    looped, together, steps = len(batch), 1, [0] * 3
+    looped = len(batch)
+    together: Size = 1
+    steps: list[Size] = [0] * 3
     while looped:
-        strides = [x.array.strides[looped - 1] for x in arrays]
-        if together == 1 and all(map(b.proves, strides)):
-            steps = strides
-        elif batch[looped - 1] != 1 and strides != [step * together for step in steps]:
+        moves = [x.array.strides[looped - 1] for x in arrays]
+        if together == 1 and all(map(b.proves, moves)):
+            steps = moves
+        elif batch[looped - 1] != 1 and moves != [step * together for step in steps]:
             break
         looped, together = looped - 1, together * batch[looped - 1]
     with b.counting(shapes.product(batch[:looped])) as number:

@@ -5,8 +5,8 @@ Each takes `side`, which scales its arrays to the device, and gives a function a
 
 import math
 
-import ml_dtypes
 import numpy as np
+import pytest
 
 EXACT, ROUNDED = {}, {}
 
@@ -150,8 +150,8 @@ def narrow_floats(side):
     def function(half, brain):
         return half * half + 1, brain * brain - brain, half.astype(np.float32), brain.max()
 
-    count = side * side
-    return function, normal(count, dtype=np.float16), normal(count, dtype=ml_dtypes.bfloat16)
+    count, bfloat16 = side * side, pytest.importorskip("ml_dtypes").bfloat16
+    return function, normal(count, dtype=np.float16), normal(count, dtype=bfloat16)
 
 
 @exact

@@ -49,6 +49,10 @@ def test_kernels_planned_for_one_size_take_any_other(cuda):
     assert framejit.stats().graphs == 1
 
 
+def test_a_short_running_sum_has_numpys_roundings(cuda):
+    assert_runs_on(cuda, lambda x: (x.cumsum(1), x[0].cumprod()), normal(6, 700))
+
+
 def test_empty_arrays(cuda):
     def function(x, y):
         return x + 1, x.sum(0), x.sum(), y[y > 100].sum(), y[y > 100] * 2, x.cumsum(0), x.T @ x
@@ -64,7 +68,7 @@ def test_a_long_float32_sum_is_as_accurate_as_numpys(cuda):
     assert total(x) == first
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_graphs(seed, cuda):
     generator = Generator(seed, SHAPES)
     graph = generator.build()

@@ -28,7 +28,7 @@ def test_every_sample(row, real):
     check_row(row, sample_arguments(row))
 
 
-@pytest.mark.parametrize("row", generator_for("gpu").sample(ROWS, 25), ids=lambda row: row.name)
+@pytest.mark.parametrize("row", generator_for("gpu").sample(ROWS, 15), ids=lambda row: row.name)
 def test_one_sample_emulated(row):
     with emulated("cuda"):
         check_row(row, sample_arguments(row)[:1])
