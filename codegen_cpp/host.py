@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from framejit.codegen_cpp import natives
 from framejit.codegen_cpp.kernels import KernelEmitter, Unit
@@ -135,7 +140,10 @@ class _HostEmitter(KernelEmitter):
         self._exits: dict[Snapshot | int, str] = {}
         self._cells: dict[Value, str] = {}
         self._measures: dict[Value, list[Node]] = {}
+        self._uses: Counter[Value] = Counter()
         for node in graph.body.walk():
+            if node.op != "free":
+                self._uses.update(node.args + (node.snapshot.values if node.snapshot else []))
             if node.op in ("extent", "stride"):
                 self._measures.setdefault(node.args[0], []).append(node)
 
@@ -277,7 +285,8 @@ class _HostEmitter(KernelEmitter):
     # Python
 
     def emit_unbox(self, node: Node) -> None:
-        self._call(node, Site(native="unbox"), node.args)
+        self._call(node, site := Site(native="unbox"), node.args)
+        self._read_results(node, site)
 
     def emit_extern(self, node: Node) -> None:
         routine = node.attrs["routine"]
@@ -297,7 +306,57 @@ class _HostEmitter(KernelEmitter):
         positions = list(map(values.index, node.args)) if native else range(len(node.args))
         values = values or node.args
         site.target = natives.callable_for(routine, positions, len(values))
-        self._call(node, site, values)
+        shortcut = natives.shortcut_for(node, native)
+        with self._unless_done(shortcut, len(self.sites), values[: site.native_operands or None]):
+            self._call(node, site, values)
+        self._read_results(node, site)
+
+    @contextlib.contextmanager
+    def _unless_done(
+        self, shortcut: str | None, site: int, operands: Sequence[Value]
+    ) -> Iterator[None]:
+        if shortcut is None:
+            yield
+            return
+        words = [f"ptr {self.handle(operands[0])}", *map(self._word, operands[1:])]
+        words += ["i64 0"] * (3 - len(words))
+        done = self.code.call("i32", shortcut, ["ptr %context", f"i64 {site}", *words])
+        with self.code.when(self.code.value(f"icmp eq i32 {done}, 0"), False):
+            yield
+
+    def _word(self, value: Value) -> str:
+        if not value.is_scalar:
+            return f"i64 {self.code.value(f'ptrtoint ptr {self.handle(value)} to i64')}"
+        bits = self.ops.apply("bitcast", [self.get(value)], np.dtype(f"u{value.dtype.itemsize}"))
+        return self.ops.convert(bits, INT64).typed
+
+    def run(self, nodes: Sequence[Node]) -> None:
+        """A number that is read from a list needs no buffer on its way to its `unbox`."""
+        start = 0
+        for position, (read, unbox) in enumerate(itertools.pairwise(nodes)):
+            if unbox.op != "unbox" or read.op != "extern" or read.results != unbox.args:
+                continue
+            native = natives.native_for(read)
+            if (
+                native
+                and native.name == "list.getitem"
+                and unbox.result.is_scalar
+                and self._uses[read.result] == 1
+            ):
+                super().run(nodes[start:position])
+                self._read_scalar(read, unbox, [value for value, _ in native.operands])
+                start = position + 2
+        super().run(nodes[start:])
+
+    def _read_scalar(self, read: Node, unbox: Node, operands: Sequence[Value]) -> None:
+        self.sites.append(Site(results=[item_for(unbox.result.type)]))
+        with self._unless_done("fj_list_scalar", len(self.sites) - 1, operands):
+            self.emit_extern(read)
+            self._call(unbox, Site(native="unbox"), unbox.args)
+            # Releasing it leaves the cell alone, and then its `free` has nothing to do.
+            self.emit_free(unbox)
+        del self.slots[read.result]
+        self._read_cell(unbox.result, "%words")
 
     def _converted(self, value: Value, dtype: DType | None) -> Value:
         """A native routine reads a scalar from the site's words, even if it is a constant."""
@@ -332,10 +391,13 @@ class _HostEmitter(KernelEmitter):
             given = from_memory(code, text, function.result)
             self.values[node.result] = self.apply("convert", [given], node.result.dtype)
 
+    def _measured(self, node: Node) -> set[Value]:
+        return {n.result for value in node.results for n in self._measures.get(value, ())}
+
     def _call(self, node: Node, site: Site, operands: Sequence[Value]) -> None:
         assert node.snapshot is not None
         code, crossing = self.code, _Crossing(self, site, operands)
-        measured = {n.result for value in node.results for n in self._measures.get(value, ())}
+        measured = self._measured(node)
         for result in node.results:
             site.results.append(item_for(result.type, len(site.words), self.slot_count))
             if not result.is_scalar:
@@ -351,6 +413,10 @@ class _HostEmitter(KernelEmitter):
         with code.aside(failed):
             code.branch(code.value(f"icmp eq i32 {status}, {_EXTERN_LEAVES}"), leave, self.stopped)
         code.go_on_if(code.value(f"icmp eq i32 {status}, 0"), failed)
+
+    def _read_results(self, node: Node, site: Site) -> None:
+        assert node.snapshot is not None
+        code, measured, leave = self.code, self._measured(node), self._exit(node.snapshot)
         for position, result in enumerate(node.results):
             self._read_cell(result, code.offset("%words", CELL_WORDS * position))
         for result in node.results:

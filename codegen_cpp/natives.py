@@ -63,12 +63,21 @@ def callable_for(routine: Routine, operands: Sequence[int], count: int) -> Calla
 def native_for(node: Node) -> Native | None:
     routine = node.attrs["routine"]
     family, _, name = routine.name.rpartition(".")
+    if _only_packs(routine) and len(node.results) == 1:
+        return Native("tuple", (), [(value, None) for value in _arguments(node, routine.args)])
     if family == "list":
         return _list(node, routine)
     if family.startswith("numpy.random"):
         return _draw(node, routine, family, name)
     if not routine.pure or routine.kwargs or not node.results:
         return None
+    if routine.function in (np.array, np.asarray) and [*map(type, routine.args)] == [Operand]:
+        is_vector = node.result.is_array and node.result.array.ndim == 1
+        return (
+            Native("list.array", (), [(node.args[0], None)])
+            if is_vector and _is_object(node.args[0])
+            else None
+        )
     if isinstance(routine.function, np.ufunc):
         return _ufunc(node, routine)
     if family == "numpy.linalg" and routine.function is getattr(np.linalg, name, None):
@@ -76,6 +85,14 @@ def native_for(node: Node) -> Native | None:
     if family == "numpy.fft" and routine.function is getattr(np.fft, name, None):
         return _fourier(node, routine, name)
     return None
+
+
+def _only_packs(routine: Routine) -> bool:
+    """Whether its function is `lambda *items: items`, of its operands alone."""
+    code, model = getattr(routine.function, "__code__", None), (lambda *items: items).__code__
+    is_same = code is not None and (code.co_code, code.co_argcount) == (model.co_code, 0)
+    is_plain = all(type(arg) is Operand for arg in routine.args) and not routine.kwargs
+    return is_same and is_plain and len(routine.args) > 0
 
 
 def _arguments(node: Node, templates: Sequence[Any]) -> list[Value]:
@@ -89,18 +106,44 @@ def _as_they_are(values: Sequence[Value]) -> list[tuple[Value, DType | None]]:
     return [(value, value.dtype if value.is_scalar else None) for value in values]
 
 
+def _is_object(value: Value) -> bool:
+    return not (value.is_scalar or value.is_array)
+
+
+def _is_index(value: Value) -> bool:
+    return value.is_scalar and value.dtype == INT64
+
+
 def _list(node: Node, routine: Routine) -> Native | None:
     values = _arguments(node, routine.args)
-    if not values or values[0].is_scalar or values[0].is_array:
-        return None
-    if routine.function is list.append and not node.results:
-        return Native("list.append", (), [(value, None) for value in values])
-    if routine.function is len and [result.type for result in node.results] == [PY_INT]:
-        return Native("list.len", (), _as_they_are(values))
-    is_indexed = len(values) == 2 and values[1].is_scalar and values[1].dtype.kind == "i"
-    if routine.function in (operator.getitem, list.__getitem__) and is_indexed:
-        return Native("list.getitem", (), [(values[0], None), (values[1], INT64)])
+    if (
+        len(values) == 2
+        and _is_object(values[0])
+        and _is_index(values[1])
+        and routine.function is operator.getitem
+    ):
+        return Native("list.getitem", (), _as_they_are(values))
     return None
+
+
+def shortcut_for(node: Node, native: Native | None) -> str | None:
+    """The function of the run time to try first, which takes the operands in registers."""
+    routine, args = node.attrs["routine"], node.args
+    if native is not None:
+        return "fj_draw_one" if native.name == "draw" and node.result.is_scalar else None
+    fit = all(_is_object(x) or (x.is_scalar and x.dtype.itemsize <= 8) for x in args)
+    in_order = callable_for(routine, range(len(args)), len(args)) is routine.function
+    if not (routine.name.startswith("list.") and args and fit and in_order and _is_object(args[0])):
+        return None
+    form = routine.function, len(args), tuple(result.type for result in node.results)
+    indexed = len(args) > 1 and _is_index(args[1])
+    shortcuts = [
+        ((len, 1, (PY_INT,)), "fj_list_length"),
+        ((list.append, 2, ()), "fj_list_append"),
+        ((list.__setitem__, 3, ()), "fj_list_assign" if indexed else None),
+        ((list.pop, 2, ()), "fj_list_drop_last" if indexed else None),
+    ]
+    return next((name for wanted, name in shortcuts if form == wanted), None)
 
 
 def _loop_of(ufunc: np.ufunc, values: Sequence[Value]) -> int | None:

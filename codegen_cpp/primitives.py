@@ -320,6 +320,13 @@ class Primitives:
         return self.intrinsic("ctlz", [x], "i1 false")
 
     def _overflows(self, fn: str, dtype: DType, a: Register, b: Register) -> Register:
+        for x, factor in ((a, b), (b, a)):
+            number = factor.text.startswith("splat") and integer_in(factor.text.split()[-1][:-1])
+            if fn == "multiply_overflows" and number and number > 0:
+                # No vector unit has the wide product, and a constant factor needs none.
+                info = np.iinfo(x.dtype)
+                below = self.binary("icmp slt", x, -(-int(info.min) // number))
+                return self.binary("or", below, self.binary("icmp sgt", x, info.max // number))
         name = f"llvm.s{fn[:3]}.with.overflow.{mangled(a.type)}"
         pair = f"{{{a.type}, {llvm_type(BOOL, a.lanes)}}}"
         self.code.module.declare(name, pair, [a.type] * 2, "")

@@ -102,8 +102,8 @@ static PyObject *box_stack_root(const Item *item, const int64_t *own) {
     return array;
 }
 
-static PyObject *box(const Site *site, const Item *item, const int64_t *words, PyObject **earlier) {
-    const int64_t *own = words + item->at;
+/* Anything but an array. */
+PyObject *fj_box_word(const Item *item, const int64_t *own) {
     double parts[2];
     switch (item->kind) {
     case CONSTANT:
@@ -120,8 +120,15 @@ static PyObject *box(const Site *site, const Item *item, const int64_t *words, P
         return PyComplex_FromDoubles(parts[0], parts[1]);
     case NUMPY_SCALAR:
         return PyArray_Scalar((void *)own, (PyArray_Descr *)item->detail, NULL);
-    case OBJECT:
-        return Py_NewRef(own[0] ? (PyObject *)handle_of(item, words)->object : Py_None);
+    default:
+        return Py_NewRef(own[0] ? (PyObject *)((Buffer *)(intptr_t)own[0])->object : Py_None);
+    }
+}
+
+static PyObject *box(const Site *site, const Item *item, const int64_t *words, PyObject **earlier) {
+    const int64_t *own = words + item->at;
+    if (item->kind <= OBJECT) return fj_box_word(item, own);
+    switch (item->kind) {
     case ROOT:
         return Py_XNewRef(box_root(item, own));
     case STACK_ROOT:

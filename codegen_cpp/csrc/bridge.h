@@ -124,6 +124,7 @@ static inline npy_intp item_size(const Item *item) {
 /* boxing.c */
 int fj_boxing_initialise(void);
 int fj_box_outputs(const Site *, const int64_t *words, Py_ssize_t count, PyObject **outputs);
+PyObject *fj_box_word(const Item *, const int64_t *own);
 int fj_has_type(PyObject *, const Item *, const int64_t *words);
 int fj_fill_cell(PyObject *, const Item *, int64_t *cell);
 int fj_view(Run *, int64_t site, Buffer **slot);
@@ -139,7 +140,15 @@ int fj_raise(void *exception);
 /* natives.c */
 Native fj_find_native(const char *name);
 
+/* lists.c: shortcuts */
+int fj_list_length(Run *, int64_t site, Buffer *list);
+int fj_list_append(Run *, int64_t site, Buffer *list, int64_t word);
+int fj_list_assign(Run *, int64_t site, Buffer *list, int64_t index, int64_t word);
+int fj_list_drop_last(Run *, int64_t site, Buffer *list, int64_t index);
+int fj_list_scalar(Run *, int64_t site, Buffer *list, int64_t index);
+
 /* draws.c */
+int fj_draw_one(Run *, int64_t site, Buffer *generator, int64_t first, int64_t second);
 PyObject *fj_learn_generator(PyObject *module, PyObject *args);
 
 #endif

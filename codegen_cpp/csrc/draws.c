@@ -30,6 +30,10 @@ static inline uint64_t pcg_output(Wide state) {
     return folded >> turn | folded << (-turn & 63);
 }
 
+static inline double to_unit(Wide state) {
+    return (double)(int64_t)(pcg_output(state) >> 11) * 0x1p-53;
+}
+
 static Wide pcg_advanced(const Pcg *pcg, uint64_t steps) {
     Wide state = pcg->state, factor = MULTIPLIER, addend = pcg->increment;
     for (; steps; steps >>= 1, addend *= factor + 1, factor *= factor)
@@ -37,7 +41,7 @@ static Wide pcg_advanced(const Pcg *pcg, uint64_t steps) {
     return state;
 }
 
-static void fill_normal(bitgen_t *bits, int64_t count, double *out) {
+static inline void fill_normal(bitgen_t *bits, int64_t count, double *out) {
     Pcg *pcg = *(Pcg **)bits->state;
     Wide state = pcg->state, increment = pcg->increment;
     for (int64_t k = 0; k < count; k++) {
@@ -68,7 +72,7 @@ static void fill_uniform(Context *context, void *arguments, int64_t begin, int64
     Wide state = pcg_advanced(job.pcg, (uint64_t)begin), increment = job.pcg->increment;
     for (int64_t k = begin; k < end; k++) {
         state = state * MULTIPLIER + increment;
-        job.out[k] = (double)(int64_t)(pcg_output(state) >> 11) * 0x1p-53;
+        job.out[k] = to_unit(state);
     }
 }
 
@@ -174,78 +178,95 @@ enum {
     MASKED_INTEGERS
 };
 
-static void draw_reals(const int64_t *options, bitgen_t *bits, const double *p, int64_t count,
-                       double *out) {
-    intptr_t function = (intptr_t)options[FUNCTION];
+typedef union {
+    double real;
+    int64_t whole;
+} Parameter;
+
+/* Any parameters that NumPy might refuse are left to it. The uniform's second becomes its width. */
+static inline int accepts(const int64_t *options, Parameter *p) {
+    if (options[FORM] >= INTEGERS) return p[0].whole < p[1].whole;
+    for (int k = 0; k < options[REAL_PARAMETERS]; k++)
+        if (!(fabs(p[k].real) < 1e18) || (options[POSITIVE] >> k & 1 && !(p[k].real > 0))) return 0;
+    return options[FORM] != UNIFORM || (p[1].real -= p[0].real) > 0;
+}
+
+static inline void draw_with_numpy(const int64_t *options, bitgen_t *bits, const Parameter *p,
+                                   int64_t count, void *out) {
+    intptr_t function = (intptr_t)options[FUNCTION], form = options[FORM];
+    if (form >= INTEGERS) {
+        uint64_t low = (uint64_t)p[0].whole, span = (uint64_t)p[1].whole - low - 1;
+        ((void (*)(bitgen_t *, uint64_t, uint64_t, intptr_t, _Bool, void *))function)(
+            bits, low, span, count, form == MASKED_INTEGERS, out);
+        return;
+    }
+    double *reals = out, a = p[0].real, b = p[1].real;
     for (int64_t k = 0; k < count; k++) {
-        if (options[REAL_PARAMETERS] == 0) out[k] = ((double (*)(bitgen_t *))function)(bits);
+        if (form == SINGLE) ((float *)out)[k] = ((float (*)(bitgen_t *))function)(bits);
+        else if (form == POISSON)
+            ((int64_t *)out)[k] = ((int64_t (*)(bitgen_t *, double))function)(bits, a);
+        else if (options[REAL_PARAMETERS] == 0) reals[k] = ((double (*)(bitgen_t *))function)(bits);
         else if (options[REAL_PARAMETERS] == 1)
-            out[k] = ((double (*)(bitgen_t *, double))function)(bits, p[0]);
-        else out[k] = ((double (*)(bitgen_t *, double, double))function)(bits, p[0], p[1]);
+            reals[k] = ((double (*)(bitgen_t *, double))function)(bits, a);
+        else reals[k] = ((double (*)(bitgen_t *, double, double))function)(bits, a, b);
     }
 }
 
-static int draw_with_pcg(Run *run, int64_t form, const double *p, int64_t count, double *out) {
+static inline int draw_with_pcg(Run *run, int64_t form, const Parameter *p, int64_t count,
+                                double *out) {
     bitgen_t *bits = run->bits;
     Pcg *pcg = *(Pcg **)bits->state;
     if (form == STANDARD_NORMAL || form == NORMAL) {
         fill_normal(bits, count, out);
+    } else if (count == 1) {
+        *out = to_unit(pcg->state = pcg->state * MULTIPLIER + pcg->increment);
     } else {
         if (fj_launch(&run->context, fill_uniform, &(Uniform){pcg, out}, count, 64, 1, 1, NULL, 0) <
             0)
             return EXTERN_STOPS;
         pcg->state = pcg_advanced(pcg, (uint64_t)count);
     }
-    const double start = p[0], scale = p[1];
+    const double start = p[0].real, scale = p[1].real;
     for (int64_t k = 0; form >= UNIFORM && k < count; k++) out[k] = start + scale * out[k];
     return EXTERN_DONE;
 }
 
-/* The operands are the generator and the parameters. Any that NumPy might refuse are left to it. */
-int fj_draw(Run *run, const Site *site, const int64_t *words) {
-    const int64_t *options = site->options, form = options[FORM];
-    double p[2] = {0, 0};
-    int64_t bounds[2] = {0, 0};
-    for (int k = 0; k < options[REAL_PARAMETERS]; k++) {
-        memcpy(&p[k],
-               fj_operand(site, words, site->native_operands - options[REAL_PARAMETERS] + k).data,
-               8);
-        if (!(fabs(p[k]) < 1e18) || (options[POSITIVE] >> k & 1 && !(p[k] > 0))) return DECLINED;
-    }
-    if (form == UNIFORM && !((p[1] -= p[0]) > 0)) return DECLINED;
-    for (int k = 0; form >= INTEGERS && k < 2; k++)
-        memcpy(&bounds[k], fj_operand(site, words, site->native_operands - 2 + k).data, 8);
-    if (form >= INTEGERS && bounds[0] >= bounds[1]) return DECLINED;
+static inline __attribute__((always_inline)) int
+draw(Run *run, const int64_t *options, const Parameter *p, int64_t count, void *out) {
+    bitgen_t *bits = run->bits;
+    if (options[FORM] <= NORMAL && bits->next_uint64 == fast.next)
+        return draw_with_pcg(run, options[FORM], p, count, out);
+    draw_with_numpy(options, bits, p, count, out);
+    return EXTERN_DONE;
+}
 
+/* A shortcut (see lists.c) for one number from the generator whose lock we already hold. */
+int fj_draw_one(Run *run, int64_t site, Buffer *generator, int64_t first, int64_t second) {
+    const int64_t *options = run->sites[site].options;
+    Parameter p[] = {{.whole = first}, {.whole = second}};
+    if (!run->generator || !generator || generator->object != run->generator ||
+        !accepts(options, p))
+        return 0;
+    draw(run, options, p, 1, run->words);
+    return 1;
+}
+
+/* The operands are the generator and the parameters. */
+int fj_draw(Run *run, const Site *site, const int64_t *words) {
+    Parameter p[2] = {{0}, {0}};
+    for (Py_ssize_t k = 1; k < site->native_operands; k++)
+        memcpy(&p[k - 1], fj_operand(site, words, k).data, sizeof *p);
+    if (!accepts(site->options, p)) return DECLINED;
     Array out;
     if (!fj_new_result(run, site, words, 0, &out)) return EXTERN_STOPS;
     int64_t count = fj_size(&out);
     PyObject *generator = fj_object(site, words, 0);
     if (run->generator != generator && lock_generator(run, generator) < 0)
         return fj_stop_with_error(run);
-    bitgen_t *bits = run->bits;
-    intptr_t function = (intptr_t)options[FUNCTION];
     /* No signal handler may run in the middle of a draw, when the state is not in its place. */
     run->is_drawing = 1;
-    if (count > 1) fj_charge(&run->context, 10 * (double)count);
-    int status = EXTERN_DONE;
-    if (form == STANDARD_UNIFORM && count == 1) {
-        *(double *)out.data = bits->next_double(bits->state);
-    } else if (form <= NORMAL && bits->next_uint64 == fast.next) {
-        status = draw_with_pcg(run, form, p, count, (double *)out.data);
-    } else if (form <= REAL) {
-        draw_reals(options, bits, p, count, (double *)out.data);
-    } else if (form == SINGLE) {
-        for (int64_t k = 0; k < count; k++)
-            ((float *)out.data)[k] = ((float (*)(bitgen_t *))function)(bits);
-    } else if (form == POISSON) {
-        for (int64_t k = 0; k < count; k++)
-            ((int64_t *)out.data)[k] = ((int64_t (*)(bitgen_t *, double))function)(bits, p[0]);
-    } else {
-        uint64_t low = (uint64_t)bounds[0], span = (uint64_t)bounds[1] - low - 1;
-        ((void (*)(bitgen_t *, uint64_t, uint64_t, intptr_t, _Bool, void *))function)(
-            bits, low, span, count, form == MASKED_INTEGERS, out.data);
-    }
+    fj_charge(&run->context, 10 * (double)count);
+    int status = draw(run, site->options, p, count, out.data);
     run->is_drawing = 0;
     if (count > 1000 && status == EXTERN_DONE && fj_poll(&run->context)) return EXTERN_STOPS;
     return status;

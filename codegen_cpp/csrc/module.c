@@ -283,11 +283,27 @@ static PyObject *configure(PyObject *module, PyObject *args) {
 
 static PyObject *symbols(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-#define SYMBOL(name) #name, (unsigned long long)(uintptr_t)name
-    return Py_BuildValue("{sKsKsKsKsKsKsKsKsKsK}", SYMBOL(fj_release_gil), SYMBOL(fj_empty),
-                         SYMBOL(fj_retain), SYMBOL(fj_replace), SYMBOL(fj_release_all),
-                         SYMBOL(fj_launch), SYMBOL(fj_poll), SYMBOL(fj_matmul), SYMBOL(fj_view),
-                         SYMBOL(fj_extern));
+#define SYMBOL(name)                                                                               \
+    {                                                                                              \
+        #name, (uintptr_t)name                                                                     \
+    }
+    const struct {
+        const char *name;
+        uintptr_t address;
+    } table[] = {SYMBOL(fj_empty),       SYMBOL(fj_retain),      SYMBOL(fj_replace),
+                 SYMBOL(fj_release_all), SYMBOL(fj_launch),      SYMBOL(fj_poll),
+                 SYMBOL(fj_matmul),      SYMBOL(fj_view),        SYMBOL(fj_extern),
+                 SYMBOL(fj_release_gil), SYMBOL(fj_draw_one),    SYMBOL(fj_list_length),
+                 SYMBOL(fj_list_append), SYMBOL(fj_list_assign), SYMBOL(fj_list_drop_last),
+                 SYMBOL(fj_list_scalar)};
+    PyObject *addresses = PyDict_New();
+    for (size_t k = 0; addresses && k < sizeof table / sizeof *table; k++) {
+        PyObject *address = PyLong_FromUnsignedLongLong(table[k].address);
+        if (!address || PyDict_SetItemString(addresses, table[k].name, address) < 0)
+            Py_CLEAR(addresses);
+        Py_XDECREF(address);
+    }
+    return addresses;
 }
 
 static PyObject *trim(PyObject *module, PyObject *unused) {

@@ -1,4 +1,4 @@
-/* The table of externs that need no Python call, and those of them that work on lists. */
+/* The table of externs that need no Python call. */
 #include "natives.h"
 
 int fj_new_result(Run *run, const Site *site, const int64_t *words, Py_ssize_t position,
@@ -22,33 +22,13 @@ static int unbox(Run *run, const Site *site, const int64_t *words) {
     return fj_finish_extern(run, site, words, object);
 }
 
-static int list_append(Run *run, const Site *site, const int64_t *words) {
-    hold_gil(run);
-    PyObject *operands[2];
-    if (!PyList_CheckExact(fj_object(site, words, 0))) return DECLINED;
-    if (fj_box_outputs(site, words, 2, operands) < 0) return fj_stop_with_error(run);
-    int failed = PyList_Append(operands[0], operands[1]);
-    Py_DECREF(operands[0]);
-    Py_DECREF(operands[1]);
-    return failed ? fj_stop_with_error(run) : EXTERN_DONE;
-}
-
-static int list_length(Run *run, const Site *site, const int64_t *words) {
-    hold_gil(run);
-    PyObject *list = fj_object(site, words, 0);
-    if (!PyList_CheckExact(list)) return DECLINED;
-    run->words[0] = PyList_GET_SIZE(list);
-    return EXTERN_DONE;
-}
-
-static int list_item(Run *run, const Site *site, const int64_t *words) {
-    hold_gil(run);
-    PyObject *list = fj_object(site, words, 0);
-    if (!PyList_CheckExact(list)) return DECLINED;
-    int64_t index = *(int64_t *)fj_operand(site, words, 1).data, length = PyList_GET_SIZE(list);
-    if (index < -length || index >= length) return DECLINED;
-    PyObject *item = PyList_GET_ITEM(list, index < 0 ? index + length : index);
-    return fj_finish_extern(run, site, words, Py_NewRef(item));
+static int tuple(Run *run, const Site *site, const int64_t *words) {
+    enter_python(run);
+    PyObject *items = PyTuple_New(site->native_operands);
+    if (items &&
+        fj_box_outputs(site, words, site->native_operands, PySequence_Fast_ITEMS(items)) < 0)
+        Py_CLEAR(items);
+    return fj_finish_extern(run, site, words, items);
 }
 
 Native fj_find_native(const char *name) {
@@ -57,9 +37,9 @@ Native fj_find_native(const char *name) {
         Native function;
     } table[] = {
         {"unbox", unbox},
-        {"list.append", list_append},
-        {"list.len", list_length},
-        {"list.getitem", list_item},
+        {"tuple", tuple},
+        {"list.getitem", fj_list_item},
+        {"list.array", fj_list_to_array},
         {"inner_loop", fj_inner_loop},
         {"solve", fj_solve_small},
         {"fourier", fj_fourier},

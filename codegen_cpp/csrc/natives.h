@@ -34,6 +34,8 @@ static inline int64_t fj_size(const Array *array) {
 /* Allocates a result whose sizes are all known. Returns 0, and stops the run, if it cannot. */
 int fj_new_result(Run *, const Site *, const int64_t *words, Py_ssize_t position, Array *);
 
+int fj_list_item(Run *, const Site *, const int64_t *words);
+int fj_list_to_array(Run *, const Site *, const int64_t *words);
 int fj_draw(Run *, const Site *, const int64_t *words);
 int fj_solve_small(Run *, const Site *, const int64_t *words);
 int fj_inner_loop(Run *, const Site *, const int64_t *words);

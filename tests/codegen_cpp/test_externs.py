@@ -7,12 +7,14 @@ import operator
 import numpy as np
 import pytest
 
+import framejit
 from framejit import ops
 from framejit.codegen_cpp import compile_graph, natives
 from framejit.ir import OBJECT, PY_FLOAT, PY_INT, Operand, Routine, Snapshot, Unsized
 from framejit.ir.native import NativeFunction
 from framejit.lowering import lower
 from tests.codegen_cpp.nests import Nest, assert_same, sample
+from tests.support import assert_matches_numpy
 
 X, Y = Operand(0), Operand(1)
 
@@ -224,3 +226,56 @@ def test_a_bad_parameter_gets_numpys_error_and_frees_the_generator():
     assert function(rng, 0.0, 1.0)[0] == 0
     assert "scale < 0" in str(function(rng, 0.0, -1.0)[-1])
     assert "unlocked" in repr(rng.bit_generator.lock)
+
+
+def shuffle_through_a_list(items, count):
+    for i in range(count):
+        items.append(items[i] + items[-1])
+        items[i] = items[i // 2]
+        if i % 3 == 0:
+            items.pop()
+        elif i % 7 == 0:
+            items.pop(0)
+    return np.array(items)
+
+
+@pytest.mark.parametrize("kind", [int, float, complex, np.float32, np.uint64, np.complex64])
+def test_lists_of_numbers(kind):
+    items = [kind(k) for k in range(40)]
+    assert_matches_numpy(shuffle_through_a_list, items, 30)
+
+
+@pytest.mark.parametrize("odd_one", [2**70, 1.5, True, np.int8(3)])
+def test_an_item_of_another_type_is_noticed(odd_one):
+    def total(items):
+        result = 0
+        for item in items:
+            result += item
+        return result, np.array(items).tolist()
+
+    function, items = framejit.compile(total), [1] * 50
+    assert function(items) == total(items)
+    items[30] = odd_one
+    assert_same(function(items), total(items))
+
+
+def test_draws_in_a_loop_keep_the_exact_stream():
+    def walk(rng, other, count):
+        x = 0.0
+        for _ in range(count):
+            x += rng.random() * rng.normal(1.0, 2.0) + rng.integers(9) + rng.uniform(-1, 2)
+            x = x / 4 + rng.poisson(3.0) * other.exponential() - rng.standard_normal()
+        return x, rng.random(3), other.random(3)
+
+    assert_matches_numpy(
+        walk, np.random.default_rng(1), np.random.Generator(np.random.SFC64(2)), 3000
+    )
+
+
+def test_tuples_are_built_natively():
+    b = Nest(2, np.ones(3))
+    routine = Routine("object.new", lambda *items: items, (Y, X, Y), pure=False, keeps=True)
+    (result,) = b.extern(routine, b.args, [OBJECT])
+    assert natives.native_for(result.node).name == "tuple"
+    first, number, last = b.compiled(result)(2, x := np.ones(3))[1]
+    assert first is last is x and number == 2
