@@ -3,7 +3,7 @@
     variables, machine, context     what a path holds, and the questions a step may ask of it
     inputs                          outside values: guards and graph inputs
     steps, statements, control      the decoder's steps
-    operators, attributes, calls, frames, containers, iteration, text
+    operators, attributes, calls, frames, containers, queues, iteration, text
                                     Python's data model
     builtins, library, polyfills    the functions that are not in the op table
     numeric                         the op table

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import abc
+import collections
 import enum
 import functools
+import heapq
 import operator
 import sys
 import types
@@ -26,6 +28,8 @@ from framejit.frameeval.tracer import (
     numeric,
     operators,
     polyfills,
+    queues,
+    real_lists,
     text,
 )
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise
@@ -293,13 +297,9 @@ def _is_computed(t: Trace, var: Var) -> Var:
 
 @handles(polyfills.sorted_by)
 def _sorted_by(t: Trace, items: Var, keys: Var, reverse: Var) -> Var:
-    found = iteration.unpack(t, items)
-    order = t.constant(iteration.unpack(t, keys), "what is sorted")
-    if not all(type(key) in (int, float, str, tuple) for key in order):
-        refuse("Only numbers and strings are sorted")
-    backwards = t.constant(reverse, "the direction of a sort")
-    positions = t.fold(sorted, range(len(found)), key=order.__getitem__, reverse=backwards)
-    return t.new_list(found[position] for position in positions)
+    return t.new_list(
+        queues.sort(t, iteration.unpack(t, items), iteration.unpack(t, keys), reverse)
+    )
 
 
 @handles(format)
@@ -325,6 +325,8 @@ def _collector(cls: type, collect: Handler) -> Handler:
 
 def _new_list(t: Trace, iterable: Var) -> Var:
     var = t.look(iterable)
+    if queues.is_deque(var):
+        return real_lists.copied(t, var)
     if not containers.is_sequence(var) and iteration.is_plain_iterable(t, var):
         count = iteration.remaining(t, iteration.iterate(t, var))
         if not isinstance(count, int) or count > limits.GUARDED_ITEMS:
@@ -413,6 +415,9 @@ def _table() -> dict[int, Handler]:
         operator.getitem: operators.get_item,
         operator.setitem: operators.set_item,
         operator.delitem: operators.delete_item,
+        collections.deque: queues.new_deque,
+        heapq.heappush: queues.heap_push,
+        heapq.heappop: queues.heap_pop,
         **library.HANDLERS,
         **{function: _string(function) for function in (str, repr, ascii)},
         **{function: _conversion(function) for function in conversions},

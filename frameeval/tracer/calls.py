@@ -22,6 +22,7 @@ from framejit.frameeval.tracer import (
     numeric,
     operators,
     polyfills,
+    queues,
     text,
 )
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise
@@ -180,6 +181,12 @@ def call_method(t: Trace, receiver: Var, name: str, args: Sequence[Var], kwargs:
         if is_atom(var) and (is_scalar(var) or type(var) in (int, bytes, range, frozenset)):
             return builtins.fold_call(t, getattr(var, name), args, kwargs)
     cls = tuple if is_kind(var, "named") else t.class_of(var)
+    if is_instance_of(var, dict) and name != "copy":
+        cls = dict  # a `defaultdict` too
+    if queues.is_deque(var) and name in queues.DEQUE_METHODS:
+        return run_handler(t, queues.DEQUE_METHODS[name], [var, *args], kwargs)
+    if cls is list and name == "sort":
+        return run_handler(t, queues.sort_in_place, [var, *args], kwargs)
     if handler := containers.METHODS.get(cls, {}).get(name):
         if name in ("extend", "update") and len(args) == 1 and builtins.needs_loop(t, args[0]):
             return frames.polyfill(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -212,7 +212,7 @@ class Trace:
         if cls is Value:
             cls = np.ndarray if isinstance(var.type, ArrayType) else var.type.cls
         elif cls is Obj:
-            cls = var.cls
+            cls = defaultdict if var.factory else var.cls
         elif cls is Compound:
             if var.kind == "view":
                 return type(getattr({}, var.static)())

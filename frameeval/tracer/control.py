@@ -54,6 +54,8 @@ def advance(t: Trace, state: State) -> list[State]:
                 pending += [(arm, True) for arm in reversed(split(t, t.before, fork.condition))]
         except Unsupported as refusal:
             leave(t, refusal)
+        except RecursionError:
+            leave(t, Unsupported("limit", "Objects or calls are nested too deeply"))
     return reached
 
 

@@ -108,7 +108,7 @@ class Side:
         return self._references
 
     def owns(self, obj: Obj) -> bool:
-        return obj.source is None and self.references[obj] == 1
+        return obj.source is None and not obj.factory and self.references[obj] == 1
 
 
 Sample: TypeAlias = tuple[Var, Side]

@@ -10,6 +10,7 @@ import enum
 import functools
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,14 @@ import numpy as np
 from framejit import device_arrays, logs, ops
 from framejit.frameeval.state import TraceOptions
 from framejit.frameeval.tracer.regions import TraceBuilder
-from framejit.frameeval.tracer.variables import Compound, Obj, Outside, Var, is_instance_of
+from framejit.frameeval.tracer.variables import (
+    FACTORIES,
+    Compound,
+    Obj,
+    Outside,
+    Var,
+    is_instance_of,
+)
 from framejit.guards import conditions as guard
 from framejit.guards.sources import (
     EMPTY,
@@ -238,6 +246,9 @@ class Inputs:
             pairs = tuple((key, self.item(keywords, key)) for key in value.keywords)
             parts = self.attribute(outside, "func"), self.attribute(outside, "args"), pairs
             return Compound("partial", parts)
+        if cls is defaultdict and any(value.default_factory is each for each in FACTORIES):
+            factory = self.pin(self.attribute(outside, "default_factory"))
+            return self._intern(outside, lambda: Obj(dict, source, value, factory=factory))
         if cls is frozenset and all(type(item) in (int, str) for item in value):
             return self.pin(outside)
         if cls is types.FunctionType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -27,6 +28,7 @@ from framejit.frameeval.tracer.context import Trace, refuse, will_raise
 from framejit.frameeval.tracer.inputs import class_entry
 from framejit.frameeval.tracer.machine import Inline
 from framejit.frameeval.tracer.variables import (
+    FACTORIES,
     Compound,
     Obj,
     Var,
@@ -46,6 +48,14 @@ def _partial(t: Trace, function: Var, /, *args: Var, **kwargs: Var) -> Var:
     if not builtins.is_callable(t, function):
         will_raise("The first argument of `partial` is not callable")
     return Compound("partial", (function, args, tuple(kwargs.items())))
+
+
+def _default_dict(t: Trace, factory: Var, /) -> Obj:
+    if not any(t.look(factory) is each for each in FACTORIES):
+        calls.opaque("defaultdict")
+    made = t.new_fields(dict, {})
+    made.factory = t.look(factory)
+    return made
 
 
 def _getter(cls: type) -> Handler:
@@ -98,7 +108,7 @@ def _copy(t: Trace, original: Var, /) -> Var:
     var = t.look(original)
     if is_array(var):
         return numeric.call(t, np.copy, var)
-    if is_instance_of(var, list, dict):
+    if is_instance_of(var, list, dict) and not var.factory:
         return calls.call(t, var.cls, [var], {})
     if numeric.is_numeric(var) or type(var) in (tuple, str, types.NoneType):
         return var
@@ -178,6 +188,7 @@ def by_code(function: types.FunctionType) -> Handler | None:
 
 HANDLERS: dict[Any, Handler] = {
     functools.partial: _partial,
+    collections.defaultdict: _default_dict,
     np.errstate: _errstate,
     **{cls: _getter(cls) for cls in (operator.itemgetter, operator.attrgetter, np.vectorize)},
 }

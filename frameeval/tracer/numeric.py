@@ -8,6 +8,7 @@ Only otherwise does the path fork.
 
 from __future__ import annotations
 
+import collections
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -83,6 +84,8 @@ def _lower(t: Trace, var: Var, unions: dict[Value, Union]) -> Any:
         return tuple(_lower(t, item, unions) for item in containers.items(t, var))
     if type(var) is slice:
         return slice(*_lower(t, (var.start, var.stop, var.step), unions))
+    if is_instance_of(var, collections.deque) and var.source is None:
+        var = real_lists.copied(t, var)
     if is_instance_of(var, list):
         if containers.is_real(t, var):
             return real_lists.as_operand(t, var)

@@ -18,10 +18,13 @@ from framejit.frameeval.tracer import (
     iteration,
     numeric,
     polyfills,
+    queues,
+    real_lists,
     text,
 )
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise
 from framejit.frameeval.tracer.inputs import class_entry
+from framejit.frameeval.tracer.machine import Role
 from framejit.frameeval.tracer.variables import (
     Compound,
     Obj,
@@ -127,7 +130,7 @@ def binary(t: Trace, name: str, left: Var, right: Var) -> Var:
             return result
         if stem == "add":
             return containers.items(t, a) + containers.items(t, b)
-    if stem == "or" and is_instance_of(a, dict) and is_instance_of(b, dict):
+    if stem == "or" and all(is_instance_of(x, dict) and not x.factory for x in (a, b)):
         result = a if name == "ior" else containers.new_dict(t, a)
         containers.update(t, result, b)
         return result
@@ -242,7 +245,11 @@ def truth(t: Trace, operand: Var) -> Var:
             method = attributes.special_method(t, var, "__len__")
             return frames.polyfill(t, polyfills.truth_from_length, method)
         return not is_kind(var, "named") or bool(var.parts)
-    if is_instance_of(var, list, dict, set) or is_kind(var, "view", "range", "text"):
+    if (
+        is_instance_of(var, list, dict, set)
+        or is_kind(var, "view", "range", "text")
+        or queues.is_deque(var)
+    ):
         return plain(t.b.compare("greater", t.size(length(t, var)), 0))
     if type(var) is Value or (
         type(var) is Obj and var.source and var.cls is not types.FunctionType
@@ -259,6 +266,8 @@ def length(t: Trace, operand: Var) -> Var:
     var = t.look(operand)
     if _python_method(t, var, "__len__") is not EMPTY:
         return frames.polyfill(t, polyfills.length, attributes.special_method(t, var, "__len__"))
+    if queues.is_deque(var):
+        return t.integer(real_lists.length(t, var))
     if is_instance_of(var, set):
         return len(containers.as_set(t, var))
     if containers.is_sequence(var) or is_instance_of(var, dict) or is_kind(var, "view"):
@@ -358,7 +367,12 @@ def get_item(t: Trace, container: Var, index: Var) -> Var:
         return containers.get_item(t, var, index)
     if is_instance_of(var, dict):
         found = containers.lookup(t, var, index)
+        if found is EMPTY and var.factory is not None:
+            found = calls.call(t, var.factory, [], {})
+            containers.store(t, var, index, found)
         return t.throw(KeyError, index) if found is EMPTY else found
+    if queues.is_deque(var):
+        return queues.item(t, var, index)
     if (type(var) is range or is_kind(var, "range")) and type(t.look(index)) is not slice:
         start, _, step = iteration.range_bounds(t, var)
         position = containers.checked_index(
@@ -401,6 +415,8 @@ def get_iterator(t: Trace, iterable: Var) -> Var:
     var = t.look(iterable)
     if iteration.is_generator(var):
         return var
+    if queues.is_deque(var) and t.state.frame.role is Role.POLYFILL:
+        var = real_lists.copied(t, var)  # for a built-in, which does not change it meanwhile
     if _python_method(t, var, "__iter__") is not EMPTY:
         method = attributes.special_method(t, var, "__iter__")
         return frames.polyfill(t, polyfills.loop_over_object, method)

@@ -129,7 +129,12 @@ def box(t: Trace, var: Var, may_escape: MayEscape = lambda obj: True) -> Value:
         if var.cls is list and may_escape(var):
             return materialise(t, var, may_escape)
         is_instance = not is_builtin_class(var.cls) or var.cls.__name__ == "SimpleNamespace"
-        if contents.kind == "fields" and (var.cls is dict or is_instance) and may_escape(var):
+        if (
+            contents.kind == "fields"
+            and (var.cls is dict or is_instance)
+            and not var.factory
+            and may_escape(var)
+        ):
             t.update(var, Compound("running"))  # so that a cycle is refused
             flat = each(
                 x for pair in zip(contents.static, contents.parts, strict=True) for x in pair
@@ -177,7 +182,7 @@ def materialise(t: Trace, obj: Obj, may_escape: MayEscape | None = None) -> Valu
 
 
 # What the items are believed to be. An array's size is None where it varies, and a tuple of
-# scalars has a tuple of types.
+# scalars has a set of types for each field.
 
 
 def _believe(t: Trace, obj: Obj, type_: Type | None) -> None:
@@ -188,19 +193,22 @@ def _note_example(t: Trace, obj: Obj, example: Any) -> None:
     if can_hold(example):
         _believe(t, obj, ArrayType(example.dtype, example.shape, ()))
     elif type(example) is tuple:
-        _believe(t, obj, _record_type(list(map(scalar_type_of, example))))
+        _believe(t, obj, _record_type(example))
     else:
         _believe(t, obj, scalar_type_of(example))
 
 
-def _record_type(fields: list[ScalarType | None]) -> Any:
-    return tuple(fields) if len(fields) > 1 and all(fields) else None
+def _record_type(fields: tuple[Var, ...]) -> Any:
+    record = tuple(map(_scalar_types, fields))
+    return record if len(record) > 1 and not any(None in each for each in record) else None
 
 
-def _scalar_type(var: Var) -> ScalarType | None:
+def _scalar_types(var: Var) -> frozenset[ScalarType | None]:
+    if type(var) is Union:
+        return frozenset().union(*map(_scalar_types, var.members))
     if type(var) is Value:
-        return var.type if isinstance(var.type, ScalarType) else None
-    return scalar_type_of(var.example if type(var) is Outside else var)
+        return frozenset([var.type if isinstance(var.type, ScalarType) else None])
+    return frozenset([scalar_type_of(var.example if type(var) is Outside else var)])
 
 
 def note_element(t: Trace, obj: Obj, var: Var) -> None:
@@ -215,9 +223,9 @@ def note_element(t: Trace, obj: Obj, var: Var) -> None:
         shape: Any = tuple(None if t.b.hint(size) is None else size for size in sizes)
         _believe(t, obj, ArrayType(var.dtype, shape, ()))
     elif type(var) is tuple:
-        _believe(t, obj, _record_type([_scalar_type(t.narrow(part)) for part in var]))
+        _believe(t, obj, _record_type(tuple(map(t.narrow, var))))
     else:
-        _believe(t, obj, _scalar_type(var))
+        _believe(t, obj, *_scalar_types(var))
 
 
 def lasting_beliefs(t: Trace, obj: Obj) -> frozenset[Any]:
@@ -244,6 +252,14 @@ def _element(t: Trace, obj: Obj) -> list[ScalarType] | Unsized | None:
     return None
 
 
+def is_ordered(t: Trace, obj: Obj) -> bool:
+    """Whether all that was put in a new list is real numbers, or all is tuples of them."""
+    believed = t.elements.get(obj, frozenset())
+    if all(type(each) is tuple for each in believed):
+        believed = frozenset().union(*(field for record in believed for field in record))
+    return all(isinstance(each, ScalarType) and each.dtype.kind != "c" for each in believed)
+
+
 def as_operand(t: Trace, obj: Obj) -> Value:
     """The list for a row of the op table, with the type that NumPy would find for its items."""
     value, element = materialise(t, obj), _element(t, obj)
@@ -263,18 +279,9 @@ def as_operand(t: Trace, obj: Obj) -> Value:
 
 
 def length(t: Trace, obj: Obj) -> Size:
-    (count,) = _call(t, "list.len", len, [materialise(t, obj)], PY_INT)
+    (count,) = _call(t, f"{obj.cls.__name__}.len", len, [materialise(t, obj)], PY_INT)
     count.low, count.high = 0, MAX_EXTENT
     return shapes.SizeExpr.of(count)
-
-
-def _classify(types_: Sequence[ScalarType], dtypes: Sequence[Any], item: Any) -> tuple[Any, ...]:
-    tag = [type_.cls for type_ in types_].index(type(item))
-    return tag, *(dtype.type(item if dtype == types_[tag].dtype else 0) for dtype in dtypes)
-
-
-def _fields(record: Any) -> tuple[Any, ...]:
-    return record if type(record) is tuple else ()
 
 
 def sliced(t: Trace, obj: Obj, bounds: slice) -> Obj:
@@ -289,36 +296,71 @@ def sliced(t: Trace, obj: Obj, bounds: slice) -> Obj:
     return result
 
 
+def _split_fields(fields: list[list[ScalarType]], record: Any) -> tuple[Any, ...]:
+    """For each field: itself if it has one type, or else its tag and a payload per dtype."""
+    if type(record) is not tuple or len(record) != len(fields):
+        return ()
+    found = []
+    for types_, item in zip(fields, record, strict=True):
+        if len(types_) == 1:
+            found.append(item)
+            continue
+        tag = [type_.cls for type_ in types_].index(type(item))
+        found += [tag, *(d.type(item if d == types_[tag].dtype else 0) for d in _dtypes(types_))]
+    return tuple(found)
+
+
+def _dtypes(types_: list[ScalarType]) -> list[Any]:
+    return list(dict.fromkeys(type_.dtype for type_ in types_))
+
+
+def _unbox_fields(t: Trace, fields: list[list[ScalarType]], item: Value, template: Any) -> Var:
+    results: list[Type] = []
+    for types_ in fields:
+        results += types_ if len(types_) == 1 else [PY_INT, *map(ScalarType, _dtypes(types_))]
+    routine = Routine("object.fields", functools.partial(_split_fields, fields), (template,))
+    values = iter(t.b.extern(routine, [item], results))
+    found: list[Var] = []
+    for types_ in fields:
+        found.append(next(values))
+        if len(types_) > 1:
+            payloads = {dtype: next(values) for dtype in _dtypes(types_)}
+            members = (t.b.scalar("convert", [payloads[each.dtype]], each) for each in types_)
+            found[-1] = Union(found[-1], tuple(members), payloads)
+    return tuple(found)
+
+
 def read(t: Trace, obj: Obj, index: Size) -> Var:
     """The item at an index that is known to be in range."""
     args = [materialise(t, obj), t.b.size_value(index)]
-    (item,) = _call(t, "list.getitem", operator.getitem, args, OBJECT)
-    element, believed = _element(t, obj), list(t.elements.get(obj, ()))
+    (item,) = _call(t, f"{obj.cls.__name__}.getitem", operator.getitem, args, OBJECT)
+    element, believed = _element(t, obj), t.elements.get(obj, frozenset())
     t.beliefs_used.setdefault(obj, lasting_beliefs(t, obj))
     if not believed:
         will_raise("An empty list is indexed")
-    if len(believed) == 1 and type(believed[0]) is tuple:
-        return tuple(
-            t.b.extern(Routine("object.fields", _fields, (Operand(0),)), [item], believed[0])
-        )
+    if all(type(each) is tuple for each in believed) and len(set(map(len, believed))) == 1:
+        columns = zip(*believed, strict=True)
+        fields = [sorted(frozenset().union(*column), key=repr) for column in columns]
+        return _unbox_fields(t, fields, item, Operand(0))
     if element is None:
         return item
     if isinstance(element, Unsized) or len(element) == 1:
         return t.b.unbox(item, element if isinstance(element, Unsized) else element[0])
-    dtypes = list(dict.fromkeys(type_.dtype for type_ in element))
-    routine = Routine(
-        "object.classify", functools.partial(_classify, element, dtypes), (Operand(0),)
-    )
-    tag, *values = t.b.extern(routine, [item], [PY_INT, *map(ScalarType, dtypes)])
-    payloads = dict(zip(dtypes, values, strict=True))
-    members = tuple(t.b.scalar("convert", [payloads[type_.dtype]], type_) for type_ in element)
-    return Union(tag, members, payloads)
+    return _unbox_fields(t, [element], item, (Operand(0),))[0]
 
 
-def change(t: Trace, obj: Obj, method: str, *args: Value, item: Var = EMPTY) -> None:
-    """Call a list method that cannot fail on these arguments. `item` goes into the list."""
+def copied(t: Trace, obj: Obj, cls: type = list, *options: Value) -> Obj:
+    """`cls(obj, *options)`, of a list or a deque."""
+    result = t.new(cls, Compound("real", (allocate(t, cls, [materialise(t, obj), *options], cls),)))
+    t.elements[result] = t.elements.get(obj, frozenset())
+    return result
+
+
+def change(t: Trace, obj: Obj, method: Any, *args: Value, item: Var = EMPTY) -> None:
+    """Call a method, or a function, that cannot fail here. `item` goes into the container."""
+    function = getattr(obj.cls, method) if type(method) is str else method
     operands = [materialise(t, obj), *args]
     if item is not EMPTY:
         operands.append(box(t, item))
         note_element(t, obj, item)
-    _call(t, f"list.{method.strip('_')}", getattr(list, method), operands)
+    _call(t, f"{obj.cls.__name__}.{function.__name__.strip('_')}", function, operands)

@@ -17,7 +17,9 @@ from framejit.ir.ops import has_effect
 from framejit.ir.scalar_builder import Scope
 
 # Externs that keep their place in the order, but change nothing that came before them.
-_HARMLESS = frozenset({"list.new", "list.len", "list.getitem", "object.new"})
+_HARMLESS = frozenset(
+    {"object.new", "list.new", "list.len", "list.getitem", "deque.len", "deque.getitem"}
+)
 
 
 def _routine_name(node: Node | None) -> str:

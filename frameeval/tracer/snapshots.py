@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 import types
+from collections import defaultdict
 from typing import Any, NoReturn
 
 import numpy as np
@@ -176,7 +177,8 @@ class _Recorder:
             pairs = zip(contents.static, contents.parts, strict=True)
             made = Collect(dict, self.recipes(item for pair in pairs for item in pair))
             gaps = any(map(_may_be_absent, contents.parts))
-            return Call(rebuilding.without_absent, (made,)) if gaps else made
+            whole = Call(rebuilding.without_absent, (made,)) if gaps else made
+            return Call(defaultdict, (Constant(obj.factory), whole)) if obj.factory else whole
         # An instance or a cell is made first and filled afterwards, so it may be part of a cycle.
         if obj.cls is types.CellType:
             empty = Call(types.CellType, ())

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import collections.abc
-
 from framejit.frameeval.tracer import (
     attributes,
     builtins,
@@ -17,6 +15,7 @@ from framejit.frameeval.tracer.steps import action, producer, take
 from framejit.frameeval.tracer.variables import Outside, Var, is_instance_of
 from framejit.guards.sources import EMPTY
 
+_PATTERN_FLAGS = {"sequence": 1 << 5, "mapping": 1 << 6}
 _SELF_MATCHING = (bool, bytes, dict, float, frozenset, int, list, set, str, tuple)
 
 
@@ -87,9 +86,7 @@ def _get_length(t: Trace, frame: Frame, _: None) -> Var:
 
 @producer
 def _match_kind(t: Trace, frame: Frame, kind: str) -> Var:
-    cls = t.class_of(frame.stack[-1])
-    wanted = collections.abc.Sequence if kind == "sequence" else collections.abc.Mapping
-    return issubclass(cls, wanted) and not issubclass(cls, str | bytes | bytearray)
+    return bool(t.class_of(frame.stack[-1]).__flags__ & _PATTERN_FLAGS[kind])
 
 
 @producer
@@ -106,6 +103,8 @@ def _match_keys(t: Trace, frame: Frame, _: None) -> Var:
 def _match_class(t: Trace, frame: Frame, positional: int) -> Var:
     subject, pattern, keywords = take(frame, 3)
     cls, names = t.constant((pattern, keywords), "a class pattern")
+    if not isinstance(cls, type):
+        will_raise("A class pattern names no class")
     if not t.decide(builtins.is_instance(t, t.choose(subject), cls)):
         return None
     found: list[Var] = []
@@ -115,6 +114,8 @@ def _match_class(t: Trace, frame: Frame, positional: int) -> Var:
             found.append(subject)
         else:
             leading = () if declared is EMPTY else t.constant(declared, "`__match_args__`")
+            if type(leading) is not tuple or any(type(name) is not str for name in leading):
+                will_raise("`__match_args__` is not a tuple of strings")
             names = (*leading[:positional], *names)
             if len(leading) < positional or len(set(names)) < len(names):
                 will_raise("A class pattern has the wrong arguments")

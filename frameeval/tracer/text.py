@@ -75,7 +75,7 @@ class _Data:
                 return tuple(parts), tuple(examples)
             self.is_mutable = True
             return t.new_list(parts), examples
-        if is_instance_of(var, dict):
+        if is_instance_of(var, dict) and not var.factory:
             self.is_mutable = True
             pairs = {self.copy(key)[0]: self.copy(item) for key, item in containers.pairs(t, var)}
             made = t.new_fields(dict, {key: part for key, (part, _) in pairs.items()})

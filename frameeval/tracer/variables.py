@@ -78,6 +78,7 @@ class Obj:
     source: Source | None = None  # of an outside object
     example: Any = None
     site: Any = None  # the instruction that made a new one
+    factory: type | None = None  # of a dict that is a `defaultdict`
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -96,6 +97,7 @@ class TracedIterator:
     """Stands for the class of a built-in iterator, which depends on what it iterates over."""
 
 
+FACTORIES = (list, dict, set, int, float)
 _STRUCTURED = (Value, Outside, Compound, Obj, Union, tuple, slice)
 _COMPARED_BY_VALUE = (int, str, bytes, range, frozenset)
 

@@ -1,6 +1,8 @@
 """Loops stay rolled, branches stay in the graph, and types are exactly CPython's."""
 
+import collections
 import dataclasses
+import heapq
 import itertools
 import random
 import types
@@ -291,6 +293,49 @@ def pieces_of_any_length(x, n):
     for i in range(n):
         pieces.append(x[x > x[i]])
     return np.concatenate(pieces)
+
+
+@case
+def deques(x, n):
+    window, queue, means = collections.deque(maxlen=4), collections.deque([(0, 0.0)]), []
+    while queue:
+        i, total = queue.popleft()
+        window.append(x[i])
+        means.append(sum(window) / len(window) + window[0] + total)
+        if i < n:
+            queue.append((i + 1, total + x[i]))
+    return means, list(window), np.max(window)
+
+
+@case
+def heaps(x, n):
+    heap, taken = [(0.0, -1)], []
+    for i in range(n):
+        heapq.heappush(heap, (x[i], i))
+        if len(heap) > 5:
+            value, position = heapq.heappop(heap)
+            taken.append(value * position)
+    return heap, taken
+
+
+@case
+def short_sorts(x, n):
+    out = np.zeros(40)
+    for i in range(n):
+        window = [x[i + k] for k in range(5)]
+        nearest = sorted(range(3), key=lambda k: abs(x[i + k]), reverse=True)[0]
+        window.sort()
+        out[i] = window[2] + nearest + sorted([x[i], 0, 1.5])[1]
+    return out
+
+
+@case
+def default_dicts(x, n):
+    history, counts = collections.defaultdict(list), collections.defaultdict(int)
+    for i in range(n):
+        history["value"].append(x[i] * 2)
+        counts["steps"] += 1
+    return history, counts, x * 2
 
 
 @case
