@@ -26,7 +26,7 @@ _KINDS = {
     ExitKind.REPLAY: _frames.EXIT_REPLAY,
     ExitKind.RAISE: _frames.EXIT_RAISE,
 }
-_COLLECTORS = {tuple: ops.MAKE_TUPLE, list: ops.MAKE_LIST, dict: ops.MAKE_DICT}
+_COLLECTORS: dict[type, int] = {tuple: ops.MAKE_TUPLE, list: ops.MAKE_LIST, dict: ops.MAKE_DICT}
 RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -52,7 +52,7 @@ class Entry(_frames.Entry):
         if self.work is Work.NONE:
             snapshot = graph.body.nodes[-1].snapshot
             assert snapshot is not None
-            savings = {snapshot.exit: 0}
+            savings = {snapshot.exit: profit.Saving(0)}
             recipes.outputs = [
                 state.Constant(value.value)
                 if isinstance(value, Const)
@@ -72,8 +72,9 @@ class Entry(_frames.Entry):
         for number, route in self.routes.items():
             costs = profit.cost_of_steps(plans[number][0])
             costs += profit.overhead(self.work, len(capture.exits[number].points))
-            saving = savings[number] + matching + costs
-            routes[number] = _KINDS[route.kind], counts[number], route.place, saving
+            fixed, per_trip = savings[number]
+            saving = fixed + matching + costs, per_trip
+            routes[number] = _KINDS[route.kind], counts[number], route.place, *saving
         self.guarded = GuardedGraph(
             builder, graph, inputs, recipes.constants, list(map(plans.get, numbers))
         )

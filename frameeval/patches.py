@@ -16,7 +16,7 @@ from functools import cached_property
 from types import CodeType
 from typing import NamedTuple
 
-from framejit.frameeval._frames import DISPATCH, RUN, STEP
+from framejit.frameeval._frames import DISPATCH, STEP
 
 UNIT = 2
 _OPCODES = dis.opmap
@@ -73,7 +73,8 @@ class Script:
     def __init__(self, code: CodeType) -> None:
         self._code = weakref.ref(code)
         self._steps: dict[int, Patch] = {}
-        self._runs: dict[range, Patch] = {}
+        self._runs: dict[frozenset[int], Patch] = {}
+        self._loops_left: set[int] = set()  # their headers
 
     @property
     def code(self) -> CodeType:
@@ -104,15 +105,18 @@ class Script:
             self._steps[offset] = _UNPATCHED if probes else self._step(self.instruction_at(offset))
         return self._steps[offset]
 
-    def run(self, spared: range = range(0)) -> Patch:
-        """Runs on, and pauses on jumping back to anywhere outside `spared`."""
+    def run(self, spared: frozenset[int] = frozenset()) -> Patch:
+        """Runs on, and pauses on jumping back to anywhere but the `spared` offsets."""
         if spared not in self._runs:
             edges = [edge for edge in self._back_edges if edge.target not in spared]
-            self._runs[spared] = self._run(edges)
+            self._runs.setdefault(spared, self._run(edges))  # C borrows the one that is here
         return self._runs[spared]
 
     def leave_loop(self, offset: int) -> Patch | None:
-        """Runs the innermost loop around an offset to its end. None if there is no such loop."""
+        """Runs the innermost loop around an offset to its end. None if there is no such loop.
+
+        Loops within it still pause, unless they have been left too: they may yet grow long.
+        """
         # From 3.12 handlers come last, and jump back to the code after them without being loops.
         first_handler = self.code.co_code[::UNIT].find(_OPCODES["PUSH_EXC_INFO"]) * UNIT
         cold = first_handler if sys.version_info >= (3, 12) else -1
@@ -121,7 +125,11 @@ class Script:
             for edge in self._back_edges
             if edge.target <= offset < edge.end and not edge.target < cold <= edge.start
         ]
-        return self.run(range(*max(loops))) if loops else None
+        if not loops:
+            return None
+        header, end = max(loops)
+        self._loops_left.add(header)
+        return self.run(frozenset(each for each in self._loops_left if header <= each < end))
 
     @property
     def has_loop(self) -> bool:
@@ -165,28 +173,28 @@ class Script:
         units = bytearray(original[:kept] + _NOP * ((start - kept) // UNIT) + original[start:end])
         traps = {}
 
-        def add_trap(mode: int, offset: int) -> None:
+        def add_trap(offset: int) -> None:
             units.extend(TRAP)
-            traps[len(units) - UNIT] = Trap(mode, offset, False)
+            traps[len(units) - UNIT] = Trap(DISPATCH, offset, False)
 
         if name.startswith(("JUMP_FORWARD", "JUMP_BACKWARD")):
             units[start:end] = _NOP * ((end - start) // UNIT)
-            add_trap(DISPATCH, instruction.target)
+            add_trap(instruction.target)
         else:
-            add_trap(DISPATCH, end)
+            add_trap(end)
             if opcode in _JUMPS:
                 forward = bytes([_OPCODES[name.replace("BACKWARD", "FORWARD")], len(TRAP) // UNIT])
                 units[start : proper + UNIT] = _NOP * ((proper - start) // UNIT) + forward
                 landing = instruction.target + (_LOOP_CLEANUP if name == "FOR_ITER" else 0)
                 units.extend(original[instruction.target : landing])
-                add_trap(DISPATCH, landing)
+                add_trap(landing)
 
         table = b""
         for first, size, target, depth_and_flag in decode_handlers(code.co_exceptiontable):
             if first <= proper // UNIT < first + size:
                 # From 3.13 a callee's exception is looked up at the unit before the call.
                 table = encode_handler(0, end // UNIT, len(units) // UNIT, depth_and_flag)
-                add_trap(RUN, target * UNIT)
+                add_trap(target * UNIT)
         # A traceback's offset into this copy may be read against another, and the other way round.
         units.extend(_NOP * ((len(original) - len(units)) // UNIT))
         return Patch(_with_units(code, units, table), traps)

@@ -135,7 +135,8 @@ class BreakSite:
 class Exit:
     """What an exit number means. `effects` are evaluated first, in order, for their effect alone.
 
-    After an exception, whatever the kind, CPython runs the handlers and goes on as for REPLAY.
+    After an exception CPython runs the handlers. Capture goes on once nothing refers to the frames
+    any more, or else as for REPLAY.
     """
 
     kind: ExitKind

@@ -88,7 +88,8 @@ int environment_verdict(PyThreadState *thread)
         Py_XDECREF(filters);
         return -1;
     }
-    verdict = is_unchanged(error_state, filters) ? last.verdict : judge_anew(thread, error_state, filters);
+    verdict = is_unchanged(error_state, filters) ? last.verdict
+                                                 : judge_anew(thread, error_state, filters);
     Py_DECREF(error_state);
     Py_DECREF(filters);
     return verdict;

@@ -217,7 +217,8 @@ int frame_create(Frame *frame, Place *place, PyObject *const *slots)
     raw->owner = FRAME_OWNED_BY_GENERATOR;
     set_code(raw, code, place->instruction + (SINCE(13) ? 0 : UNIT_SIZE));
     for (Py_ssize_t i = 1; i < place->own_slots; i++)
-        raw->localsplus[i - 1] = ref_steal(slots[i] == dispatch->empty ? NULL : Py_NewRef(slots[i]));
+        raw->localsplus[i - 1] =
+            ref_steal(slots[i] == dispatch->empty ? NULL : Py_NewRef(slots[i]));
     SET_TOP(raw, (int)place->own_slots - 1);
     PyObject_GC_Track(generator);
     return 0;
@@ -321,7 +322,8 @@ int frame_trap_offset(Frame *frame)
     return (int)(NEXT_UNIT(raw) - UNITS(raw_frame_code(raw)) - 1) * UNIT_SIZE;
 }
 
-/* A trap that had no room to push a value yielded the frame's own last one, which is still there. */
+/* A trap that had no room to push a value yielded the frame's own last one, which is still there.
+ */
 void frame_leave_trap(Frame *frame, PyObject *yielded, bool borrowed)
 {
     if (borrowed)
@@ -352,7 +354,8 @@ static bool is_irreplaceable(Frame *frame)
     Py_ssize_t position = 0;
     PyObject *name;
     while (PyDict_Next(raw->f_locals, &position, &name, NULL)) {
-        if (!PyUnicode_CheckExact(name) || PySequence_Contains(frame->code->co_localsplusnames, name) < 1)
+        if (!PyUnicode_CheckExact(name) ||
+            PySequence_Contains(frame->code->co_localsplusnames, name) < 1)
             return true;
     }
     return false;

@@ -63,6 +63,7 @@ typedef struct {
     int value_count;
     Place *place;   /* borrowed from the entry's description */
     int64_t saving; /* nanoseconds, estimated, against CPython; negative for a loss */
+    int per_trip;   /* and this much more for each trip of a loop, which the last value counts */
 } Route;
 
 typedef struct {
@@ -153,7 +154,8 @@ extern int hook_users;
 
 Catcher hook_swap(Catcher catcher);
 void hook_restore(Catcher catcher);
-int stretch_begin(PyThreadState *thread, Stretch *stretch, Place *place, int tolerance, PyObject *passing);
+int stretch_begin(PyThreadState *thread, Stretch *stretch, Place *place, int tolerance,
+                  PyObject *passing);
 void stretch_end(PyThreadState *thread, Stretch *stretch);
 void hook_count_success(void);
 void hook_after_fork(void);

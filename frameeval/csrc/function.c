@@ -55,13 +55,15 @@ static int find_parameter(PyCodeObject *code, PyObject *name)
     return -1;
 }
 
-static int bind_positional(PyCodeObject *code, PyObject *first, const Arguments *call, PyObject **locals)
+static int bind_positional(PyCodeObject *code, PyObject *first, const Arguments *call,
+                           PyObject **locals)
 {
     Py_ssize_t implied = first != NULL, count = implied + PyVectorcall_NARGS(call->count_and_flag);
     Py_ssize_t named = Py_MIN(count, code->co_argcount);
     PyObject *rest = NULL;
     if (code->co_flags & CO_VARARGS) {
-        if (!(rest = locals[code->co_argcount + code->co_kwonlyargcount] = PyTuple_New(count - named)))
+        if (!(rest = locals[code->co_argcount + code->co_kwonlyargcount] =
+                  PyTuple_New(count - named)))
             return -1;
     } else if (count > named) {
         return 0;
@@ -107,7 +109,8 @@ static int bind_defaults(PyFunctionObject *function, PyCodeObject *code, PyObjec
             continue;
         PyObject *value = NULL, *defaults = function->func_defaults;
         if (i >= code->co_argcount && function->func_kwdefaults)
-            value = PyDict_GetItem(function->func_kwdefaults, PyTuple_GET_ITEM(code->co_localsplusnames, i));
+            value = PyDict_GetItem(function->func_kwdefaults,
+                                   PyTuple_GET_ITEM(code->co_localsplusnames, i));
         else if (i < code->co_argcount && defaults && code->co_argcount - i <= Py_SIZE(defaults))
             value = PyTuple_GET_ITEM(defaults, Py_SIZE(defaults) - (code->co_argcount - i));
         if (!value)
@@ -117,7 +120,8 @@ static int bind_defaults(PyFunctionObject *function, PyCodeObject *code, PyObjec
     return 1;
 }
 
-/* Gives 1 with new references in the slots, or 0 if the arguments do not fit: CPython will say why. */
+/* Gives 1 with new references in the slots, or 0 if the arguments do not fit: CPython will say why.
+ */
 static int bind(PyFunctionObject *function, PyCodeObject *code, PyObject *first,
                 const Arguments *call, PyObject **slots)
 {
@@ -184,7 +188,8 @@ static int try_compiled(PyThreadState *thread, Function *self, Arguments *call, 
     int resumable = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR;
     if ((code->co_flags & (resumable | CO_OPTIMIZED)) != CO_OPTIMIZED)
         return 0;
-    PyObject **slots = code->co_nlocalsplus < SMALL ? small : PyMem_New(PyObject *, 1 + code->co_nlocalsplus);
+    PyObject **slots =
+        code->co_nlocalsplus < SMALL ? small : PyMem_New(PyObject *, 1 + code->co_nlocalsplus);
     if (!slots) {
         PyErr_NoMemory();
         return -1;
@@ -214,7 +219,9 @@ static PyObject *function_call(PyObject *callable, PyObject *const *args, size_t
     Catcher outer = hook_users ? hook_swap((Catcher){0}) : (Catcher){0};
     PyObject *result = NULL;
     int verdict = self->options == Py_None ? BLOCKED : environment_verdict(thread);
-    int status = verdict < 0 ? -1 : verdict >= BLOCKED ? 0 : try_compiled(thread, self, &call, verdict, &result);
+    int status = verdict < 0          ? -1
+                 : verdict >= BLOCKED ? 0
+                                      : try_compiled(thread, self, &call, verdict, &result);
     if (status == 0)
         result = call_uncompiled(thread, &call);
     if (outer.options)
@@ -222,7 +229,8 @@ static PyObject *function_call(PyObject *callable, PyObject *const *args, size_t
     return result;
 }
 
-static PyObject *function_bind(Function *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
+static PyObject *function_bind(Function *self, PyObject *const *args, Py_ssize_t count,
+                               PyObject *keywords)
 {
     PyObject *first;
     PyFunctionObject *function = (PyFunctionObject *)Py_NewRef(resolve(self, &first));
@@ -273,7 +281,8 @@ static int function_traverse(Function *self, visitproc visit, void *arg)
 static void function_dealloc(Function *self)
 {
     PyObject_GC_UnTrack(self);
-    PyObject *fields[] = {self->original, self->options, self->caller, self->code, (PyObject *)self->place};
+    PyObject *fields[] = {self->original, self->options, self->caller, self->code,
+                          (PyObject *)self->place};
     release_all(fields, Py_ARRAY_LENGTH(fields));
     Py_TYPE(self)->tp_free(self);
 }
@@ -283,7 +292,8 @@ static PyObject *function_get(PyObject *self, PyObject *instance, PyObject *owne
 {
     PyObject *original = ((Function *)self)->original;
     bool binds = Py_TYPE(original)->tp_descr_get && !PyMethod_Check(original);
-    return binds && instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+    return binds && instance && instance != Py_None ? PyMethod_New(self, instance)
+                                                    : Py_NewRef(self);
 }
 
 static PyMethodDef function_methods[] = {
@@ -304,7 +314,8 @@ PyTypeObject FunctionType = {
     .tp_name = FRAMES_MODULE ".Function",
     .tp_doc = "Function(original, options, caller)",
     .tp_basicsize = sizeof(Function),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_flags =
+        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
     .tp_new = function_new,
     .tp_dealloc = (destructor)function_dealloc,
     .tp_traverse = (traverseproc)function_traverse,

@@ -109,7 +109,8 @@ static bool stack_is_low(void)
 
 /* A stretch enters the interpreter from C where the plain program would not have. So it is not
  * charged to CPython's cautious count of such entries, and the real stack is measured instead. */
-int stretch_begin(PyThreadState *thread, Stretch *stretch, Place *place, int tolerance, PyObject *passing)
+int stretch_begin(PyThreadState *thread, Stretch *stretch, Place *place, int tolerance,
+                  PyObject *passing)
 {
     if (own.nesting > MAX_NESTING && stack_is_low()) {
         PyErr_SetString(PyExc_RecursionError,
@@ -123,7 +124,8 @@ int stretch_begin(PyThreadState *thread, Stretch *stretch, Place *place, int tol
         patience = PATIENCE;
     stretch->place = catches ? place : NULL;
     stretch->successes = own.successes;
-    stretch->outer = hook_swap((Catcher){catches ? Py_NewRef(place->options) : NULL, passing, tolerance});
+    stretch->outer =
+        hook_swap((Catcher){catches ? Py_NewRef(place->options) : NULL, passing, tolerance});
     own.nesting++;
     thread_extend_recursion(thread, 0, 1);
     return 0;
@@ -189,13 +191,15 @@ static PyObject *run_unchanged(void *frame)
 }
 
 /* Gives 1 if the frame was dealt with, 0 if it is still to run, or -1. */
-static int try_frame(PyThreadState *thread, RawFrame *frame, const Catcher *catcher, PyObject **result)
+static int try_frame(PyThreadState *thread, RawFrame *frame, const Catcher *catcher,
+                     PyObject **result)
 {
     PyCodeObject *code = raw_frame_code(frame);
     thread_extend_recursion(thread, HELPER_FRAMES, HELPER_FRAMES);
     PyObject *notes = notes_on(code);
     int verdict = !notes ? -1 : is_appealing(notes, frame) ? environment_verdict(thread) : BLOCKED;
-    Place *place = verdict >= 0 && verdict <= catcher->tolerance ? entry_place(code, catcher->options) : NULL;
+    Place *place =
+        verdict >= 0 && verdict <= catcher->tolerance ? entry_place(code, catcher->options) : NULL;
     thread_extend_recursion(thread, -HELPER_FRAMES, -HELPER_FRAMES);
     if (!place)
         return PyErr_Occurred() ? -1 : 0;
@@ -224,7 +228,8 @@ static bool may_catch(RawFrame *frame, int raising)
 {
     PyCodeObject *code = raw_frame_code(frame);
     int resumable = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR;
-    if (!own.catcher.options || raising || (code->co_flags & (resumable | CO_OPTIMIZED)) != CO_OPTIMIZED)
+    if (!own.catcher.options || raising ||
+        (code->co_flags & (resumable | CO_OPTIMIZED)) != CO_OPTIMIZED)
         return false;
     if (own.catcher.passing == raw_frame_function(frame)) {
         own.catcher.passing = NULL;

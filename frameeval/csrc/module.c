@@ -40,7 +40,8 @@ static PyObject *after_fork(PyObject *module, PyObject *unused)
 
 static PyMethodDef functions[] = {
     {"configure_environment", environment_configure, METH_VARARGS, "See `runtime/environment.py`."},
-    {"set_classifier", set_classifier, METH_O, "Set the function that writes a code object's notes."},
+    {"set_classifier", set_classifier, METH_O,
+     "Set the function that writes a code object's notes."},
     {"notes_on", get_notes, METH_O, "The notes that live on a code object."},
     {"set_exit_observer", set_exit_observer, METH_O, "Report each (entry, exit, nanoseconds)."},
     {"count_side_exits", count_side_exits, METH_NOARGS, "How often a check has failed so far."},
@@ -50,15 +51,20 @@ static PyMethodDef functions[] = {
 };
 
 static struct PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, FRAMES_MODULE, "Compiled calls, the frame hook and resumption.", -1, functions,
+    PyModuleDef_HEAD_INIT,
+    FRAMES_MODULE,
+    "Compiled calls, the frame hook and resumption.",
+    -1,
+    functions,
 };
 
 static int fill(PyObject *module)
 {
 #define ADD(name) if (PyModule_AddIntConstant(module, #name, name) < 0) return -1;
-    MODES(ADD) EXIT_KINDS(ADD) VERDICTS(ADD)
-    bool failed = PyModule_AddType(module, &PlaceType) < 0 || PyModule_AddType(module, &EntryType) < 0 ||
-                  PyModule_AddType(module, &FunctionType) < 0;
+    MODES(ADD)
+    EXIT_KINDS(ADD) VERDICTS(ADD) bool failed =
+        PyModule_AddType(module, &PlaceType) < 0 || PyModule_AddType(module, &EntryType) < 0 ||
+        PyModule_AddType(module, &FunctionType) < 0;
     return failed ? -1 : 0;
 }
 

@@ -83,7 +83,8 @@ Place *place_neighbour(Place *place, PyObject *offset, int stack_depth)
     PyObject *found = Py_XNewRef(PyDict_GetItemWithError(place->neighbours, offset));
     if (!found && !PyErr_Occurred())
         found = PyObject_CallMethod((PyObject *)place, "neighbour", "Oi", offset, stack_depth);
-    if (found && (!PyObject_TypeCheck(found, &PlaceType) || ((Place *)found)->stack_depth != stack_depth)) {
+    if (found &&
+        (!PyObject_TypeCheck(found, &PlaceType) || ((Place *)found)->stack_depth != stack_depth)) {
         PyErr_SetString(PyExc_SystemError, "a frame paused with an unexpected depth of stack");
         Py_CLEAR(found);
     }
@@ -125,7 +126,8 @@ static PyMemberDef place_members[] = {
 PyTypeObject PlaceType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = FRAMES_MODULE ".Place",
-    .tp_doc = "Place(outer, code, neighbours, options, offset, stack_depth, instruction, following)",
+    .tp_doc =
+        "Place(outer, code, neighbours, options, offset, stack_depth, instruction, following)",
     .tp_basicsize = sizeof(Place),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
     .tp_new = PyType_GenericNew,
@@ -139,16 +141,17 @@ PyTypeObject PlaceType = {
 
 static int read_route(PyObject *item, Route *route)
 {
-    int kind, value_count;
+    int kind, value_count, per_trip;
     PyObject *place;
     long long saving;
-    if (!PyArg_ParseTuple(item, "iiOL", &kind, &value_count, &place, &saving))
+    if (!PyArg_ParseTuple(item, "iiOLi", &kind, &value_count, &place, &saving, &per_trip))
         return -1;
     if (kind != EXIT_RETURN && !PyObject_TypeCheck(place, &PlaceType)) {
         PyErr_SetString(PyExc_TypeError, "an exit to CPython needs a place");
         return -1;
     }
-    *route = (Route){kind, value_count, kind == EXIT_RETURN ? NULL : (Place *)place, saving};
+    Place *target = kind == EXIT_RETURN ? NULL : (Place *)place;
+    *route = (Route){kind, value_count, target, saving, per_trip};
     return 0;
 }
 

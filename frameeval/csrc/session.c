@@ -1,9 +1,10 @@
 /* One call of a compiled function: a loop that runs a graph, then CPython, then the next graph.
  *
  * Going back and forth costs a few hundred nanoseconds, which a graph with little work in it does
- * not repay. So the session keeps accounts: each exit has an estimated saving (`frameeval/profit.py`),
- * time inside a graph that may be long counts as more, and a loss within a tenth of the elapsed time
- * is forgiven. A loop that keeps losing is left to CPython, and so, for a while, is a whole function.
+ * not repay. So the session keeps accounts: each exit has an estimated saving
+ * (`frameeval/profit.py`), time inside a graph that may be long counts as more, and a loss within a
+ * tenth of the elapsed time is forgiven. A loop that keeps losing is left to CPython, and so, for a
+ * while, is a whole function.
  */
 #include "frames.h"
 
@@ -15,6 +16,7 @@
 #define LAUNCH_COST 1000    /* of a graph's duration, this much is not work */
 #define PAUSE_COST 300      /* of a pause that found no graph to run */
 #define REFUSAL_COST 150    /* of a graph whose prologue refuses */
+#define LONGEST_WAIT 100    /* instructions */
 #define LOSING_CALLS 8
 #define LONGEST_CALL_REST 4096
 #define LONGEST_LOOP_REST 128
@@ -31,6 +33,7 @@ typedef struct {
     int64_t started, window_started;
     int64_t balance; /* within the window */
     int64_t total;
+    int waited; /* instructions stepped through while a frame was held */
 } Session;
 
 /* Where a graph left off. */
@@ -118,6 +121,16 @@ static int observe_exit(Entry *entry, Py_ssize_t exit, int64_t duration)
     return answer ? 0 : -1;
 }
 
+static int64_t saving_of(const Route *route, PyObject *outcome)
+{
+    if (!route->per_trip || Py_SIZE(outcome) <= route->value_count)
+        return route->saving;
+    PyObject *trips = PyTuple_GET_ITEM(outcome, route->value_count);
+    int overflow;
+    int64_t count = PyLong_Check(trips) ? PyLong_AsLongLongAndOverflow(trips, &overflow) : 0;
+    return route->saving + route->per_trip * Py_MIN(Py_MAX(count, 0), CREDIT_LIMIT);
+}
+
 static Attempt run_entry(Session *session, Entry *entry, Run *run, Departure *departure)
 {
     if (is_resting(&entry->backoff))
@@ -135,7 +148,7 @@ static Attempt run_entry(Session *session, Entry *entry, Run *run, Departure *de
         return FAILED;
     }
     departure->route = &entry->routes[run->exit];
-    earn(session, departure->route->saving +
+    earn(session, saving_of(departure->route, run->outcome) +
                       Py_MAX(duration - LAUNCH_COST, 0) * entry->speedup_percent / 100);
     if (exit_observer && observe_exit(entry, run->exit, duration) < 0)
         return FAILED;
@@ -159,7 +172,8 @@ static int compile_entry(Session *session, Place *place, PyObject *const *slots,
     return answer ? place->entries != tried : -1;
 }
 
-/* Not inlined, so that its registers are off the C stack while CPython runs and perhaps recurses. */
+/* Not inlined, so that its registers are off the C stack while CPython runs and perhaps recurses.
+ */
 Py_NO_INLINE static Attempt attempt(Session *session, Place *place, PyObject *const *slots,
                                     Departure *departure)
 {
@@ -237,11 +251,12 @@ static int take_departure(Session *session, Departure *departure, Course *course
     drop_frames(session);
     Place *place = departure->route->place;
     session->frames = PyMem_New(Frame, place->frame_count);
-    int status = session->frames ? create_frames(session, place, departure->slots) : (PyErr_NoMemory(), -1);
+    int status =
+        session->frames ? create_frames(session, place, departure->slots) : (PyErr_NoMemory(), -1);
     release_all(departure->slots, place->slot_count);
     PyMem_Free(departure->slots);
     ExitKind kind = departure->route->kind;
-    course->mode = kind == EXIT_BREAK && !departure->value ? STEP : RUN;
+    course->mode = kind == EXIT_BREAK || departure->value ? STEP : RUN;
     course->start = !departure->value ? BEFORE : kind == EXIT_RAISE ? RAISING : INTERRUPTED;
     Py_DECREF(departure->entry);
     if (departure->value)
@@ -287,7 +302,8 @@ static int pass_trap(Session *session, Frame *frame, PyObject *traps, PyObject *
     frame_leave_trap(frame, yielded, PyTuple_GET_ITEM(trap, 2) == Py_True);
     *mode = (Mode)PyLong_AsLong(PyTuple_GET_ITEM(trap, 0));
     thread_extend_recursion(session->thread, HELPER_FRAMES, HELPER_FRAMES);
-    Place *place = place_neighbour(frame->place, PyTuple_GET_ITEM(trap, 1), frame_stack_depth(frame));
+    Place *place =
+        place_neighbour(frame->place, PyTuple_GET_ITEM(trap, 1), frame_stack_depth(frame));
     thread_extend_recursion(session->thread, -HELPER_FRAMES, -HELPER_FRAMES);
     if (!place)
         return -1;
@@ -310,7 +326,7 @@ static int read_frames(Session *session, PyObject **slots)
     return 1;
 }
 
-static Attempt attempt_from_frames(Session *session, Place *place, Departure *departure)
+static Attempt attempt_from_frames(Session *session, Place *place, Departure *departure, Mode *mode)
 {
     PyObject **slots = PyMem_New(PyObject *, place->slot_count);
     if (!slots) {
@@ -318,6 +334,11 @@ static Attempt attempt_from_frames(Session *session, Place *place, Departure *de
         return FAILED;
     }
     int status = read_frames(session, slots);
+    /* Usually a traceback holds the frame, and lets go of it at the end of a short handler. */
+    if (status == 0 && session->waited < LONGEST_WAIT) {
+        session->waited++;
+        *mode = STEP;
+    }
     Attempt outcome = status == 1 ? attempt(session, place, slots, departure) : status;
     if (status == 1)
         release_all(slots, place->slot_count);
@@ -337,9 +358,10 @@ static Attempt continue_compiled(Session *session, Place *place, Departure *depa
         *mode = verdict == DEBUGGING ? FINISH : LEAVE_LOOP;
     } else if (verdict != DEBUGGING && is_losing(session)) {
         back_off(&place->pausing, 0, LONGEST_LOOP_REST);
+        Py_CLEAR(place->patches[LEAVE_LOOP]); /* inner loops may have been given up since */
         *mode = LEAVE_LOOP;
     } else if (verdict <= session->invocation->tolerance) {
-        Attempt outcome = attempt_from_frames(session, place, departure);
+        Attempt outcome = attempt_from_frames(session, place, departure, mode);
         if (outcome != RESTING && outcome != DECLINED)
             return outcome;
         if (outcome == RESTING)
@@ -363,7 +385,8 @@ static Ending run_innermost(Session *session, Course *course, PyObject **traps, 
     if (raising)
         frame_aim_at_failure(frame, code, course->start == RAISING);
     else
-        frame_aim(frame, code, course->start == AFTER ? frame->place->following : frame->place->offset);
+        frame_aim(frame, code,
+                  course->start == AFTER ? frame->place->following : frame->place->offset);
 
     Stretch stretch;
     *value = NULL;
@@ -391,6 +414,8 @@ static PyObject *run_from(Session *session, Departure *departure)
             if (value)
                 frame_push(frame - 1, value);
             course.start = value ? AFTER : RAISING;
+            if (!value && course.mode == RUN)
+                course.mode = STEP; /* to pause at the handler */
             continue;
         }
         course.start = BEFORE;
@@ -412,7 +437,8 @@ static PyObject *run_from(Session *session, Departure *departure)
 }
 
 /* Runs the function as it was written. `resting` is the entry that is being left unused. */
-static PyObject *run_plain(PyThreadState *thread, Invocation *invocation, PyObject *function, Entry *resting)
+static PyObject *run_plain(PyThreadState *thread, Invocation *invocation, PyObject *function,
+                           Entry *resting)
 {
     Stretch stretch;
     if (stretch_begin(thread, &stretch, resting ? NULL : invocation->place, invocation->tolerance,

@@ -10,7 +10,8 @@ static PyObject *or_empty(PyObject *borrowed)
 /* Other exceptions, such as a signal handler's, are the caller's to see. */
 static bool clear_error_of_absence(void)
 {
-    PyObject *kinds[] = {PyExc_AttributeError, PyExc_LookupError, PyExc_TypeError, PyExc_ValueError};
+    PyObject *kinds[] = {PyExc_AttributeError, PyExc_LookupError, PyExc_TypeError,
+                         PyExc_ValueError};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(kinds); i++) {
         if (PyErr_ExceptionMatches(kinds[i])) {
             PyErr_Clear();
@@ -65,7 +66,8 @@ static PyObject *load(const Step *step, PyObject *base)
     case LOAD_ATTRIBUTE:
         return load_attribute(base, step->object);
     case LOAD_CLASS_ATTRIBUTE:
-        return or_empty(PyType_Check(base) ? _PyType_Lookup((PyTypeObject *)base, step->object) : NULL);
+        return or_empty(PyType_Check(base) ? _PyType_Lookup((PyTypeObject *)base, step->object)
+                                           : NULL);
     case LOAD_TYPE:
         return Py_NewRef(Py_TYPE(base));
     case LOAD_ITEM:

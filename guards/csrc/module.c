@@ -132,7 +132,8 @@ static PyObject *program_inspect(Program *program, PyObject *slots)
     program_release(&run);
     if (!registers)
         return NULL;
-    return matched ? Py_BuildValue("ON", Py_None, registers) : Py_BuildValue("nN", run.step, registers);
+    return matched ? Py_BuildValue("ON", Py_None, registers)
+                   : Py_BuildValue("nN", run.step, registers);
 }
 
 static PyMethodDef program_methods[] = {

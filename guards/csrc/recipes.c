@@ -82,7 +82,8 @@ static PyObject *choose(Kitchen *kitchen, const Numbers *operands)
     PyObject *tag = evaluate(kitchen, operands->items[0]);
     if (!tag)
         return NULL;
-    Py_ssize_t option = PyArray_IsScalar(tag, Bool) ? PyObject_IsTrue(tag) : PyNumber_AsSsize_t(tag, NULL);
+    Py_ssize_t option =
+        PyArray_IsScalar(tag, Bool) ? PyObject_IsTrue(tag) : PyNumber_AsSsize_t(tag, NULL);
     if (option >= 0 && option < operands->count - 1)
         return Py_XNewRef(evaluate(kitchen, operands->items[1 + option]));
     return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_SystemError, "no option %zd", option);

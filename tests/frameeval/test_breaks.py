@@ -212,3 +212,17 @@ def test_an_exception_from_a_graph_itself_leaves_the_with_block():
     with pytest.raises(MemoryError):
         run(X, lock)
     assert not lock.locked()
+
+
+def test_capture_goes_on_after_a_handler():
+    def parse(text):
+        return json.loads(text)
+
+    def run(x, text):
+        try:
+            scale = parse(text)
+        except ValueError:
+            scale = 2.0
+        return x * scale + 1.0
+
+    assert_matches_numpy(run, X, "{", graphs=1, breaks=1)

@@ -6,6 +6,7 @@ import pytest
 import framejit
 from framejit import graph_break
 from framejit.frameeval import profit
+from framejit.frameeval.state import ExitKind
 from framejit.runtime import events
 
 X = np.linspace(1.0, 2.0, 8)
@@ -16,6 +17,7 @@ class ExitCounter(events.Listener):
 
     def exit_taken(self, entry, exit_, nanoseconds):
         self.count += 1
+        self.last = entry.routes[exit_].kind
 
 
 @pytest.fixture
@@ -65,3 +67,34 @@ def test_a_loop_with_work_between_its_breaks_stays_compiled(exits):
 
     np.testing.assert_array_equal(framejit.compile(run)(X), run(X))
     assert exits.count > 2000
+
+
+def test_a_loop_that_seldom_breaks_stays_compiled(exits, monkeypatch):
+    monkeypatch.setattr(profit, "_TRIP", 100 * profit._TRIP)
+
+    def run(x):
+        total = 0.0
+        for i in range(200_000):
+            total += x[i % 8]
+            if i % 200 == 0:
+                graph_break()
+        return total
+
+    assert framejit.compile(run)(X) == run(X)
+    assert exits.count > 1000
+
+
+def test_a_loop_within_one_that_was_left_to_cpython_is_still_compiled(exits):
+    @framejit.compile
+    def run(x):
+        for i in range(3000):
+            if i < 2999:
+                graph_break()
+            else:
+                for j in range(1000):
+                    x[j % 8] += 1.0
+        return x
+
+    np.testing.assert_array_equal(run(np.zeros(8)), np.full(8, 125.0))
+    assert 0 < exits.count < 1000
+    assert exits.last is ExitKind.RETURN
