@@ -206,6 +206,58 @@ INLINE void narrow(const Transform *t, Complex *line, char *out) {
     else WRITE(double)
 }
 
+/* A real line of even length is transformed as half as many complex points, its even and odd items.
+ * These two take the place of `widen` and `narrow` then. `roots` are those of the whole length. */
+#define FOR_EACH_PRECISION(line, LOOP)                                                             \
+    do {                                                                                           \
+        if ((line).single) LOOP(float)                                                             \
+        else LOOP(double)                                                                          \
+    } while (0)
+
+INLINE void pack(const Transform *t, const Complex *roots, const char *in, Complex *line) {
+    const Line from = t->in;
+    const int64_t half = t->points / 2;
+#define ITEM(type, j, part) ((j) < from.length ? ((const type *)(in + (j) * from.stride))[part] : 0)
+#define PAIRS(type)                                                                                \
+    for (int64_t j = 0; j < half; j++) {                                                           \
+        line[j] = (Complex){ITEM(type, 2 * j, 0), ITEM(type, 2 * j + 1, 0)};                       \
+    }
+#define SPECTRUM(type)                                                                             \
+    for (int64_t k = 0; 2 * k <= half; k++) {                                                      \
+        Complex a = {ITEM(type, k, 0), k ? ITEM(type, k, 1) : 0};                                  \
+        Complex b = {ITEM(type, half - k, 0), k ? ITEM(type, half - k, 1) : 0};                    \
+        Complex even = {a.re + b.re, a.im - b.im}, gap = {a.re - b.re, a.im + b.im}, w = roots[k]; \
+        Complex odd = {gap.re * w.re + gap.im * w.im, gap.im * w.re - gap.re * w.im};              \
+        line[k] = (Complex){even.re - odd.im, even.im + odd.re};                                   \
+        if (k) line[half - k] = (Complex){even.re + odd.im, odd.re - even.im};                     \
+    }
+    if (from.is_real) FOR_EACH_PRECISION(from, PAIRS);
+    else FOR_EACH_PRECISION(from, SPECTRUM);
+}
+
+INLINE void unpack(const Transform *t, const Complex *roots, const Complex *line, char *out) {
+    const Line to = t->out;
+    const int64_t half = t->points / 2;
+#define PART(type, j, part) ((type *)(out + (j) * to.stride))[part]
+#define REALS(type)                                                                                \
+    for (int64_t j = 0; j < half; j++) {                                                           \
+        PART(type, 2 * j, 0) = (type)line[j].re, PART(type, 2 * j + 1, 0) = (type)line[j].im;      \
+    }
+#define HALF_SPECTRUM(type)                                                                        \
+    for (int64_t k = 0; 2 * k <= half; k++) {                                                      \
+        Complex a = line[k], b = line[k ? half - k : 0], w = roots[k];                             \
+        Complex even = {(a.re + b.re) / 2, (a.im - b.im) / 2},                                     \
+                gap = {(a.im + b.im) / 2, (b.re - a.re) / 2};                                      \
+        Complex odd = {gap.re * w.re - gap.im * w.im, gap.re * w.im + gap.im * w.re};              \
+        PART(type, k, 0) = (type)(even.re + odd.re);                                               \
+        PART(type, k, 1) = k ? (type)(even.im + odd.im) : 0;                                       \
+        PART(type, half - k, 0) = (type)(even.re - odd.re);                                        \
+        PART(type, half - k, 1) = k ? (type)(odd.im - even.im) : 0;                                \
+    }
+    if (to.is_real) FOR_EACH_PRECISION(to, REALS);
+    else FOR_EACH_PRECISION(to, HALF_SPECTRUM);
+}
+
 typedef double Pair __attribute__((vector_size(16), aligned(8), may_alias));
 
 INLINE void load(Point *point, char *const *lanes, int64_t offset, int inverse) {
@@ -240,6 +292,7 @@ INLINE void store(Point point, char *const *lanes, int64_t offset, int inverse) 
 typedef struct {
     const Transform *transform;
     const Table *table;
+    const Complex *packed; /* the whole length's roots, if `table` is for half of it */
     int64_t lines;
     int together; /* lines in one run of the passes: 4, or 1 in quarters */
 } Plan;
@@ -248,25 +301,30 @@ INLINE void transform_group(const Plan *plan, int64_t first, Point **buffers) {
     const Transform *t = plan->transform;
     const int together = plan->together, inverse = t->inverse;
     const double scale = t->scale;
-    int64_t n = t->points, length = together == 4 ? n : n / 4;
-    int reads = !t->in.single && !t->in.is_real && !t->out.is_real && t->in.length >= n;
-    int writes = !t->out.single && !t->in.is_real && !t->out.is_real;
+    int64_t n = plan->table->points, length = together == 4 ? n : n / 4;
+    /* Whether the arrays themselves hold the points, as complex doubles. */
+    int is_complex = !t->in.is_real && !t->out.is_real, width = plan->packed ? 2 : 1;
+    int reads = !t->in.single && t->in.length >= t->points &&
+                (is_complex || (plan->packed && t->in.is_real && t->in.stride == 8));
+    int writes =
+        !t->out.single && (is_complex || (plan->packed && t->out.is_real && t->out.stride == 8));
     char *places[4][FJ_MAX_OPERANDS], *lanes[4];
     for (int line = 0; line < together; line++) {
         /* A short last group does its last line more than once. */
         fj_batch_item(&t->batch, first + line < plan->lines ? first + line : plan->lines - 1,
                       places[line]);
         lanes[line] = reads ? places[line][0] : (char *)((Complex *)buffers[1] + line * n);
-        if (!reads) widen(t, places[line][0], (Complex *)lanes[line]);
+        if (!reads && plan->packed) pack(t, plan->packed, places[line][0], (Complex *)lanes[line]);
+        else if (!reads) widen(t, places[line][0], (Complex *)lanes[line]);
     }
-    int64_t stride = reads ? t->in.stride : (int64_t)sizeof(Complex);
+    int64_t stride = reads ? width * t->in.stride : (int64_t)sizeof(Complex);
     for (int lane = together; lane < 4; lane++) lanes[lane] = lanes[0] + lane * stride;
     stride *= 4 / together;
     for (int64_t j = 0; j < length; j++) load(&buffers[0][j], lanes, j * stride, inverse);
 
     all_passes(plan->table, length, buffers);
 
-    stride = writes ? t->out.stride : (int64_t)sizeof(Complex);
+    stride = writes ? width * t->out.stride : (int64_t)sizeof(Complex);
     for (int line = 0; line < together; line++)
         lanes[line] = writes ? places[line][1] : (char *)((Complex *)buffers[1] + line * n);
     for (int lane = together; lane < 4; lane++) lanes[lane] = lanes[0] + lane * stride;
@@ -284,13 +342,15 @@ INLINE void transform_group(const Plan *plan, int64_t first, Point **buffers) {
                 store(scaled(x[j], scale), lanes, (k + j * length) * stride, inverse);
         }
     }
-    for (int line = 0; !writes && line < together; line++)
-        narrow(t, (Complex *)lanes[line], places[line][1]);
+    for (int line = 0; !writes && line < together; line++) {
+        if (plan->packed) unpack(t, plan->packed, (Complex *)lanes[line], places[line][1]);
+        else narrow(t, (Complex *)lanes[line], places[line][1]);
+    }
 }
 
 INLINE void transform_groups(Context *context, const Plan *plan, int64_t begin, int64_t end) {
     /* The gap keeps the two buffers' power-of-two strides out of each other's cache sets. */
-    size_t length = (size_t)(plan->transform->points * plan->together / 4), gap = 17;
+    size_t length = (size_t)(plan->table->points * plan->together / 4), gap = 17;
     size_t bytes = (2 * length + gap) * sizeof(Point);
     Buffer *scratch = fj_allocate(bytes);
     if (!scratch) {
@@ -312,21 +372,22 @@ int fj_can_transform(int64_t points) {
 }
 
 int fj_transform(Context *context, const Transform *t) {
-    int64_t n = t->points, lines = fj_batch_size(&t->batch);
-    Table *table = table_for(n);
-    if (!table) {
-        fj_out_of_memory(context, n * (int64_t)sizeof(Complex));
-        return 1;
-    }
+    int is_halved = t->out.is_real || (t->in.is_real && t->out.length < t->points);
+    int packs = is_halved && t->points % 2 == 0;
+    int64_t n = t->points >> packs, lines = fj_batch_size(&t->batch);
+    Table *table = table_for(n), *whole = packs ? table_for(t->points) : NULL;
+    int stop = !table || (packs && !whole);
+    if (stop) fj_out_of_memory(context, t->points * (int64_t)sizeof(Complex));
     /* Lines side by side are read a cache line at a time, but need four times the scratch space. */
     int is_along = llabs(t->in.stride) <= (int64_t)sizeof(Complex);
     int in_quarters = n % 16 == 0 && (lines < 4 || (is_along && n > 256));
-    Plan plan = {t, table, lines, in_quarters ? 1 : 4};
+    Plan plan = {t, table, whole ? whole->roots : NULL, lines, in_quarters ? 1 : 4};
     int64_t work = 16 * (100 + n * plan.together * (64 - __builtin_clzll((uint64_t)n)) * 3 / 4);
     int64_t groups = (lines + plan.together - 1) / plan.together;
-    int stop = fj_launch(context, transform_kernel(), &plan, groups, work, 1, 1, NULL, 0) < 0;
+    stop = stop || fj_launch(context, transform_kernel(), &plan, groups, work, 1, 1, NULL, 0) < 0;
     lock_tables();
     release_table(table);
+    release_table(whole);
     unlock_tables();
     return stop;
 }

@@ -308,6 +308,9 @@ int64_t fj_launch(Context *context, Kernel kernel, void *arguments, int64_t coun
     Job job = {context,          kernel,          arguments,        partials, count,
                (uint16_t)record, (uint16_t)grain, (uint16_t)chunks, 1,        cycles > 1e7};
     int threads = !parallel ? 1 : context->threads < chunks ? context->threads : (int)chunks;
+    /* Each further thread costs a cache line's trip there and back, so it needs work to repay it.
+     */
+    if (threads > 1 + cycles / THREADING_CYCLES) threads = 1 + (int)(cycles / THREADING_CYCLES);
     if (threads < 2 || !run_threaded(&job, threads, cycles))
         for (int chunk = 0; chunk < chunks; chunk++) run_chunk(&job, chunk);
     return stopped(context) ? -1 : chunks;
