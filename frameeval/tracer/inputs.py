@@ -212,7 +212,7 @@ class Inputs:
         if cls is str or cls is bytes:
             self.require(guard.Equals(source, value))
             return value
-        if issubclass(cls, type | types.ModuleType | np.dtype | enum.Enum):
+        if cls is types.ModuleType or issubclass(cls, type | np.dtype | enum.Enum):
             if issubclass(cls, enum.Enum):
                 self.class_of(outside)
             return self.pin(outside)
@@ -396,7 +396,8 @@ class Inputs:
     def _separate_arrays(self) -> None:
         graph, sources = self.b.graph, self.source_of | self.stand_ins
         others = [value for value in graph.inputs if value.is_array]
-        for written in written_inputs(graph) if len(others) > 1 else ():
+        for written in written_inputs(graph):
+            self.b.require_distinct_elements(written)
             others.remove(written)
             apart = []
             for other in others:

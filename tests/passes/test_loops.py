@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+import framejit
 from tests.scheduler.plans import Plan
 from tests.support import ANY, assert_matches_numpy
 
@@ -182,3 +183,26 @@ def test_the_items_of_a_comprehension_are_computed_in_threads():
         lambda numbers: [collatz(int(n)) for n in numbers], np.arange(1, 3000)
     ).kernels()
     assert kernel.attrs["parallel"]
+
+
+@pytest.mark.parametrize("count", [0, 5000])
+def test_a_sum_of_numpy_integers_is_a_reduction(count):
+    def weigh(x, count):
+        total = 0
+        for i in range(count):
+            total += x[i] * i
+        return total
+
+    assert_matches_numpy(weigh, np.arange(5000), count, graphs=ANY)
+    assert Plan(weigh, np.arange(5000), 5000).nodes("for") == []
+
+
+def test_an_argument_that_overlaps_itself_is_written_in_order():
+    def bump(a):
+        for i in range(len(a)):
+            a[i] += 1
+
+    buffer = np.zeros(30_000)
+    windows = np.lib.stride_tricks.sliding_window_view(buffer, 50, writeable=True)
+    framejit.compile(bump)(windows)
+    np.testing.assert_array_equal(buffer, np.convolve(np.ones(len(windows)), np.ones(50)))

@@ -84,6 +84,22 @@ class Builder(ScalarBuilder):
         )
         return value
 
+    def require_distinct_elements(self, array: Value) -> None:
+        """Guard that no two indices of an input reach one element, as writes to it rely on."""
+        type_ = array.array
+        if type_.is_dense():
+            return
+        axes = [axis for axis, extent in enumerate(type_.shape) if extent != 1]
+        span: Size = 0
+        for axis in sorted(axes, key=lambda axis: abs(self.hint(type_.strides[axis]) or 0)):
+            stride = type_.strides[axis]
+            step = stride if (self.hint(stride) or 0) > 0 else -stride
+            if not self.guard(
+                self.compare("greater", step, span), "an array's elements are distinct"
+            ):
+                raise Unsupported("unsupported-array", "an array that overlaps itself is written")
+            span = span + step * (type_.shape[axis] - 1)
+
     def _measure(self, value: Value, order: Order) -> None:
         """Give each size that is None in the value's type a new unbacked symbol."""
         shape = list(value.shape)

@@ -71,6 +71,21 @@ def wrap(b: Builder, item: Any) -> Any:
     return Traced(b, item) if isinstance(item, Value) else item
 
 
+def _owning(b: Builder, result: Value) -> Value:
+    """NumPy's totals and products own their data, where ours add or drop axes of length 1 by a view.
+
+    The copy costs nothing, since it fuses.
+    """
+    root = result.root
+    if result.op != "view" or root.op not in ("reduce", "matmul"):
+        return result
+    if [n for n in result.shape if n != 1] != [n for n in root.shape if n != 1]:
+        return result
+    if root.op == "matmul" and 1 not in root.shape[-2:]:
+        return result
+    return b.map("identity", [result], result.dtype) if result.array.is_dense() else result
+
+
 @dataclass(frozen=True, eq=False)
 class Row:
     """What one or more equivalent callables mean.
@@ -90,8 +105,11 @@ class Row:
                 return b.size_value(b.size(item))
             return item.value if isinstance(item, Traced) else item
 
+        older = Value(PY_BOOL).serial
         with np.errstate(all="ignore"):
-            return mapped(unwrap, self.apply(b, args, kwargs))
+            result = mapped(unwrap, self.apply(b, args, kwargs))
+        is_new = isinstance(result, Value) and result.root.serial > older
+        return _owning(b, result) if is_new else result
 
     def apply(self, b: Builder, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         args, kwargs = mapped(lambda item: wrap(b, item), (tuple(args), kwargs))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from framejit.ir import Const, Graph, Node, Region, Value
+from framejit.ir import PY_BOOL, PY_INT, Const, Graph, Node, Region, Value
 from framejit.ir.flow import carried_params, incoming_values, regions_within
 from framejit.ir.ops import TERMINATORS
 from framejit.ir.rewrite import replace_uses
@@ -21,6 +21,7 @@ def simplify_control_flow(graph: Graph) -> None:
         _flatten(region, breaks, replacements)
     replace_uses(graph, replacements)
     _forward_unchanged(graph)
+    _settle_flags(graph)
 
 
 def _can_stand_for(value: Value, receiver: Value) -> bool:
@@ -99,3 +100,32 @@ def _forward_unchanged(graph: Graph) -> None:
         if used.isdisjoint(replacements):
             return
         replace_uses(graph, replacements)
+
+
+def _settle_flags(graph: Graph) -> None:
+    """Stop carrying a scalar that every iteration sets to the same constant.
+
+    The tag of `total = 0` that becomes a NumPy scalar is one, and would make its loop look serial.
+    """
+    incoming, replacements = incoming_values(graph.walk()), {}
+
+    def first_or_later(position: Value, init: Value, later: Value, old: Value) -> list[Node]:
+        test = Node("scalar", [position, Const(PY_INT, 0)], [Value(PY_BOOL)], {"fn": "greater"})
+        choice = Node("scalar", [test.result, later, init], [Value(old.type)], {"fn": "where"})
+        replacements[old] = choice.result
+        return [test, choice]
+
+    for region in regions_within(graph.body):
+        for loop in [node for node in region.nodes if node.op == "for"]:
+            for param, result in zip(carried_params(loop), loop.results, strict=True):
+                init = incoming[result][loop]
+                later, *others = [
+                    v for edge, v in incoming[result].items() if edge is not loop
+                ] or [init]
+                if later is init or not (param.is_scalar and isinstance(later, Const)):
+                    continue
+                if all(isinstance(other, Const) and other.value is later.value for other in others):
+                    body, after = loop.regions[0], region.nodes.index(loop) + 1
+                    body.nodes[:0] = first_or_later(body.params[0], init, later, param)
+                    region.nodes[after:after] = first_or_later(loop.args[0], init, later, result)
+    replace_uses(graph, replacements)

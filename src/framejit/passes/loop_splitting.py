@@ -48,7 +48,11 @@ def split_off_head(b: Builder, region: Region, loop: Node, aliases: Aliases) -> 
         return None
     if not 0 < len(results) <= _MAX_RESULTS or not _pays(loop, costly, len(results)):
         return None
-    if any(node.op != "size" for node in nodes[: nodes.index(checkpoint)] if node in costly):
+    if any(
+        node.op not in SCALAR_OPS or node.result in results
+        for node in nodes[: nodes.index(checkpoint)]
+        if node in costly
+    ):
         return None
     return _Splitter(b, loop, head, results, checkpoint).run(region, spare.union(costly))
 
@@ -125,8 +129,7 @@ def _handed_over(nodes: list[Node], head: list[Node]) -> tuple[list[Value], set[
         node = value.node
         if node is None or node not in in_head or node in repeated:
             continue
-        trivial = node.op in SCALAR_OPS and node_cost(node) <= 1
-        if node.op in VIEW_OPS or node.op == "size" or (trivial and _needs_no_head(node, in_head)):
+        if node.op in VIEW_OPS or _is_trivial(node, in_head):
             repeated.add(node)
             pending += node.uses()
         else:
@@ -134,8 +137,16 @@ def _handed_over(nodes: list[Node], head: list[Node]) -> tuple[list[Value], set[
     return list(results), repeated
 
 
-def _needs_no_head(node: Node, head: set[Node]) -> bool:
-    return all(arg.node not in head or arg.op == "size" for arg in node.args)
+def _is_trivial(node: Node, head: set[Node], depth: int = 2) -> bool:
+    """Whether it is a size, or an instruction or two away from what the tail has anyway."""
+    if node.op != "scalar":
+        return node.op == "size"
+    operands = (arg.node for arg in node.args if arg.node is not None and arg.node in head)
+    return (
+        depth > 0
+        and node_cost(node) <= 1
+        and all(_is_trivial(n, head, depth - 1) for n in operands)
+    )
 
 
 class _Splitter:

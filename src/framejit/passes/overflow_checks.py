@@ -13,6 +13,7 @@ from framejit import shapes
 from framejit.ir import PY_INT, Const, Graph, Node, Value, size_of
 from framejit.ir.flow import incoming_values, regions_within
 from framejit.ir.ranges import range_of
+from framejit.passes.dead_code import remove_dead_code
 
 _MAX_START = 2**60
 _MAX_STEP = 4
@@ -34,6 +35,7 @@ def remove_needless_overflow_checks(graph: Graph) -> None:
     }
     for region in regions_within(graph.body):
         region.nodes = [node for node in region.nodes if node not in needless]
+    remove_dead_code(graph)
 
 
 def _overflow_test(check: Node) -> Node | None:
