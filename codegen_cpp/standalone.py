@@ -66,7 +66,8 @@ static inline void *new_copy(const int64_t *words, int ndim, int64_t item, int64
     int64_t bytes = item;
     for (int axis = 0; axis < ndim; axis++) bytes *= shape[axis] = words[2 + axis];
     char *copy = malloc(bytes ? (size_t)bytes : 1);
-    if (copy && bytes) copy_axes(copy, (char *)(intptr_t)words[1], ndim, shape, words + 2 + ndim, item);
+    if (copy && bytes)
+        copy_axes(copy, (char *)(intptr_t)words[1], ndim, shape, words + 2 + ndim, item);
     return copy;
 }
 """
@@ -178,13 +179,15 @@ class _Writer:
             lines += [
                 "/* Each array is new memory in C order. */",
                 "\n".join(["typedef struct {", *members, f"}} {name}_results;\n"]),
-                f"/* Frees the arrays of a call that returned 0. */\nvoid {name}_free({name}_results *results);\n",
+                "/* Frees the arrays of a call that returned 0. */",
+                f"void {name}_free({name}_results *results);\n",
             ]
         comment = "".join(
             f" * {note.replace('*/', '* /')}\n" for note in (*notes, *self.interface.notes)
         )
         lines += [
-            f"/* Returns 0, or a status that {name}_error describes. Threads may call it at once.\n *\n{comment} */",
+            f"/* Returns 0, or a status that {name}_error describes. It is thread-safe.",
+            f" *\n{comment} */",
             f"{self.prototype()};\n",
             f"const char *{name}_error(int status);\n",
             "#ifdef __cplusplus\n}\n#endif\n#endif\n",
@@ -282,11 +285,12 @@ class _Writer:
             "return fj_status;",
         ]
         messages = [*_OWN_ERRORS, *interface.errors.values()]
+        texts = ", ".join(_c_string(message.encode()) for message in messages)
         functions = {
             self.prototype(): body,
             f"const char *{name}_error(int status)": [
-                f"static const char *const texts[] = {{{', '.join(_c_string(m.encode()) for m in messages)}}};",
-                f'return status >= 0 && status < {len(messages)} ? texts[status] : "unknown status";',
+                f"static const char *const texts[] = {{{texts}}};",
+                f'return status >= 0 && status < {len(messages)} ? texts[status] : "unknown";',
             ],
         }
         if interface.results:

@@ -51,7 +51,8 @@ def library(tmp_path_factory):
     )
     ffi = cffi.FFI()
     ffi.cdef(
-        "void scaled_square(int64_t, double, const double *, double *); double running_sum(double *, int);"
+        "void scaled_square(int64_t, double, const double *, double *);"
+        "double running_sum(double *, int);"
     )
     return ffi.dlopen(str(path))
 
@@ -136,7 +137,7 @@ def test_c_kernels(c_ops):
         ).__mro__
     )
     assert_gradient(lambda x, a: use(x, a) @ X, X, 3.0)
-    with pytest.raises(TypeError, match="argument 2 .* must be of float64, not float32"):
+    with pytest.raises(TypeError, match=r"argument 2 .* must be of float64, not float32"):
         framejit.compile(use)(X.astype("f4"), 3.0)
 
 
@@ -175,7 +176,7 @@ def test_a_file_names_registered_ops(c_ops, tmp_path, monkeypatch):
     program = framejit.export(use, (X,), dynamic=True)
     program.save(tmp_path / "ops.fj")
     assert_same(use(X[:5]), framejit.load(tmp_path / "ops.fj")(X[:5]))
-    with pytest.raises(ExportError, match="`custom:several` at .* needs it"):
+    with pytest.raises(ExportError, match=r"`custom:several` at .* needs it"):
         program.build(tmp_path / "ops.o")
     monkeypatch.delitem(REGISTERED, "several")
     with pytest.raises(LoadError, match="custom op `several`, which is not registered"):

@@ -5,6 +5,7 @@ own arrays. Exits with 1 if the answers differ.
 """
 
 import argparse
+import itertools
 import sys
 import time
 from pathlib import Path
@@ -35,7 +36,7 @@ def mlp_inputs(batch, sizes, dtype):
     rng = np.random.default_rng(0)
     layers = [
         ((rng.normal(size=(m, n)) / m**0.5).astype(dtype), np.zeros(n, dtype))
-        for m, n in zip(sizes, sizes[1:], strict=False)
+        for m, n in itertools.pairwise(sizes)
     ]
     return layers, rng.normal(size=(batch, sizes[0])).astype(dtype), rng.integers(0, 10, batch)
 

@@ -1,8 +1,8 @@
 """Load altered copies of a saved program, and run some of those that are accepted.
 
 The changes are made inside the JSON and the checksum is redone, so that they reach the verifier.
-Anything but a `LoadError` from loading, and any crash of a run, fails. Each run is a forked process,
-because an altered loop need not end.
+Anything but a `LoadError` from loading, and any crash of a run, fails. Each run is a forked
+process, because an altered loop need not end.
 """
 
 import argparse

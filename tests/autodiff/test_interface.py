@@ -152,9 +152,17 @@ def test_an_error_is_the_plain_functions_own():
 
 def through_a_list(x):
     kept = []
-    while len(kept) < x[0] * 100:
-        kept.append(x.sum())
+    for _ in range(int(x[0] * 100)):
+        x *= 0.9
+        kept.append(x)
     return np.array(kept).sum()
+
+
+def out_of_a_list(x):
+    kept = []
+    for _ in range(int(x[0] * 100)):
+        kept.append(x.sum())
+    return kept[3]
 
 
 def through_an_alias(x):
@@ -186,6 +194,7 @@ def random_until(x):
         (lambda x: x * 2, r"returns an array of float64 with shape \(8,\)"),
         (lambda x: (x > 1).sum(), "returns a scalar of int64"),
         (through_a_list, "items of a list"),
+        (out_of_a_list, "items of a list"),
         (through_an_alias, "may be the same as another"),
         (growing, "changes its shape"),
         (random_until, "can run only once"),

@@ -181,6 +181,34 @@ def element_loops(m, v, s, n):
     return weighted(m) + weighted(v)
 
 
+def relax(grid, rate, sweeps):
+    while sweeps > 0:
+        sweeps -= 1 + (grid[0, 0] > 5)
+        for _ in range(sweeps):
+            grid *= np.cos(grid[::-1] * rate)
+
+
+@program
+def a_callee_updates_in_place(m, v, s, n):
+    relax(m, s * v * 0.3, n)
+    return weighted(m)
+
+
+@program
+def collected_in_lists(m, v, s, n):
+    states, losses = [v * s], []
+    for k in range(n):
+        v = np.sin(v * s) + m[0]
+        v[0] = 0
+        states.append(v.copy())
+        if k % 3:
+            losses.append(v @ v)
+    while len(m) * s < 9:
+        s = s * 1.3
+        losses.append(s * v[1])
+    return weighted(np.stack(states)) + weighted(np.array(losses))
+
+
 @program
 def history(m, v, s, n):
     states = np.empty((n + 1, len(v)))
@@ -241,6 +269,17 @@ def sizes_that_depend_on_the_iteration(m, v, s, n):
         total += np.cumsum(row[row > -0.2] * s).sum() ** 2 + (v[: k % len(v)] @ row[: k % len(v)])
         v[k % len(v) :] *= np.cos(total)
     return total
+
+
+@program
+def tiles(m, v, s, n):
+    flat, total = m.ravel(), s
+    for i in range(n - 5):
+        for j in range((i * 7) // 8 + 1):
+            tile = flat[8 * j : 8 * j + min(8, 7 * i + 1 - 8 * j)]
+            tile *= np.cos(total)
+            total = total + np.cumsum(tile).sum() * 0.1
+    return total + weighted(v.reshape(3, -1) ** 2)
 
 
 @program

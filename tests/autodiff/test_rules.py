@@ -96,7 +96,7 @@ CASES = [
     *(
         (
             f"numpy.fft.{name}",
-            lambda x, f=getattr(np.fft, name), n=n, norm=norm: f(x, n, norm=norm),
+            lambda x, f=getattr(np.fft, name), n=n, norm=norm: f(x, n, norm=norm),  # noqa: B008
             (x,),
         )
         for name, x in (("fft", Z), ("fft", A), ("ifft", Z), ("rfft", A), ("irfft", Z))

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import framejit
-from framejit.exporting import LoadError, container
+from framejit.exporting import InputError, LoadError, container
 from tests.exporting.models import assorted, assorted_arguments
 from tests.support import assert_same
 
@@ -117,6 +117,16 @@ def test_an_altered_graph_stays_inside_its_arrays(tmp_path):
         tmp_path, lambda x, at: x[at], (x, np.arange(7)), "check", lambda n, d: d["body"].remove(n)
     )
     assert set(unchecked(x, np.arange(-3, 4) * 10**12)) <= set(x)
+
+
+def test_a_path_cannot_lead_into_a_library(tmp_path):
+    def lead_away(_, document):
+        document["inputs"].append({"path": [0, {"attribute": "ctypes"}]})
+        document["body"] = [{"op": "exit", "args": [1], "returns": 0}]
+
+    program = altered(tmp_path, lambda x: x + 1, (np.ones(9),), "map", lead_away)
+    with pytest.raises(InputError, match=r"x.ctypes: expected a value, got nothing"):
+        program(np.ones(9))
 
 
 def test_fuzzing_the_loader():

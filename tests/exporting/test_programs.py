@@ -58,7 +58,7 @@ def test_globals_are_frozen(monkeypatch):
 
 
 def broken(change):
-    model, params, x = args = list(network_arguments())
+    model, params, _ = args = list(network_arguments())
     change(model, params, args)
     return args
 
@@ -202,7 +202,7 @@ def test_an_example_that_is_also_a_global_is_refused():
 
 
 def test_unflatten_restores_the_calls():
-    model, params, x = args = network_arguments()
+    model, _, _ = args = network_arguments()
     tree = framejit.export(network, args, dynamic={"x": 0}).unflatten()
     assert list(tree.parts) == ["dense", "dense_1", "dense_2"]
     assert tree["dense"].inputs == ["x", "model.layers[0].weight", "model.layers[0].bias"]

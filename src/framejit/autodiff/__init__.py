@@ -56,7 +56,7 @@ def value_and_grad(
     has_aux: bool = False,
     **options: Any,
 ) -> Callable[..., Any]:
-    """Like `grad`, but the function gives `(what fn returns, gradient)` for the cost of one call."""
+    """Like `grad`, but the function gives `(what fn returns, gradient)`."""
     return _differentiated(fn, argnums, has_aux, True, options)
 
 

@@ -89,29 +89,20 @@ class Activity:
 
     def _refuse_hidden_writes(self, forward: Forward) -> None:
         """Adjoints follow names, so a write under one name must not be read under another."""
-        last_read: dict[Value, Node] = {}
-        for node in forward.nodes:
-            if node.op not in VIEW_OPS:
-                last_read.update((x.root, node) for x in node.args if x.is_array)
-        useful = {root: node for root, node in last_read.items() if root in self._useful}
+        roots = {x.root: None for node in forward.nodes for x in node.args if x.is_array}
         for write, written in forward.writes:
-            position = forward.position[write]
-            loops = [
-                forward.position[loop] for loop in forward.loops_around(forward.stretch[write])
-            ]
-            for other, read in useful.items():
-                defined = forward.defined_at.get(other, -1)
-                if other is written or defined >= position:
-                    continue
-                repeats_from = min((start for start in loops if start > defined), default=position)
+            for other in roots:
                 if (
-                    forward.position[read] > repeats_from
+                    other is not written
+                    and other in self._useful
                     and (written in self._varied or other in self._varied)
+                    and forward.is_visible(other, write)
                     and forward.aliases.may_overlap(written, other)
+                    and (read := forward.later_use(other, write)) is not None
                 ):
                     raise refusal(
                         write,
-                        "this writes to an array that may be the same as another one, "
-                        f"which is used at {read.origin}.",
+                        "this writes to an array that may be the same as another one, which is "
+                        f"used at {read.origin or 'a later line'}.",
                         "give one of them memory of its own with `.copy()`.",
                     )

@@ -1,8 +1,9 @@
 """The derivative of the result by each value, as far as the reverse pass has got.
 
-An array's adjoint has two parts. The *pending* part is a plain sum of new arrays, which the scheduler
-fuses; whole-array code needs nothing else. The *buffer* is memory with the array's own views, for
-what touches only a part of it, for undoing writes, and for sums that run across a loop or a branch.
+An array's adjoint has two parts. The *pending* part is a plain sum of new arrays, which the
+scheduler fuses; whole-array code needs nothing else. The *buffer* is memory with the array's own
+views, for what touches only a part of it, for undoing writes, and for sums that run across a loop
+or a branch.
 """
 
 from __future__ import annotations
@@ -190,8 +191,10 @@ class Adjoints:
         base, index_map = view_source(view)
         links = [(source, axis) for source, axis, _ in index_map.steps if view.shape[axis] != 1]
         shared = [axis for source, axis in links if sum(a == source for a, _ in links) > 1]
-        if not shared and base.op == "strided" and not self._is_one_to_one(view):
-            shared = [axis for _, axis in links]
+        if base.op == "strided":
+            shared = shared or [axis for _, axis in links]
+        if self._is_one_to_one(view):
+            return None
         return min(shared, key=lambda axis: estimate(view.shape[axis]), default=None)
 
     def _is_one_to_one(self, view: Value) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from framejit.autodiff.control import reverse
 from framejit.autodiff.errors import refusal
@@ -14,6 +15,8 @@ from framejit.ir.ops import is_fresh
 from framejit.ir.rewrite import apply_equalities, replace_uses
 from framejit.ir.types import free_symbols
 from framejit.passes.control_flow import simplify_control_flow
+from framejit.passes.dead_code import remove_dead_code
+from framejit.shapes import SizeExpr
 
 
 def expand_gradients(graph: Graph) -> None:
@@ -21,6 +24,7 @@ def expand_gradients(graph: Graph) -> None:
         return
     apply_equalities(graph)
     simplify_control_flow(graph)
+    _settle_arrays(graph)
     b = Builder(graph)
     for node in graph.prologue.nodes:
         if node.op == "guard":
@@ -40,21 +44,55 @@ def _placeholders(graph: Graph) -> list[Node]:
     return [node for node in externs if node.attrs["routine"] is PLACEHOLDER]
 
 
+def _sources(
+    receiver: Value, incoming: Mapping[Value, Mapping[Node, Value]], seen_as: Callable[[Value], Any]
+) -> set[Any]:
+    """What a parameter or a result may be, through any number of others."""
+    seen, pending, found = {receiver}, [receiver], set()
+    while pending:
+        for item in map(seen_as, incoming[pending.pop()].values()):
+            source = item.symbol if isinstance(item, SizeExpr) else item
+            if source not in incoming:
+                found.add(item)
+            elif source not in seen:
+                seen.add(source)
+                pending.append(source)
+    return found
+
+
+def _settle_arrays(graph: Graph) -> None:
+    """Stop carrying an array or a list that is only updated in place, so that it has one name."""
+    incoming, settled = incoming_values(graph.walk()), {}
+
+    def visit(region: Region, visible: set[Value]) -> None:
+        for node in region.nodes:
+            for value in (*node.results, *(p for inner in node.regions for p in inner.params)):
+                if not value.is_scalar and value in incoming:
+                    only, *others = _sources(value, incoming, lambda x: x) or [None]
+                    if (
+                        not others
+                        and only in visible
+                        and only.root is only
+                        and (only.type == value.type or not only.is_array)
+                    ):
+                        settled[value] = only
+            for inner in node.regions:
+                visit(inner, visible | set(inner.params))
+            visible.update(node.results)
+
+    visit(graph.body, set(graph.inputs))
+    replace_uses(graph, settled)
+    remove_dead_code(graph)
+
+
 def _settle_sizes(b: Builder) -> None:
     """Stop carrying a size that is the same on every path, as a guard can ensure."""
     incoming = incoming_values(b.graph.walk())
     arrays = [receiver for receiver in incoming if receiver.is_array]
+    symbols = {s: None for array in arrays for s in free_symbols(array.type) if s in incoming}
     settled = {}
-    for symbol in {s for array in arrays for s in free_symbols(array.type) if s in incoming}:
-        seen, pending, sizes = {symbol}, [symbol], set()
-        while pending:
-            for size in map(b.size, incoming[pending.pop()].values()):
-                source = None if isinstance(size, int) else size.symbol
-                if source not in incoming:
-                    sizes.add(size)
-                elif source not in seen:
-                    seen.add(source)
-                    pending.append(source)
+    for symbol in symbols:
+        sizes = _sources(symbol, incoming, b.size)
         hints = set(map(b.hint, sizes))
         if len(hints) == 1 and None not in hints:
             first, *others = sorted(sizes, key=repr)

@@ -15,7 +15,7 @@ from framejit.ir import PY_INT, Const, Graph, Node, Region, Value
 from framejit.ir.aliasing import Aliases
 from framejit.ir.flow import ways_out
 from framejit.ir.graph import size_node
-from framejit.ir.ops import arrays_written
+from framejit.ir.ops import TERMINATORS, VIEW_OPS, arrays_written
 from framejit.shapes import SizeExpr
 
 
@@ -122,6 +122,36 @@ class Forward:
         """Whether the number of trips is known only afterwards."""
         breaks = any(child.op == "break" and child.target is loop for child in self.within(loop))
         return loop.op == "loop" or breaks or self._may_jump_out(loop)
+
+    def is_visible(self, value: Value, node: Node) -> bool:
+        owner, position = self.home_of(value).parent, self.position[node]
+        return self.defined_at.get(value, -1) < position and (
+            not owner or position < self.end[owner]
+        )
+
+    def later_use(self, root: Value, node: Node) -> Node | None:
+        """A node that may run after this one and use an array, before that is defined anew."""
+        seen, pending = set(), [node]
+        while pending:
+            for following, defined in self._successors(pending.pop()):
+                if following is None or following in seen or root in defined:
+                    continue
+                if following.op not in VIEW_OPS and any(x.root is root for x in following.args):
+                    return following
+                seen.add(following)
+                pending.append(following)
+        return None
+
+    def _successors(self, node: Node) -> Iterator[tuple[Node | None, list[Value]]]:
+        """What may run next, and the values that are defined on the way there."""
+        if node.op in TERMINATORS and not self.comes_back(node):
+            return
+        owner = node.target or node
+        if node.op != "break":
+            yield from ((region.nodes[0], region.params) for region in owner.regions)
+        if node.op == "break" or owner.op == "for" or not owner.regions:
+            end = self.end[owner]
+            yield self.nodes[end] if end < len(self.nodes) else None, owner.results
 
     def writes_to(self, array: Value) -> list[int]:
         """The positions of the nodes that may write the memory of an array's root."""

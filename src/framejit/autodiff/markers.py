@@ -1,9 +1,10 @@
 """The two calls that a differentiated function is traced between.
 
 Both are rows of the op table. The first gives the arguments new names, and the second leaves a
-placeholder for the reverse of everything in between, which `expansion.py` fills in once the graph is
-whole. So differentiation needs no tracer or cache of its own, and works inside a compiled function
-and on its own result. The functions' bodies run only where there is no graph to differentiate.
+placeholder for the reverse of everything in between, which `expansion.py` fills in once the graph
+is whole. So differentiation needs no tracer or cache of its own, and works inside a compiled
+function and on its own result. The functions' bodies run only where there is no graph to
+differentiate.
 """
 
 from __future__ import annotations

@@ -14,6 +14,7 @@ import numpy as np
 from framejit.autodiff.activity import Activity, is_inexact
 from framejit.autodiff.adjoints import Adjoints, plus
 from framejit.autodiff.errors import refusal
+from framejit.autodiff.lists import Lists
 from framejit.autodiff.primals import Primals
 from framejit.ir import Builder, Node, ObjectType, ScalarType, Unsupported, Value, ViewMap, size_of
 from framejit.ir.ops import arrays_written
@@ -21,13 +22,13 @@ from framejit.ops.derivatives import Use, rule_for, title_of
 from framejit.ops.table import Traced, wrap
 from framejit.shapes import Size
 
-_LIST_REMEDY = "allocate an array before the loop and store into it, instead of growing a list."
 _REMEDY = "write it with operations that have one, or as a `framejit.custom_op` with a derivative."
 
 
 class Operations:
     def __init__(self, b: Builder, primals: Primals, adjoints: Adjoints, active: Activity) -> None:
         self.b, self.primals, self.adjoints, self.active = b, primals, adjoints, active
+        self.lists = Lists(b, adjoints, active)
         # Sums that were written over their own first operand, as by `a += b`.
         self._in_place: set[Node] = set()
 
@@ -62,9 +63,6 @@ class Operations:
     def _by_rule(self, node: Node, *adjoints: Value | None) -> None:
         rule = rule_for(node)
         if rule is None:
-            objects = any(isinstance(arg.type, ObjectType) for arg in node.args)
-            if objects:
-                raise refusal(node, "the result depends on the items of a list.", _LIST_REMEDY)
             raise refusal(node, f"`{title_of(node)}` has no derivative rule.", _REMEDY)
         outputs = node.results + arrays_written(node)
         use = Use(
@@ -102,7 +100,13 @@ class Operations:
             None if isinstance(x.type, ObjectType) else self.adjoints.take(x) for x in node.results
         ]
         adjoints += [self._overwritten(array) for array in arrays_written(node)]
-        if any(adjoints) and any(arg in self.active for arg in node.args):
+        self.lists.undo(node)
+        active = [arg for arg in node.args if arg in self.active]
+        if not (active and any(adjoints)):
+            return
+        if any(isinstance(arg.type, ObjectType) for arg in active):
+            self.lists.join(node, adjoints[0])
+        else:
             self._by_rule(node, *adjoints)
 
     # Operations that move

@@ -1,9 +1,9 @@
 """The forward pass's values, as the reverse pass sees them.
 
-Nothing is saved until a derivative asks for it. Then a value is used as it is (outside all loops and
-branches, if nothing overwrites it), recomputed (if that needs no more tape than it would itself), or
-taped. Memory that is overwritten is saved where it is read, never where it is written, so a loop
-over single elements tapes single elements.
+Nothing is saved until a derivative asks for it. Then a value is used as it is (outside all loops
+and branches, if nothing overwrites it), recomputed (if that needs no more tape than it would
+itself), or taped. Memory that is overwritten is saved where it is read, never where it is written,
+so a loop over single elements tapes single elements.
 """
 
 from __future__ import annotations

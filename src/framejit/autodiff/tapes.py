@@ -35,7 +35,7 @@ from framejit.ir.flow import defined_within, regions_within
 from framejit.ir.rewrite import Copier
 from framejit.ir.scalar_builder import Scope
 from framejit.scheduler.layout import axis_order
-from framejit.shapes import Size, SizeExpr
+from framejit.shapes import Size
 
 # A bound with a larger constant in it came from the range of a dtype, and is of no use.
 _MAX_BOUND_CONSTANT = 2**16
@@ -99,18 +99,31 @@ class Tapes:
 
     def _formula(self, top: Node, size: Size) -> Size | None:
         """An upper bound that can be computed before the outermost loop."""
-        forward = self.forward
+        start, defined_at = self.forward.position[top], self.forward.defined_at
+        bound = size
+        while inner := [s for s in shapes.free_symbols(bound) if defined_at.get(s, -1) >= start]:
+            symbol = inner[-1]
+            if (parts := shapes.split_linear(bound, symbol)) is None:
+                return None
+            least, most = shapes.value_range(parts[0])
+            if least < 0 < most:
+                return None
+            end = self._largest(top, symbol) if least >= 0 else (*symbol.at_least, symbol.low)[0]
+            if isinstance(end, int) and abs(end) > _MAX_BOUND_CONSTANT and not _is_index(symbol):
+                return None
+            bound = parts[0] * end + parts[1]
+        return bound
 
-        def is_outside(symbol: Value) -> bool:
-            return forward.defined_at.get(symbol, -1) < forward.position[top]
-
-        if all(map(is_outside, shapes.free_symbols(size))):
-            return size
-        least = shapes.least_in_terms_of(-size, is_outside)
-        if least is None:
-            return None
-        constants = least.terms.values() if isinstance(least, SizeExpr) else [least]
-        return -least if max(map(abs, constants)) <= _MAX_BOUND_CONSTANT else None
+    def _largest(self, top: Node, symbol: Value) -> Size:
+        node = symbol.node
+        fn = node.attrs.get("fn") if node is not None and node.op == "scalar" else None
+        if node is not None and fn in ("quotient", "floor_divide") and node.args[1].low > 0:
+            if (dividend := self._formula(top, self.b.size(node.args[0]))) is not None:
+                with self.adding_to(self._allocations[top]):
+                    dividend = self.b.size_function("maximum", dividend, 0)
+                    return self.b.size_function("floor_divide", dividend, node.args[1].low)
+        is_tile = fn == "minimum" and symbol.high <= _MAX_BOUND_CONSTANT
+        return symbol.at_most[0] if symbol.at_most and not is_tile else symbol.high
 
     def _trip_bound(self, top: Node, loop: Node) -> Size:
         # The count of a loop that may break is often a huge limit that is never reached.
@@ -205,6 +218,11 @@ class Tapes:
                     "move the call out of the loop, or make the loop a `for` without `break`.",
                 )
         return effects
+
+
+def _is_index(symbol: Value) -> bool:
+    """Whether it counts the iterations of a loop of a static length, which is its exact range."""
+    return symbol.node is None and symbol.low == 0 and symbol.high < 2**31 - 1
 
 
 def _can_repeat(extern: Node) -> bool:

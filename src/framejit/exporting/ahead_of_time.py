@@ -25,11 +25,13 @@ from framejit.runtime.families import compile_lock
 
 # The keywords of C and C++ that Python allows as names, and the names that the entry uses itself.
 _RESERVED = frozenset(
-    """alignas alignof asm auto bool case catch char concept const constexpr default delete do double
+    """
+    alignas alignof asm auto bool case catch char concept const constexpr default delete do double
     enum explicit export extern false float friend goto inline int long main mutable namespace new
     operator private protected public register requires restrict short signed sizeof static struct
-    switch template this throw true typedef typename typeof union unsigned using virtual void volatile
-    xor linux unix results overlap new_copy thread_count memcpy memset free Buffer Context""".split()  # noqa: SIM905
+    switch template this throw true typedef typename typeof union unsigned using virtual void
+    volatile xor linux unix results overlap new_copy thread_count memcpy memset free Buffer Context
+    """.split()  # noqa: SIM905
 )
 _LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
 

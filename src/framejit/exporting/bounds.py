@@ -145,6 +145,4 @@ class Bounds:
         actual = b.reduce("add", b.map("convert", [mask], np.int64), range(mask.array.ndim))
         self._require([b.scalar("equal", [actual, count], PY_BOOL)])
         b.assume(b.compare("greater_equal", b.size(count), 0))
-        if count.op == "reduce":
-            # Only a promise for later code, which the check above precedes.
-            b.assume(b.compare("less_equal", b.size(count), mask.array.size))
+        b.assume(b.compare("less_equal", b.size(count), mask.array.size))

@@ -24,7 +24,7 @@ from framejit.runtime import driver
 from framejit.runtime.errors import GraphBreakError
 from framejit.runtime.families import CompileOptions, compile_lock
 from framejit.runtime.functions import CompiledFunction
-from framejit.shapes import SizeExpr
+from framejit.shapes import SizeExpr, free_symbols
 
 Dynamic = bool | Mapping[str, int | Sequence[int]] | None
 
@@ -69,7 +69,7 @@ def _varying_axes(capture: Capture, sources: Sources, dynamic: Dynamic) -> dict[
         for axis in listed:
             if not -len(shape) <= axis < len(shape) or shape[axis] in (0, 1):
                 raise ExportError(
-                    f"dynamic: axis {axis} of `{name}`, whose example has shape {shape}, must exist "
+                    f"dynamic: axis {axis} of `{name}`, whose shape is {shape}, must exist "
                     "and be at least 2 long."
                 )
         chosen[arrays[name].source] = [axis % len(shape) for axis in listed]
@@ -79,13 +79,14 @@ def _varying_axes(capture: Capture, sources: Sources, dynamic: Dynamic) -> dict[
 def _require_dynamic(
     capture: Capture, sources: Sources, chosen: Mapping[Source, list[int]]
 ) -> None:
-    for guard in capture.guards:
-        for axis in chosen.get(guard.source, ()) if isinstance(guard, IsArray) else ():
-            size = guard.type.shape[axis]  # type: ignore[union-attr]
-            if size.symbol.low == size.symbol.high:  # type: ignore[union-attr]
+    for guard in (each for each in capture.guards if isinstance(each, IsArray)):
+        for axis in chosen.get(guard.source, ()):
+            (symbol,) = free_symbols(guard.type.shape[axis])
+            if symbol.low == symbol.high:
+                size = f"{sources.title(guard.source)}.shape[{axis}]"
                 raise ExportError(
-                    f"dynamic: the function works only if {sources.title(guard.source)}.shape[{axis}] "  # type: ignore[union-attr]
-                    f"is {size.symbol.low}. Make the sizes that it has to match dynamic too."  # type: ignore[union-attr]
+                    f"dynamic: the function works only if {size} is {symbol.low}. Make the sizes "
+                    "that it has to match dynamic too."
                 )
 
 
@@ -100,8 +101,8 @@ def _input_entry(
             return {"value": literals.encode(example)}
         except literals.NotLiteral as what:
             raise ExportError(
-                f"The function uses `{sources.title(source)}`, {what}, which a saved program cannot "
-                "hold. Pass it as an argument."
+                f"The function uses `{sources.title(source)}`, {what}, which a saved program "
+                "cannot hold. Pass it as an argument."
             ) from None
     entry: dict[str, Any] = {"path": path.encode()}
     own = [guard for guard in capture.guards if getattr(guard, "source", None) == source]
@@ -125,6 +126,7 @@ def capture_document(
     fastmath = isinstance(fn, CompiledFunction) and fn.__framejit_options__.fastmath
     options = CompileOptions.of(True, None, None, "native", None, fastmath)
     slots = CompiledFunction(exported, options).__framejit_bind__(*args)
+    assert slots is not None
     sources = Sources(slots, _parameter_names(fn, args))
     capture = _trace(slots, TraceOptions(True, False, fastmath))
     if dynamic:
@@ -157,8 +159,8 @@ def _graph_entries(capture: Capture, sources: Sources) -> dict[str, Any]:
     for value in written_inputs(graph):
         if sources.path(source_of[value]) is None:
             raise ExportError(
-                f"The function writes to `{sources.title(source_of[value])}`, which a saved program "
-                "would freeze. Pass it as an argument."
+                f"The function writes to `{sources.title(source_of[value])}`, which a saved "
+                "program would freeze. Pass it as an argument."
             )
     # Nothing is resumed after a failure, so what was computed only for that can go.
     for node in graph.walk():

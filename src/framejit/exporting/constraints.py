@@ -91,7 +91,8 @@ class Constraint:
 
     def __str__(self) -> str:
         if self.kind not in _KINDS:
-            return f"{self.path}: {'the same object as' if self.kind == 'same' else 'another object than'} {self.expected}"
+            relation = "the same object as" if self.kind == "same" else "another object than"
+            return f"{self.path}: {relation} {self.expected}"
         kind = _KINDS[self.kind]
         return f"{kind.subject.format(self.path)}: {kind.wanted(self.expected)}"
 

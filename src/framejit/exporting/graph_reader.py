@@ -1,8 +1,8 @@
 """Rebuilding a graph from JSON that nobody vouches for.
 
-Every node goes through the builder, which derives its type and what is known of its range, so a file
-cannot lie about either. `bounds.py` keeps its accesses in range, and the verifier runs at the end.
-Each way to fail gets an exit of its own, since there is no CPython frame to go back to.
+Every node goes through the builder, which derives its type and what is known of its range, so a
+file cannot lie about either. `bounds.py` keeps its accesses in range, and the verifier runs at the
+end. Each way to fail gets an exit of its own, since there is no CPython frame to go back to.
 """
 
 from __future__ import annotations
@@ -158,7 +158,9 @@ class GraphReader:
         if op in _REGION_COUNTS:
             results = self._control(op, entry, args)
         else:
-            read = getattr(self, f"read_{op}", None) or getattr(self.arrays, f"read_{op}", None)
+            read: Any = getattr(self, f"read_{op}", None) or getattr(
+                self.arrays, f"read_{op}", None
+            )
             require(read is not None, f"`{op:.40}` is not an op")
             results = read(entry, args)
         self._define(

@@ -1,4 +1,4 @@
-"""A graph's nodes as JSON. Types that follow from the operands are left for the reader to derive."""
+"""A graph's nodes as JSON. Types that follow from the operands are left for the reader."""
 
 from __future__ import annotations
 
@@ -125,7 +125,7 @@ class GraphWriter:
     def _routine(self, node: Node) -> dict[str, Any]:
         if (form := routines.saved_form(node)) is None:
             raise ExportError(
-                f"{node.origin}: a saved program cannot name the op `{node.attrs['routine'].name}`. "
+                f"{node.origin}: a file cannot name the op `{node.attrs['routine'].name}`. "
                 "Move the call out of the function, or wrap it in a `framejit.custom_op`."
             )
         name, routine, args = form

@@ -1,8 +1,8 @@
 """`Program.unflatten`: the calls that were inlined into a graph, as a tree of replaceable parts.
 
-Every node remembers the calls that it came from, so a part is a run of consecutive nodes. Its inputs
-are the values that the run reads, and its outputs those that later nodes read. The tree runs in the
-graph's interpreter, since compiled code has fused the parts into each other.
+Every node remembers the calls that it came from, so a part is a run of consecutive nodes. Its
+inputs are the values that the run reads, and its outputs those that later nodes read. The tree runs
+in the graph's interpreter, since compiled code has fused the parts into each other.
 """
 
 from __future__ import annotations
@@ -209,7 +209,7 @@ class _Machine(Machine):
 
 
 class Unflattened(_Tree):
-    """A program whose parts can be called and replaced. It checks its arguments as the program does."""
+    """A program whose parts can be called and replaced. It checks arguments the same way."""
 
     def __init__(self, program: Program) -> None:
         super().__init__()

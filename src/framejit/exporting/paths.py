@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,24 @@ def attribute_name(item: Any) -> str:
     name = literals.text(item)
     require(name.isidentifier() and not name.startswith("__"), f"`{name:.40}` is not a plain name")
     return name
+
+
+def is_record(value: Any) -> bool:
+    """Whether it is an instance of a class written in Python, or a namespace."""
+    is_heap_type = type(value).__flags__ & 1 << 9 and not type(value).__flags__ & 1 << 8
+    is_code = isinstance(value, type | types.ModuleType)
+    return isinstance(value, types.SimpleNamespace) or (bool(is_heap_type) and not is_code)
+
+
+def _field(record: Any, name: str) -> Any:
+    """Data that a record holds itself. No property runs, and no path leads into a library."""
+    if not is_record(record):
+        return EMPTY
+    if isinstance(record, tuple) and name in getattr(type(record), "_fields", ()):
+        return getattr(record, name)
+    if isinstance(getattr(type(record), name, None), types.MemberDescriptorType):
+        return getattr(record, name, EMPTY)
+    return getattr(record, "__dict__", {}).get(name, EMPTY)
 
 
 @dataclass(frozen=True)
@@ -37,7 +56,7 @@ class Path:
         value = args[self.position]
         for kind, key in self.steps:
             if kind == "attribute":
-                value = getattr(value, key, EMPTY)
+                value = _field(value, key)
             elif isinstance(value, dict):
                 value = dict.get(value, key, EMPTY)
             elif (

@@ -59,7 +59,7 @@ class Program:
             reader.read(document["prologue"], document["body"])
             _pin_checks(b.graph)
             verify(b.graph)
-            self.signature.finish()
+            self.signature.finish(reader.failures)
         except LoadError:
             raise
         except (*_MALFORMED, ArithmeticError, RecursionError) as error:

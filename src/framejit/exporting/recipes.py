@@ -100,8 +100,8 @@ class ReturnWriter:
         target, *args = effect.args
         if isinstance(target, Original) and self.sources.path(target.source) is None:
             raise ExportError(
-                f"The function changes `{self.sources.title(target.source)}`, which a saved program "
-                "would freeze. Pass it as an argument."
+                f"The function changes `{self.sources.title(target.source)}`, which a saved "
+                "program would freeze. Pass it as an argument."
             )
         if effect.function is object.__setattr__:
             name = _fixed(args[0], self.sources)

@@ -1,7 +1,7 @@
 """How a program builds what it returns, and what it changes in its arguments' containers.
 
-A return is a list of steps. Each makes one object from the graph's outputs, the arguments and earlier
-steps, so that an object which occurs twice is one object.
+A return is a list of steps. Each makes one object from the graph's outputs, the arguments and
+earlier steps, so that an object which occurs twice is one object.
 """
 
 from __future__ import annotations
@@ -13,13 +13,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from framejit.exporting import literals
-from framejit.exporting.errors import LoadError, require
+from framejit.exporting.errors import InputError, LoadError, require
 from framejit.exporting.literals import integer, text, typed
-from framejit.exporting.paths import Path, attribute_name
+from framejit.exporting.paths import Path, attribute_name, is_record
 from framejit.exporting.routines import TEXTS
 from framejit.exporting.signature import frozen_array
 
 _Step = Callable[[Sequence[Any], Sequence[Any], list[Any]], Any]
+_named_tuple: Any = collections.namedtuple
 _COMBINED: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
     "list": lambda *items: list(items),
@@ -48,6 +49,12 @@ def _new_instance(name: str) -> Any:
     return object.__new__(cls) if cls else types.SimpleNamespace()
 
 
+def _set_field(record: Any, name: str, value: Any) -> None:
+    if not is_record(record):
+        raise InputError(f"expected an object with the field `{name}`, got {type(record).__name__}")
+    object.__setattr__(record, name, value)
+
+
 class Return:
     def __init__(self, entry: dict[str, Any], names: Sequence[str], data: bytes) -> None:
         self.outputs = integer(entry["outputs"], 0, 2**20)
@@ -74,7 +81,8 @@ class Return:
             array = frozen_array(content, data)
             return lambda args, outputs, made: array.copy("K")
         if kind == "instance":
-            return lambda args, outputs, made, name=text(content): _new_instance(name)  # type: ignore[misc]
+            text(content)
+            return lambda args, outputs, made: _new_instance(content)
         if kind == "named_tuple":
             name, fields, parts = (
                 text(content[0]),
@@ -82,9 +90,7 @@ class Return:
                 self._earlier(content[2]),
             )
             require(len(fields) == len(parts) <= 255, "a bad named tuple")
-            stand_in = collections.namedtuple(
-                attribute_name(name.replace(":", ".").split(".")[-1]), fields
-            )  # type: ignore[misc]
+            stand_in = _named_tuple(attribute_name(name.replace(":", ".").split(".")[-1]), fields)
 
             def named_tuple(args: Any, outputs: Any, made: list[Any]) -> Any:
                 cls = _known_class(name, "_fields")
@@ -94,7 +100,7 @@ class Return:
             return named_tuple
         if kind == "set_attribute":
             field, (target, value) = attribute_name(content[0]), self._earlier(content[1:])
-            return lambda args, outputs, made: object.__setattr__(made[target], field, made[value])
+            return lambda args, outputs, made: _set_field(made[target], field, made[value])
         if kind not in _COMBINED:
             raise LoadError(f"`{kind:.40}` is not a way to build a result")
         combine, parts = _COMBINED[kind], self._earlier(content)

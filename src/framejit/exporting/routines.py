@@ -23,6 +23,7 @@ from framejit.exporting.errors import LoadError, require
 from framejit.ir import Const, Node, Operand, Routine, Value
 from framejit.ops import find_function
 from framejit.ops.externs import NewResults, is_pure_function
+from framejit.ops.table import leaves
 
 LOADED = "loaded:"
 
@@ -35,6 +36,7 @@ _LIBRARIES = (
     ),
     *("scipy.special", "scipy.linalg", "scipy.ndimage", "scipy.signal", "scipy.spatial.distance"),
 )
+_CLASSES = (bool, int, float, complex, *np.sctypeDict.values())
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "pow": pow,
     "round": round,
@@ -151,6 +153,8 @@ def routine_named(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R
     keeps = name.startswith(("list.", "object."))
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if not keeps and any(callable(x) and x not in _CLASSES for x in leaves((args, kwargs))):
+            raise TypeError(f"a saved program cannot pass a function to `{name}`")
         return function(*args, **kwargs)
 
     return Routine(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,12 +121,17 @@ class Signature:
         self.inputs.append(Input(value, path, frozen))
         return value
 
-    def finish(self) -> None:
+    def finish(self, failures: Container[int]) -> None:
         """Note what the finished graph does to its inputs."""
         aliases = Aliases(self.graph)
         self.written = aliases.written() & set(self.graph.inputs)
         require(all(x.path for x in self.inputs if x.value in self.written), "it writes a constant")
-        leaving = [x for node in self.graph.walk() if node.snapshot for x in node.snapshot.values]
+        leaving: list[Value] = []
+        for node in self.graph.walk():
+            if node.snapshot and node.snapshot.exit not in failures:
+                leaving += node.snapshot.values
+            elif node.op == "extern" and node.attrs["routine"].keeps:
+                leaving += node.args
         self._escaping = {origin for x in leaving if x.is_array for origin in aliases.origins(x)}
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
@@ -195,14 +201,15 @@ class Signature:
                 yield f"{each.path}: {class_name(type_.cls)}"
         for symbol, size in self.graph.equalities.items():
             if symbol.name and all(x.name for x in shapes.free_symbols(size)):
-                yield f"{symbol.name}: {size.format(lambda x: x.name) if isinstance(size, SizeExpr) else size}"
+                shown = size.format(lambda x: x.name) if isinstance(size, SizeExpr) else size
+                yield f"{symbol.name}: {shown}"
 
 
 def _layout(entry: dict[str, Any]) -> tuple[np.dtype[Any], list[int], list[int]]:
     ArrayReader.require_rank(typed(entry["shape"], list))
     shape = [integer(extent, 0, MAX_EXTENT) for extent in entry["shape"]]
     strides = [integer(stride, -MAX_EXTENT, MAX_EXTENT) for stride in typed(entry["strides"], list)]
-    largest = max(layouts.span_of(shape, strides)[1], shapes.product(n or 1 for n in shape))
+    largest = max(layouts.span_of(shape, strides)[1], math.prod(n or 1 for n in shape))
     require(len(shape) == len(strides) and largest <= MAX_EXTENT, "an array is too large")
     return literals.dtype_named(entry["dtype"]), shape, strides
 
@@ -222,6 +229,6 @@ def private_copy(array: Any) -> Any:
 
 def _overlap(a: Any, b: Any) -> bool:
     try:
-        return np.shares_memory(a, b, max_work=1000)  # type: ignore[call-overload,no-any-return]
+        return np.shares_memory(a, b, max_work=1000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True

@@ -80,7 +80,7 @@ class Sources:
 
     def freeze(self, array: np.ndarray[Any, Any]) -> dict[str, Any]:
         self.data += bytes(-len(self.data) % 64)
-        entry = self.layout(array) | {"offset": len(self.data)}
+        entry: dict[str, Any] = self.layout(array) | {"offset": len(self.data)}
         self.data += layouts.memory_holding(array, entry["strides"]).tobytes()
         return entry
 

@@ -115,7 +115,8 @@ class CKernel:
             zip(operands, self.is_pointer, self.dtypes, strict=True)
         ):
             if is_array(x) != pointer:
-                return f"argument {k} of `{self.title}` must be {'an array' if pointer else 'a number'}"
+                kind = "an array" if pointer else "a number"
+                return f"argument {k} of `{self.title}` must be {kind}"
             given = x.dtype if hasattr(x, "dtype") else np.asarray(x).dtype
             allowed = "biuf" if dtype is not None and dtype.kind == "f" else "biu"
             if dtype is not None and (given != dtype if pointer else given.kind not in allowed):
@@ -126,7 +127,7 @@ class CKernel:
         def is_array(x: Any) -> bool:
             return isinstance(x, np.ndarray)
 
-        given = [np.require(x, requirements="CA") if is_array(x) else x for x in args]
+        given = [np.require(x, requirements=["C", "A"]) if is_array(x) else x for x in args]
         results = [np.empty(shape, dtype) for shape, dtype in wanted]
         operands = _listed(self.arguments, [*given, *results], is_array)
         if problem := self._mismatch(operands, is_array):

@@ -22,7 +22,7 @@ from framejit.shapes import Size
 
 @dataclass(frozen=True)
 class Use:
-    """One node of the forward pass. Asking for an operand or a result may make that pass save it."""
+    """A node of the forward pass, which saves an operand or a result only if it is asked for."""
 
     b: Builder
     node: Node
@@ -85,7 +85,7 @@ def _scalar(names: str, *partials: Callable[..., Any] | None, holomorphic: bool 
             "F": lambda: lambda fn, *args: _apply(use, fn, args),
             **{name: lambda k=k: use.operand(k) for k, name in enumerate("abc")},
         }
-        found = []
+        found: list[Any] = []
         for partial, wanted in zip(partials, use.wanted, strict=True):
             if partial is None or not wanted:
                 found.append(None)

@@ -93,7 +93,7 @@ def _running_extreme(use: Use) -> list[Any]:
     return [_added_along(use.adjoints[0], source, axis)]
 
 
-def _added_along(terms: Traced, positions: Traced, axis: int) -> Traced:
+def _added_along(terms: Traced, positions: Any, axis: int) -> Traced:
     """The transpose of `take_along_axis`."""
     b, shape = terms.b, terms.shape
     total = b.fill(b.const(terms.dtype.type(0)), shape)
@@ -140,7 +140,7 @@ def _per_matrix(x: Any) -> Any:
     return x[..., None, None] if isinstance(x, Traced) and x.is_array else x
 
 
-def _identity(use: Use, like: Traced) -> Any:
+def _identity(use: Use, like: Any) -> Any:
     return call(use.b, np.eye, wrap(use.b, like.shape[-1]), dtype=like.dtype)
 
 
@@ -179,7 +179,7 @@ def _log_determinant(use: Use) -> list[Any]:
 
 
 def _onto_lower_triangle(use: Use, adjoint: Any) -> Any:
-    """LAPACK reads only the lower triangle of a Hermitian matrix, and the real part of its diagonal."""
+    """LAPACK reads only a Hermitian matrix's lower triangle, and its diagonal's real part."""
     return np.tril(adjoint + _adjoint(adjoint)) * (1 - 0.5 * _identity(use, adjoint))
 
 
@@ -219,10 +219,10 @@ def _sort(use: Use) -> list[Any]:
     return [_added_along(use.adjoints[0], np.argsort(x, axis, kind="stable"), axis % x.ndim)]
 
 
-_OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+_OPPOSITE_NORM: Any = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-def _with_length(x: Traced, axis: int, length: Size) -> Traced:
+def _with_length(x: Any, axis: int, length: Size) -> Traced:
     """The transpose of cutting, or padding with zeros, along an axis."""
     b = x.b
     if b.size(x.shape[axis] - length) == 0:
