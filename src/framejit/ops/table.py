@@ -72,7 +72,7 @@ def wrap(b: Builder, item: Any) -> Any:
 
 
 def _owning(b: Builder, result: Value) -> Value:
-    """NumPy's totals and products own their data, where ours add or drop axes of length 1 by a view.
+    """NumPy's totals and products own their data, but ours add or drop unit axes by a view.
 
     The copy costs nothing, since it fuses.
     """
