@@ -73,4 +73,10 @@ def _vectors_pay(loop: Node) -> bool:
     varying = varying_values(loop)
     if scattered or any(child.op != "loop" and child.args[0] in varying for child in loops):
         return False
+    # Lanes wait for the slowest of them, which only floating-point latency makes up for.
+    in_whiles = [
+        v for child in loops if child.op == "loop" for n in child.walk() for v in n.results
+    ]
+    if in_whiles and not any(value.is_scalar and value.dtype.kind in "fc" for value in in_whiles):
+        return False
     return bool(contiguous) or not any(child.op == "forall" for child in loops)
