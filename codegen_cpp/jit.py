@@ -48,9 +48,16 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _optimised(source: str, target: Target) -> Any:
+@contextlib.contextmanager
+def _optimised(source: str, target: Target) -> Iterator[Any]:
+    """Closed even on Ctrl-C: the garbage collector might free the context first, and crash."""
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        _optimise(module, target)
+        yield module
+
+
+def _optimise(module: Any, target: Target) -> None:
     machine = _machine(target)
-    module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     # LLVM ends the process on IR that is not valid.
     module.verify()
@@ -69,7 +76,6 @@ def _optimised(source: str, target: Target) -> Any:
                 # `close` finds a base class's `_dispose`, which leaks the passes.
                 NewPassManager._dispose(passes)
                 passes.detach()
-    return module
 
 
 @contextlib.contextmanager
