@@ -18,8 +18,8 @@ from framejit.guards.sources import Source
 from framejit.ir import Node, Unsupported, Value
 from framejit.ir.aliasing import written_inputs
 from framejit.passes.control_flow import simplify_control_flow
-from framejit.passes.counters import remove_counter_checks
 from framejit.passes.dead_code import remove_dead_code
+from framejit.passes.overflow_checks import remove_needless_overflow_checks
 from framejit.runtime import driver
 from framejit.runtime.errors import GraphBreakError
 from framejit.runtime.families import CompileOptions, compile_lock
@@ -166,7 +166,12 @@ def _graph_entries(capture: Capture, sources: Sources) -> dict[str, Any]:
     for node in graph.walk():
         if node.snapshot and capture.exits[node.snapshot.exit].kind is not ExitKind.RETURN:
             node.snapshot.values = []
-    for simplify in (simplify_control_flow, remove_counter_checks, remove_dead_code):
+    for simplify in (
+        simplify_control_flow,
+        remove_dead_code,
+        remove_needless_overflow_checks,
+        remove_dead_code,
+    ):
         simplify(graph)
     returns: list[Any] = []
 
