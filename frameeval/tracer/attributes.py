@@ -278,8 +278,7 @@ def find(t: Trace, owner: Var, name: str) -> Var:
             return _module_attribute(t, var, name)
         if isinstance(var, type):
             return _class_attribute(t, var, name)
-        if not isinstance(var, types.ModuleType):
-            return _constant_attribute(t, var, name)
+        return _constant_attribute(t, var, name)
     if is_kind(var, "super"):
         return super_attribute(t, var.parts[0], var.parts[1], name)
     if (type(var) is slice or is_kind(var, "range")) and name in ("start", "stop", "step"):
@@ -350,10 +349,6 @@ def generic_set(t: Trace, owner: Var, name: str, value: Var) -> Var:
 def set_(t: Trace, owner: Var, name: str, value: Var) -> Var:
     """`setattr`, or with EMPTY `delattr`."""
     var = t.look(owner)
-    if type(var) is types.ModuleType and value is not EMPTY and not name.startswith("__"):
-        namespace = t.inputs.pinned_attribute(var, "__dict__")
-        t.set_field(t.look(namespace), name, value)
-        return None
     if type(var) is Value and var.is_array and name in ("real", "imag") and value is not EMPTY:
         return calls.call(t, np.copyto, [get(t, var, name), value], {"casting": "unsafe"})
     method = "__delattr__" if value is EMPTY else "__setattr__"

@@ -150,14 +150,18 @@ def new_super(t: Trace, *args: Var) -> Var:
 
 @handles(object.__new__)
 def _new_object(t: Trace, cls: Var, /) -> Var:
-    return calls.blank_instance(t, t.constant(cls, "a class"), {})
+    made = t.constant(cls, "a class")
+    if not isinstance(made, type) or issubclass(made, BaseException | types.SimpleNamespace):
+        will_raise("`object.__new__` is given something that it cannot make")
+    return calls.blank_instance(t, made, {})
 
 
 @handles(tuple.__new__)
 def _new_named(t: Trace, cls: Var, items: Var, /) -> Var:
     named = t.constant(cls, "a class")
-    if class_entry(named, "_fields") is EMPTY or named.__dictoffset__:
-        calls.opaque(named.__name__)
+    is_tuple = isinstance(named, type) and issubclass(named, tuple)
+    if not is_tuple or class_entry(named, "_fields") is EMPTY or named.__dictoffset__:
+        calls.opaque("tuple.__new__")
     if needs_loop(t, items):
         maker = Compound("partial", (tuple.__new__, (named,), ()))
         return frames.polyfill(t, polyfills.call_with_list, maker, items)

@@ -163,6 +163,9 @@ class _Recorder:
             program, pc = contents.static
             if self.is_final and program.code.co_filename == polyfills.__file__:
                 raise _half_run(obj)  # it is not of the class that it stands for
+            loop = program.loop_of.get(pc)
+            if loop and program.steps[loop.header].op == "send" and not self._only_looped(obj):
+                raise _half_run(obj)  # its copy would not pass `throw` on to what it yields from
             function, *slots = self.recipes(contents.parts)
             place = Constant(program.steps[pc].offset), Constant(contents.kind == "suspended")
             return Call(paused_generator, (function, *place, Collect(tuple, tuple(slots))))
@@ -186,6 +189,15 @@ class _Recorder:
             empty = Call(rebuilding.blank_maker(obj.cls), (self.recipe(obj.cls),))
         self._unfilled.append((obj, contents))
         return empty
+
+    def _only_looped(self, generator: Obj) -> bool:
+        """Whether nothing but a loop refers to it."""
+        frames, heap = self.state.frames, self.state.heap
+        looping = [var for frame in frames for var in frame.stack]
+        looping += [v for c in heap.values() if c.kind in ("suspended", "paused") for v in c.parts]
+        roots = [var for frame in frames for var in (*frame.locals, *frame.stack)]
+        references = sum(obj is generator for obj in self.t.reachable(self.state, roots))
+        return references == 1 and any(var is generator for var in looping)
 
     def _write_back(self, obj: Obj, contents: Compound) -> None:
         if contents.kind in ("real", "enumerate"):

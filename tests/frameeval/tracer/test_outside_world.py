@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import gc
+import io
 import json
 import logging
 import types
@@ -154,6 +155,15 @@ def test_a_message_that_is_not_logged_is_no_break(caplog):
     assert caplog.messages == ["step 0", "step 1"]
 
 
+def test_print_follows_a_redirection_made_in_the_function():
+    def run(x):
+        with contextlib.redirect_stdout(io.StringIO()) as stream:
+            print((x * 2).sum())
+        return stream.getvalue()
+
+    assert_matches_numpy(run, X, graphs=ANY, breaks=ANY)
+
+
 def test_cycles_are_rebuilt():
     def run(x):
         def countdown(k):
@@ -265,6 +275,23 @@ def test_a_generator_context_manager_spans_a_break():
 
     for text in ("1.5", "{", "null"):
         assert_matches_numpy(run, X, text, graphs=ANY, breaks=ANY)
+
+
+def test_throw_reaches_the_generator_that_is_yielded_from():
+    def inner(x):
+        try:
+            yield x * 2
+        except KeyError:
+            yield x * 3
+
+    def outer(x):
+        yield from inner(x)
+
+    def run(x):
+        made = outer(x + 1)
+        return next(made), made.throw(KeyError())
+
+    assert_matches_numpy(run, X, graphs=ANY, breaks=ANY)
 
 
 def test_a_kept_exception_has_its_traceback():
