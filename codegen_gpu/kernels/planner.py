@@ -46,6 +46,7 @@ def _plan(nest: Nest) -> None:
         _split(nest, loop, across)
     elif (
         (longest < _SHORT_LOOP and (nest.axes or not nest.inner_loops))
+        or (longest <= target.wave and rows >= target.resident)
         or (across and (longest <= _SHORT_COLUMN or rows * target.wave > target.resident))
         or (nest.axes and 4 * nest.cost_outside > nest.cost_inside)
     ):

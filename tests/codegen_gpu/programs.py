@@ -89,7 +89,7 @@ def integer_reductions(side):
             np.bitwise_xor.reduce(tall, None),
         )
 
-    return function, whole(side, side + 8), whole(1, 40 * side + 1), whole(8 * side, 21)
+    return function, whole(side, side + 8), whole(1, 40 * side + 1), whole(16 * side, 27)
 
 
 @exact
