@@ -226,3 +226,13 @@ def test_capture_goes_on_after_a_handler():
         return x * scale + 1.0
 
     assert_matches_numpy(run, X, "{", graphs=1, breaks=1)
+
+
+def test_a_view_made_between_breaks_has_its_array_as_base():
+    @framejit.compile
+    def run(x):
+        graph_break()
+        return x[1:]
+
+    x = X.copy()
+    assert run(x).base is x

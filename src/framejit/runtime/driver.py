@@ -31,6 +31,7 @@ from framejit.guards.conditions import Equals
 from framejit.guards.failures import Failure
 from framejit.guards.sources import Attribute, Fixed
 from framejit.ir import Graph, Unsupported, verify
+from framejit.ir.ops import VIEW_OPS
 from framejit.options import config
 from framejit.runtime import backends, events
 from framejit.runtime.counters import counters
@@ -135,12 +136,14 @@ def _make_entry(
     inputs = entry.guarded.inputs(slots)
     if inputs is None:
         raise AssertionError(f"a new graph refuses its own call: {entry.guarded.failure(slots)}")
-    if entry.is_counted:
+    # The interpreter's views have a `base` of its own making, so they must not reach the user.
+    has_views = any(node.op in VIEW_OPS for node in capture.graph.walk())
+    if entry.is_counted or (has_views and options.backend == "native"):
         observe = partial(events.notify, "stage", compilation) if events.listeners else None
         entry.set_function(
             backends.compile_graph(capture.graph, options, inputs, observe, compilation.seconds)
         )
-        counters.graphs += 1
+        counters.graphs += entry.is_counted
     elif entry.work is Work.LIGHT:
         deferred = options.backend == "native"
         entry.set_function(_Deferred(place, entry, capture.graph) if deferred else capture.graph)
@@ -148,7 +151,7 @@ def _make_entry(
 
 
 class _Deferred:
-    """Stands for a graph of a few scalars and views, which seldom repays compiling."""
+    """Stands for a graph of a few scalars, which seldom repays compiling."""
 
     def __init__(self, place: Place, entry: Entry, graph: Graph) -> None:
         self._place, self._entry, self._graph = place, weakref.ref(entry), graph
