@@ -1,11 +1,12 @@
 """What the emitted code looks like, for this machine and for others."""
 
+import gc
 import re
 
 import numpy as np
 import pytest
 
-from framejit.codegen_cpp import assembly, compile_graph, llvm_source
+from framejit.codegen_cpp import assembly, compile_graph, jit, llvm_source
 from framejit.ir import Builder, Snapshot
 from framejit.lowering import lower
 from tests.codegen_cpp.nests import Nest
@@ -65,3 +66,19 @@ def test_the_observer_sees_both_texts():
     seen = {}
     compile_graph(Nest().done(), observe=seen.__setitem__)
     assert "define" in seen["llvm"] and "framejit_graph:" in seen["asm"]
+
+
+def test_an_interrupted_compilation_leaves_nothing_for_the_collector(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(jit.llvm, "create_pass_builder", interrupt)
+    for _ in range(5):
+        cycle = []
+        with pytest.raises(KeyboardInterrupt) as caught:
+            assembly(Nest().done())
+        cycle += [cycle, caught]
+        del cycle, caught
+        gc.collect()
+    monkeypatch.undo()
+    assert "framejit_graph:" in assembly(Nest().done())
