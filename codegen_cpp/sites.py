@@ -69,6 +69,12 @@ class Site:
     results: list[Item] = field(default_factory=list)
 
     def packed(self) -> tuple[Any, ...]:
-        tables = (self.words, self.dynamic, self.outputs, self.items, self.results)
+        tables: tuple[list[Any], ...] = (
+            self.words,
+            self.dynamic,
+            self.outputs,
+            self.items,
+            self.results,
+        )
         native = self.native, tuple(self.options), self.native_operands
         return (*map(tuple, tables), self.target, self.pure, *native)
