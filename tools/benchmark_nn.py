@@ -73,6 +73,7 @@ def compare(ours, theirs, shapes, device, rounds):
         import cupy
 
         arrays = [cupy.asarray(array) for array in arrays]
+    framejit.reset()  # or programs that share their code would be compiled for dynamic sizes
     ours = framejit.compile(ours, fullgraph=True, device=device)
     result, expected = torch.from_dlpack(ours(*arrays)), theirs(*tensors)
     torch.testing.assert_close(result, expected, rtol=1e-3, atol=1e-4 * expected.abs().max().item())
@@ -95,7 +96,7 @@ def main():
         if options.only in name:
             ours, theirs = compare(*program, options.device, options.rounds)
             print(
-                f"| {name} | {1e3 * ours:.2f} | {1e3 * theirs:.2f} | {theirs / ours:.2f}× |",
+                f"| {name} | {1e3 * ours:.3g} | {1e3 * theirs:.3g} | {theirs / ours:.2f}× |",
                 flush=True,
             )
 

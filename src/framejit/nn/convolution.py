@@ -20,7 +20,9 @@ from framejit.nn.tiling import (
     block_count,
     fixed,
     for_each,
+    is_compiled,
     section,
+    threads,
     typical,
     wants_small_tiles,
     windows,
@@ -89,12 +91,15 @@ def correlate(
             raise ValueError(f"The kernel spans {spans}, more than the padded {padded.shape[2:]}.")
         counts.append((size - span) // step + 1)
 
+    if out_channels == groups and group_channels == 1 and multiply is np.matmul and is_compiled():
+        # Depthwise: no window is used twice, so they are summed where they are, in one fused loop.
+        taps = weight.reshape(groups, *kernel, *[1] * (1 + dims))
+        products = windows(padded, kernel, counts, stride, dilation) * taps
+        return products.sum(axis=tuple(range(1, 1 + dims))).swapaxes(0, 1).copy()
+
     batch, terms = x.shape[0], group_channels * math.prod(kernel)
     filters = weight.reshape(groups, out_channels // groups, terms)
-    # With one channel to a group no window is used twice, so copying them would be the whole cost.
-    is_depthwise = out_channels == groups and group_channels == 1 and multiply is np.matmul
-    stored = groups if is_depthwise else groups * terms
-    depth, height = _tile_shape(stored, out_channels // groups, batch, counts)
+    depth, height = _tile_shape(groups * terms, out_channels // groups, batch, counts)
     out = np.empty((batch, out_channels, *counts), dtype)
 
     def convolve(batch_block: int, row_block: int) -> None:
@@ -103,14 +108,10 @@ def correlate(
         source = section(padded, 0, first, images)
         source = section(source, 2, top * stride[0], (rows - 1) * stride[0] + spans[0])
         shape = (images, rows, *counts[1:])
-        seen = windows(source, kernel, shape[1:], stride, dilation)
-        if is_depthwise:
-            taps = weight.reshape(groups, *kernel, *[1] * len(shape))
-            tile = (seen * taps).sum(axis=tuple(range(1, dims + 1)))
-        else:
-            columns = seen.copy().reshape(groups, terms, math.prod(shape))
-            tile = multiply(filters, columns).reshape(out_channels, *shape)
-        section(section(out, 0, first, images), 2, top, rows)[...] = tile.swapaxes(0, 1)
+        columns = windows(source, kernel, shape[1:], stride, dilation).copy()
+        product = multiply(filters, columns.reshape(groups, terms, math.prod(shape)))
+        tile = product.reshape(out_channels, *shape).swapaxes(0, 1)
+        section(section(out, 0, first, images), 2, top, rows)[...] = tile
 
     for_each((block_count(batch, depth), block_count(counts[0], height)), convolve)
     return out
@@ -153,11 +154,14 @@ def _pairs(padding: Any, dims: int) -> list[tuple[int, ...]]:
 
 def _tile_shape(stored: int, filters: int, batch: int, counts: Sequence[int]) -> tuple[int, int]:
     """The images and the rows in a tile that stores this many elements for each position."""
-    budget = fixed(_SMALL_TILE if wants_small_tiles() else _LARGE_TILE)
-    low, high = fixed(_FEWEST_POSITIONS)
-    positions = max(budget // stored, low, min(filters, high))
-    rows = max(positions // math.prod([typical(count) for count in counts[1:]]), 1)
-    height = typical(counts[0])
+    height, width = typical(counts[0]), math.prod([typical(count) for count in counts[1:]])
+    positions = fixed(_LARGE_TILE) // stored
+    if wants_small_tiles():
+        low, high = fixed(_FEWEST_POSITIONS)
+        positions = max(fixed(_SMALL_TILE) // stored, low, min(filters, high))
+        # A smaller tile is less of a loss than an idle thread.
+        positions = min(positions, max(typical(batch) * height * width // threads(), low // 2))
+    rows = max(positions // width, 1)
     if rows < height:
         return 1, _evened(rows, height)
     if rows < 2 * height or typical(batch) < 2:

@@ -17,6 +17,7 @@ from framejit.ir import PY_INT, Builder, Value, ViewMap
 from framejit.ops import operands, table
 from framejit.ops.sizes import as_axis, as_int, as_size
 from framejit.ops.table import Row, Traced
+from framejit.options import config
 from framejit.shapes import Size, SizeExpr
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -61,6 +62,23 @@ def typical(size: int) -> int:
 def wants_small_tiles() -> bool:
     """Whether a tile goes to one core. A GPU, like NumPy itself, prefers few and large steps."""
     return False
+
+
+@_traced_as(lambda b: True)
+def is_compiled() -> bool:
+    return False
+
+
+def _threads(b: Builder) -> int:
+    from framejit.codegen_cpp.process import default_threads
+
+    return config.num_threads or default_threads()
+
+
+@_traced_as(_threads)
+def threads() -> int:
+    """How many threads share small tiles. Like `typical`, it may only steer speed."""
+    return 1
 
 
 def _unsaved(b: Builder, product: Traced) -> Traced:
