@@ -450,6 +450,11 @@ def ndenumerate(arr):
         yield index, arr[index]
 
 
+@stands_for(np.ndarray)
+def ndarray(shape, dtype=float, *, order="C"):
+    return np.empty(shape, dtype, order)
+
+
 @stands_for(np.fromfunction)
 def fromfunction(function, shape, *, dtype=float, **kwargs):
     return function(*np.indices(shape, dtype=dtype), **kwargs)

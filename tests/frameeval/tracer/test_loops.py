@@ -255,7 +255,8 @@ STEP = np.vectorize(lambda v, k: v * k if v > 0 else 0, otypes=[float])
 
 @case
 def numpy_functions_that_call_back(x, n):
-    table = np.fromfunction(lambda i, j, k: i * k + j, (20, 3), k=n) * x[:3]
+    table = np.ndarray((20, 3), dtype=x.dtype)
+    table[:] = np.fromfunction(lambda i, j, k: i * k + j, (20, 3), k=n) * x[:3]
     return (
         np.fromiter((x[i] * 2 for i in range(20 + n)), np.float32),
         np.apply_along_axis(lambda line, k: line[:2] * k, 1, table, n),
@@ -425,6 +426,21 @@ def test_tracing_work_is_linear_in_depth(monkeypatch):
         return next(counter)
 
     assert steps_for(10) < 6 * steps_for(5)
+
+
+def test_dynamic_sizes_survive_a_discarded_pass():
+    def run(m, v, n):
+        rows, scale = [], 1
+        for k in range(n):
+            v = m[k] + v * scale
+            scale = v[0]
+            rows.append(v[::4].copy())
+        return np.array(rows)
+
+    args = X.reshape(4, 10), X[:10], 4
+    assert_matches_numpy(run, *args, dynamic=True, backend="eager")
+    graph = framejit.capture(framejit.compile(run, dynamic=True), *args).graph
+    assert not [node for node in graph.walk() if node.op == "check"]
 
 
 def test_prints_stay_in_the_loop(capsys):
