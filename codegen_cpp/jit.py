@@ -104,7 +104,7 @@ def assembly(source: str, target: Target) -> str:
 
 @functools.cache
 def version() -> str:
-    """Everything but the IR and the target that decides the object code, our own passes included."""
+    """All but the IR and the target that decides the object code, our own passes included."""
     own = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
     return f"{llvmlite.__version__} {llvm.llvm_version_info} {own}"
 
