@@ -35,6 +35,7 @@ from framejit.ops.sizes import (
 from framejit.ops.table import Traced, raises, row, unsupported
 from framejit.shapes import Size
 
+_MAX_ITEMS = 24
 _IN_BOUNDS = "an index is in bounds"
 
 
@@ -107,6 +108,8 @@ def resolve(x: Traced, index: Any) -> Traced | Selection | list[Size]:
     """What an index picks: a view, a selection by arrays, or the position of one element."""
     b, sizes = x.b, x.shape
     items = [_index_item(b, item) for item in (index if type(index) is tuple else (index,))]
+    if len(items) > _MAX_ITEMS:
+        raise unsupported("an index has so many items that NumPy may refuse it")
     ellipses = sum(item is Ellipsis for item in items)
     used = sum(i.ndim if _is_mask(i) else i is not None and i is not Ellipsis for i in items)
     if ellipses > 1 or used > x.ndim:
