@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import runpy
 import traceback
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -238,3 +240,13 @@ def test_it_works_where_other_functions_run_in_cpython():
         assert_same(3 * X**2, framejit.grad(cubes)(X))
     with np.errstate(all="raise"):
         assert_same(3 * X**2, framejit.grad(cubes)(X))
+
+
+def test_the_example_fits_its_parameters(capsys):
+    pytest.importorskip("scipy")
+    framejit.reset()
+    runpy.run_path(
+        str(Path(__file__).parents[2] / "examples/fit_diffusion.py"), run_name="__main__"
+    )
+    assert "found [0.2 0.1 0.3]" in capsys.readouterr().out
+    assert framejit.stats().graphs == 1
