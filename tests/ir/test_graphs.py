@@ -3,6 +3,7 @@ import textwrap
 import numpy as np
 import pytest
 
+from framejit import shapes
 from framejit.ir import (
     PY_FLOAT,
     PY_INT,
@@ -132,3 +133,10 @@ def test_swapped_buffers_do_not_overlap_each_other():
     assert aliases.may_overlap(carried[0], v)
     b.graph.may_overlap.add(frozenset((u, v)))
     assert Aliases(b.graph).may_overlap(*carried)
+
+
+def test_a_size_with_very_many_terms_is_left_to_cpython():
+    b = Builder()
+    shape = b.array_input(np.ones((2,) * 10), "x", dynamic=range(10)).shape
+    with pytest.raises(Unsupported, match="too many axes"):
+        b.size_value(shapes.product(size + 3 for size in shape))

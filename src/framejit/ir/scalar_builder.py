@@ -41,6 +41,8 @@ from framejit.ir.types import (
 from framejit.shapes import Facts, Size, SizeExpr
 
 _SMALL_EXTENT = 16
+# A product of k sums has 2**k terms, and LLVM's loop analysis can take minutes over a thousand.
+_MAX_TERMS = 160
 
 
 @dataclass(eq=False)
@@ -187,6 +189,8 @@ class ScalarBuilder:
             return size
         if not isinstance(size, SizeExpr):
             return self.const(int(size))
+        if len(size.terms) > _MAX_TERMS:
+            raise Unsupported("limit", "an array has too many axes whose sizes all change")
         expression = size
         if (symbol := size.symbol) is not None:
             return self.scalar("convert", [symbol], PY_INT)
