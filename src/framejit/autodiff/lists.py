@@ -65,8 +65,8 @@ class Lists:
         """Pass adjoints to what a call put into a list that was later joined."""
         name, b = title_of(node), self.b
         if name == "list.new" and node.result in self._joined:
-            for position, item in enumerate(node.args):
-                self._pass(node, item, self._joined[node.result][0], position)
+            for index, item in enumerate(node.args):
+                self._pass(node, item, self._joined[node.result][0], index)
         elif name == "list.append" and node.args[0] in self._joined:
             adjoint, left = self._joined[node.args[0]]
             position = b.size(b.load(left, [0])) - 1

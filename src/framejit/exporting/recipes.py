@@ -126,21 +126,26 @@ def failure_entry(node: Node) -> dict[str, Any]:
 
 
 def _raise_statement(origin: Origin | None) -> tuple[str, str] | None:
-    """The class and the message of a `raise` or `assert` on that line. The tracer skips over it."""
+    """The class and the message of a `raise` or `assert` on that line, which the tracer skips."""
+    if origin is None:
+        return None
     try:
-        tree = ast.parse("".join(linecache.getlines(origin.filename)) if origin else "")
+        tree = ast.parse("".join(linecache.getlines(origin.filename)))
     except SyntaxError:
         return None
     for each in ast.walk(tree):
-        if isinstance(each, ast.Raise | ast.Assert) and origin and each.lineno == origin.line:
-            match each:
-                case ast.Raise(ast.Call(ast.Name(name), [ast.Constant(str(text))])) if (
-                    name in ERRORS
-                ):
-                    return name, text
-                case ast.Raise(ast.Call(ast.Name(name)) | ast.Name(name)) if name in ERRORS:
-                    return name, ast.unparse(each)
-            return "AssertionError" if isinstance(
-                each, ast.Assert
-            ) else "RuntimeError", ast.unparse(each)
+        # From 3.14 a branch's first instruction is still on the line of its test.
+        head = each.test if isinstance(each, ast.If) else each
+        if not isinstance(each, ast.If | ast.Raise | ast.Assert):
+            continue
+        if each.lineno <= origin.line <= (getattr(head, "end_lineno", None) or each.lineno):
+            match statement := each.body[-1] if isinstance(each, ast.If) else each:
+                case ast.Raise(ast.Call(ast.Name(cls), [ast.Constant(str(text))])) if cls in ERRORS:
+                    return cls, text
+                case ast.Raise(ast.Call(ast.Name(cls)) | ast.Name(cls)) if cls in ERRORS:
+                    return cls, ast.unparse(statement)
+                case ast.Raise():
+                    return "RuntimeError", ast.unparse(statement)
+                case ast.Assert():
+                    return "AssertionError", ast.unparse(statement)
     return None
