@@ -196,6 +196,19 @@ def test_what_cannot_be_exported_is_refused(fn, dynamic, message):
         framejit.export(fn, (np.ones(3),), dynamic)
 
 
+def test_a_graph_of_device_arrays_is_refused():
+    def on_device(x):
+        return x
+
+    def row(b, x):
+        b.graph.on_device = True  # as the tracer does when it meets CuPy
+        return x
+
+    on_device.__framejit_row__ = row
+    with pytest.raises(ExportError, match="uses CuPy's"):
+        framejit.export(lambda x: on_device(x) + 1, (np.ones(3),))
+
+
 def test_an_example_that_is_also_a_global_is_refused():
     with pytest.raises(ExportError, match="same object as"):
         framejit.export(lambda x: x * models.TABLE, (models.TABLE,))

@@ -129,6 +129,11 @@ def capture_document(
     assert slots is not None
     sources = Sources(slots, _parameter_names(fn, args))
     capture = _trace(slots, TraceOptions(True, False, fastmath))
+    if capture.graph.on_device:
+        raise ExportError(
+            "A saved program holds NumPy arrays, but the function uses CuPy's. Export it with "
+            "NumPy arrays, and set `framejit.config.device` to run it on a GPU."
+        )
     if dynamic:
         chosen = _varying_axes(capture, sources, dynamic)
         # The tracer makes a size symbolic once an earlier capture has seen another.
