@@ -86,7 +86,7 @@ def bind(t: Trace, entry: Var, instance: Var, cls: type) -> Var:
         return Compound("bound", (entry, instance))
     elif kind is property:
         return calls.call(t, t.inputs.attribute(entry, "fget"), [instance], {})
-    elif kind is _TUPLE_FIELD:
+    elif kind is _TUPLE_FIELD and type(instance) is Compound:
         return instance.parts[t.inputs.pin(entry).__reduce__()[1][0]]
     if type(getter := class_entry(kind, "__get__")) is types.FunctionType and getter:
         args = [entry, None if instance is EMPTY else instance, cls]

@@ -62,6 +62,12 @@ def _getter(cls: type) -> Handler:
     return lambda t, key, /: Compound("getter", (key,), cls)
 
 
+def _vectorize(t: Trace, function: Var, /) -> Var:
+    if not builtins.is_callable(t, function):
+        will_raise("The first argument of `vectorize` is not callable")
+    return Compound("getter", (function,), np.vectorize)
+
+
 def apply_getter(t: Trace, getter: Compound, args: Sequence[Var], kwargs: dict[str, Var]) -> Var:
     if kwargs:
         calls.opaque(getter.static.__name__)
@@ -190,5 +196,6 @@ HANDLERS: dict[Any, Handler] = {
     functools.partial: _partial,
     collections.defaultdict: _default_dict,
     np.errstate: _errstate,
-    **{cls: _getter(cls) for cls in (operator.itemgetter, operator.attrgetter, np.vectorize)},
+    **{cls: _getter(cls) for cls in (operator.itemgetter, operator.attrgetter)},
+    np.vectorize: _vectorize,
 }

@@ -51,7 +51,8 @@ def _needs_neighbours(store: Node, body: set[Node]) -> bool:
     index = whole(destination.shape)
     base, index_map = view_source(destination)
     written = Access(base, index_map.apply(index))
-    seen, pending = set(), [(source, index)]
+    seen: set[Access] = set()
+    pending = [(source, index)]
     while pending and len(seen) < 500:
         value, index = pending.pop()
         under, index_map = view_source(value)

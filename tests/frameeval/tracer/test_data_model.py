@@ -465,3 +465,21 @@ def test_a_compiled_callee_is_inlined():
     framejit.reset()
     result = framejit.compile(lambda x: inner(x + 1) - 1, fullgraph=True)(np.arange(3))
     assert (result.tolist(), framejit.stats().graphs) == ([2, 5, 8], 1)
+
+
+def test_a_named_tuple_subclass_with_a_dictionary():
+    class Pair(collections.namedtuple("Pair", "scale shift")):
+        pass
+
+    pair = Pair(2.0, 1.0)
+    assert_matches_numpy(lambda x: x * pair.scale, np.arange(5.0), graphs=ANY, breaks=ANY)
+
+
+def test_vectorize_refuses_a_string_where_it_is_called():
+    def attempt(x):
+        try:
+            np.vectorize("not callable")
+        except TypeError:
+            return x + 1
+
+    assert_matches_numpy(attempt, np.arange(5.0), graphs=ANY, breaks=ANY)
