@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import framejit
-from tests.support import assert_matches_numpy
+from tests.support import ANY, assert_matches_numpy
 
 CASES = []
 GAIN = 2.0
