@@ -120,7 +120,8 @@ class KernelEmitter(LoopEmitter):
                 length = self.ops.binary("mul", *operands).text
             length = code.pure(f"select i1 {wrapped}, i64 {2**63 - 1}, i64 {length}")
         slot = self.slots[root] = self.new_slot()
-        pointer = code.call("ptr", "fj_empty", ["ptr %context", f"ptr {slot}", f"i64 {length}"])
+        allocate = "fj_zeros" if node.attrs.get("zeroed") else "fj_empty"
+        pointer = code.call("ptr", allocate, ["ptr %context", f"ptr {slot}", f"i64 {length}"])
         self.stop_unless(f"icmp ne ptr {pointer}, null")
         self.pointers[root] = pointer
 

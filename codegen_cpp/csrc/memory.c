@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -245,6 +246,18 @@ char *fj_empty(Context *context, Buffer **slot, int64_t bytes) {
     if (FJ_LIKELY(*slot = fj_allocate((size_t)bytes))) return fj_data(*slot);
     fj_out_of_memory(context, bytes);
     return NULL;
+}
+
+/* Like calloc, it leaves a large block's pages untouched, so a sparse use of it stays cheap. */
+char *fj_zeros(Context *context, Buffer **slot, int64_t bytes) {
+    char *data = fj_empty(context, slot, bytes);
+    if (!data) return NULL;
+#ifdef __linux__
+    size_t head = -(uintptr_t)data % HUGE_PAGE;
+    if ((size_t)bytes >= 16 * HUGE_PAGE && !madvise(data + head, (size_t)bytes - head, MADV_DONTNEED))
+        bytes = (int64_t)head;
+#endif
+    return memset(data, 0, (size_t)bytes);
 }
 
 void fj_release_all(Context *context, Buffer **slots, int64_t count) {

@@ -65,6 +65,7 @@ void fj_out_of_memory(Context *, int64_t bytes);
 
 /* Generated. A slot holds one reference, or NULL. */
 char *fj_empty(Context *, Buffer **slot, int64_t bytes);
+char *fj_zeros(Context *, Buffer **slot, int64_t bytes);
 void fj_retain(Buffer *);
 void fj_replace(Context *, Buffer **slot, Buffer *retained);
 void fj_release_all(Context *, Buffer **slots, int64_t count);

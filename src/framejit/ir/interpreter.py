@@ -197,7 +197,9 @@ class _Machine:
     # Arrays
 
     def run_empty(self, node: Node) -> None:
-        self.values[node.result] = self.allocate(node.result.array)
+        self.values[node.result] = array = self.allocate(node.result.array)
+        if node.attrs.get("zeroed"):
+            array[...] = 0
 
     def run_fill(self, node: Node) -> None:
         self.define(node, self.get(node.args[0]))

@@ -14,7 +14,7 @@ Scalars
                                   around, never read, and an array or object leaves as None.
 
 New arrays (the result's type gives the layout, which is gapless)
-    empty sizes;  fill value, sizes;  iota[axis] sizes (the int64 index along that axis)
+    empty[zeroed] sizes;  fill value, sizes;  iota[axis] sizes (the int64 index along that axis)
     map[fn] args                  Elementwise. Each operand is a scalar or has the result's shape.
     reduce[fn, axes] x            The axes are dropped; a scalar if none is left. The operand has
                                   the result's dtype. `fn` is in `REDUCTIONS`, and an empty

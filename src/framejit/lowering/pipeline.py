@@ -8,6 +8,7 @@ from functools import partial
 from framejit.ir import Graph, Node, verify
 from framejit.ir.flow import regions_within
 from framejit.ir.rewrite import apply_equalities, copy_graph
+from framejit.lowering.large_zeros import leave_zeros_untouched
 from framejit.lowering.lifetimes import insert_frees
 from framejit.lowering.mapping import map_loops
 from framejit.lowering.nest_order import reorder_nests
@@ -57,7 +58,10 @@ def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
             remove_dead_code,
         ],
         "tiles": [fold_into_tiles],
-        "schedule": [partial(schedule, target=target, fastmath=fastmath)],
+        "schedule": [
+            *([leave_zeros_untouched] if target == "cpu" else []),
+            partial(schedule, target=target, fastmath=fastmath),
+        ],
         "overlap": [overlap_waits],
         "plan": [*([reorder_nests] if target == "cpu" else []), map_loops, insert_frees],
     }
