@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from framejit import mathlib
-from framejit.ir import Graph, Node, size_of
+from framejit.ir import Graph, Node, Value, size_of
 from framejit.ir.functions import is_primitive
 from framejit.ir.ranges import range_of
 from framejit.shapes import split_linear
@@ -60,6 +60,18 @@ def library_size(graph: Graph) -> int:
     return code_size(graph.body.nodes)
 
 
+def _usual_value(value: Value) -> Value:
+    """Look through the rare branch that wraps a negative index and checks the bounds."""
+    while (node := value.node) is not None:
+        if node.attrs.get("fn") == "identity":
+            value = node.args[0]
+        elif node.attrs.get("rare") and (last := node.regions[1].nodes[-1]).target is node:
+            value = last.args[node.results.index(value)]
+        else:
+            break
+    return value
+
+
 class LoopCosts:
     def __init__(self) -> None:
         self._iterations: dict[Node, tuple[int, bool]] = {}
@@ -104,6 +116,7 @@ class LoopCosts:
         if loop.op == "loop" or not bounded or cycles > 150:
             return False
         (body,) = loop.regions
-        offsets = (size_of(n.args[1]) for n in body.nodes if n.op in ("load_at", "store_at"))
+        accesses = (node for node in body.nodes if node.op in ("load_at", "store_at"))
+        offsets = (size_of(_usual_value(node.args[1])) for node in accesses)
         slopes = (split_linear(offset, body.params[0]) for offset in offsets)
         return any(parts and isinstance(parts[0], int) and parts[0] for parts in slopes)
