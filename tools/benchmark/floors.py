@@ -1,4 +1,4 @@
-"""A lower bound on each program's time: its bytes over bandwidth, or its operations over peak.
+"""An estimate of each program's least time: its bytes over bandwidth, or its operations over peak.
 
 The bytes are the arrays that go in and come out, once each. The operations are counted by running
 the program's own loop nests with a counter in every region, in units of one float64 lane. Externs
