@@ -14,7 +14,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from framejit.ir import Node, Value, ViewMap, size_of
-from framejit.ir.ops import view_source
+from framejit.ir.ops import arrays_written, view_source
 from framejit.scheduler.inlining import INLINABLE, fusable_operands
 from framejit.scheduler.layout import SHORT_AXIS, axis_order, is_thin, is_tiny
 from framejit.shapes import Size
@@ -50,7 +50,7 @@ def absorb_private_stores(nodes: list[Node], fusable: frozenset[str]) -> list[No
             if array.root in pending:
                 pending[array.root].readers.append(node)
         for child in node.walk():
-            needed = child.uses() if child is not node or not operands else _others(node, operands)
+            needed = child.uses() if child is not node or not operands else arrays_written(node)
             for value in needed:
                 pending.pop(value.root, None)
         done.append(node)
@@ -59,10 +59,6 @@ def absorb_private_stores(nodes: list[Node], fusable: frozenset[str]) -> list[No
         elif node.op in INLINABLE and not is_tiny(node.result.shape):
             pending[node.result] = _Pending(node, not any(arg.root in pending for arg in operands))
     return done
-
-
-def _others(node: Node, operands: list[Value]) -> list[Value]:
-    return node.args[:1] if node.op in ("store", "put", "scatter") else []
 
 
 def _as_update(store: Node, state: _Pending) -> Node | None:
