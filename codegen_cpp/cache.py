@@ -1,18 +1,21 @@
-"""Object code on disk, so that a new process need not run LLVM again.
+"""The files of the disk cache: object code, `stored_graphs` and `runtime.stored_captures`.
 
-The key is the LLVM IR itself with the machine and the versions, so no change to a program, a callee
-or an option can go unnoticed. The cache is only ever a shortcut: whatever is wrong with it, the
-code is compiled afresh.
+The key of object code is the LLVM IR itself with the machine and the versions. The cache is only
+ever a shortcut: whatever is wrong with it, the code is compiled afresh.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+import numpy as np
 
 from framejit import logs
 from framejit.options import config
@@ -31,6 +34,26 @@ def key_of(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
+@functools.cache
+def versions() -> str:
+    """Of Python, NumPy and each of our own files, which may be edited between releases."""
+    # In an editable installation these folders are outside the package's own.
+    parent = os.path.dirname(os.path.dirname(__file__))
+    folders = [os.path.join(parent, name) for name in ("codegen_cpp", "frameeval", "guards")]
+    own = os.path.dirname(logs.__file__)
+    stamps = [sorted(_stamps(folder)) for folder in ([own] if own == parent else [own, *folders])]
+    return key_of(repr(stamps), sys.version, np.__version__)
+
+
+def _stamps(folder: str) -> Iterator[tuple[str, int, int]]:
+    with os.scandir(folder) as found:
+        for entry in found:
+            if entry.name.endswith((".py", ".so")):
+                yield entry.name, entry.stat().st_size, entry.stat().st_mtime_ns
+            elif entry.is_dir() and entry.name not in ("__pycache__", "csrc"):
+                yield from _stamps(entry.path)
+
+
 def _checksum(key: str, code: bytes) -> bytes:
     return hashlib.sha256(key.encode() + code).digest()
 
@@ -46,7 +69,7 @@ def read(key: str) -> bytes | None:
                 return None
             data = file.read(status.st_size) or b""
     except (OSError, ValueError):
-        logs.log("cache", f"no code is stored under {key[:16]}")
+        logs.log("cache", f"nothing is stored under {key[:16]}")
         return None
     code = data[_DIGEST_BYTES:]
     if data[:_DIGEST_BYTES] != _checksum(key, code):
@@ -72,7 +95,7 @@ def write(key: str, code: bytes) -> None:
         if int(key[:8], 16) % _TRIM_EVERY == 0 or len(code) > limit // _TRIM_EVERY // 8:
             trim(limit)
     except (OSError, ValueError) as error:
-        logs.log("cache", f"could not store the code: {error}")
+        logs.log("cache", f"could not store an entry: {error}")
         if partial is not None:
             with contextlib.suppress(OSError):
                 partial.unlink()

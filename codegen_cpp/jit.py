@@ -16,6 +16,7 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from framejit import deadline
 from framejit.codegen_cpp import _runtime
 from framejit.codegen_cpp.targets import Target
 
@@ -65,6 +66,8 @@ def _optimise(module: Any, target: Target) -> None:
     options.loop_vectorization = options.slp_vectorization = False
     for function in module.functions:
         if not function.is_declaration:
+            deadline.check()
+            # A builder can serve only one run, and llvmlite 0.50 leaks 1.5 kB with each.
             with llvm.create_pass_builder(machine, options) as builder:
                 if function.name.startswith("vector_"):
                     passes = llvm.create_new_function_pass_manager()

@@ -12,17 +12,14 @@ import functools
 import io
 import itertools
 import marshal
-import os
 import pickle
 import sys
-from collections.abc import Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import llvmlite
 import numpy as np
 
-import framejit
 from framejit import logs
 from framejit.codegen_cpp import _runtime, cache, linking, process
 from framejit.codegen_cpp.fingerprint import Fingerprint, Unkeyable
@@ -32,7 +29,6 @@ from framejit.ir.native import NativeFunction
 from framejit.ir.types import is_supported
 from framejit.options import config
 
-_PACKAGES = "ir", "shapes", "mathlib", "passes", "scheduler", "lowering"
 _LOGS_OF_PASSES = "loops", "fusion", "collectives"
 _CPU_FIELDS = "vendor_id", "cpu family", "model", "flags", "Features", "CPU part"
 
@@ -133,14 +129,21 @@ class _Pickler(pickle.Pickler):
         if cls is FunctionType and item.__code__.co_filename.startswith("<framejit "):
             names = {name: v for name, v in item.__globals__.items() if name != "__builtins__"}
             return _extern_caller, (marshal.dumps(item.__code__), names)
-        # NumPy's own pickles would give a copy of a dtype, and `long` for `long long`.
-        if issubclass(cls, np.dtype) and item.isbuiltin and item == np.dtype(item.type):
-            return np.dtype, (item.type,)
-        if issubclass(cls, np.generic) and is_supported(item.dtype):
-            return _numpy_scalar, (item.tobytes(), cls)
+        if recipe := reduce_numpy(item):
+            return recipe
         if cls in (Tables, Site, Item, Kind, complex) or _has_lasting_name(item):
             return NotImplemented
         raise Unkeyable(f"a pass has added a {cls.__name__}")
+
+
+def reduce_numpy(item: Any) -> tuple[Any, ...] | None:
+    """NumPy's own pickles would give a copy of a dtype, and `long` for `long long`."""
+    cls = type(item)
+    if issubclass(cls, np.dtype) and item.isbuiltin and item == np.dtype(item.type):
+        return np.dtype, (item.type,)
+    if issubclass(cls, np.generic) and is_supported(item.dtype):
+        return _numpy_scalar, (item.tobytes(), cls)
+    return None
 
 
 def _has_lasting_name(item: Any) -> bool:
@@ -169,21 +172,8 @@ class _Unpickler(pickle.Unpickler):
 
 @functools.cache
 def _environment() -> str:
-    """Whatever else decides the code: the compiler's own files, its libraries, and the CPU."""
-    folders = [os.path.join(os.path.dirname(framejit.__file__), name) for name in _PACKAGES]
-    stamps = [
-        s for folder in (*folders, os.path.dirname(__file__)) for s in sorted(_stamps(folder))
-    ]
-    return repr((stamps, sys.version, np.__version__, llvmlite.__version__, _cpu()))
-
-
-def _stamps(folder: str) -> Iterator[tuple[str, int, int]]:
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.endswith(".py") or entry.path == _runtime.__file__:
-                yield entry.name, entry.stat().st_size, entry.stat().st_mtime_ns
-            elif entry.is_dir() and entry.name not in ("__pycache__", "csrc"):
-                yield from _stamps(entry.path)
+    """Whatever else decides the code: the compiler, its libraries, and the CPU."""
+    return repr((cache.versions(), llvmlite.__version__, _cpu()))
 
 
 def _cpu() -> object:

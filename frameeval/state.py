@@ -166,3 +166,5 @@ class Capture:
     exits: dict[int, Exit]  # by `Snapshot.exit`
     # The tracer's notes on sizes and scalars, for the next capture at this place. Opaque to others.
     observed: dict[Source, Any] = field(default_factory=dict)
+    # False if it relies on something that no guard covers and that differs between processes.
+    is_portable: bool = True

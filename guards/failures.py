@@ -119,8 +119,11 @@ class Prologue:
     def conditions(self) -> list[str]:
         return [_condition(node) for node in self._nodes if node.op == "guard"]
 
-    def failure(self, inputs: Sequence[Any]) -> Failure:
-        """Found by running the prologue eagerly, with each guard as an exit of its own."""
+    def accepts(self, inputs: Sequence[Any]) -> bool:
+        return all(node.op != "guard" for node in self._nodes) or self._probe(inputs)[0] < 0
+
+    def _probe(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        """Run the prologue eagerly, with each guard as an exit of its own."""
         probe = Graph()
         probe.inputs = self._inputs
         probe.body.nodes = [
@@ -130,7 +133,10 @@ class Prologue:
             for number, node in enumerate(self._nodes)
         ]
         probe.body.nodes.append(Node("exit", snapshot=Snapshot(-1, [])))
-        number, *values = probe(*inputs) or (-1,)
+        return probe(*inputs) or (-1,)
+
+    def failure(self, inputs: Sequence[Any]) -> Failure:
+        number, *values = self._probe(inputs)
         if number < 0:
             return Failure("the inputs", "accepted by the back end", "they were not")
         leaves = _leaves(self._nodes[number].args)

@@ -10,7 +10,7 @@
     paths, merging, forms, passing  forks and joins
     regions                         their place in the graph
     loops, rolling, real_lists      loops
-    snapshots, rebuilding           exits
+    snapshots                       exits
 
 It runs none of the user's code and changes none of the user's objects.
 """
@@ -89,6 +89,6 @@ def _capture(t: Trace, points: Sequence[ResumePoint], slots: Sequence[Any]) -> C
     guards, inputs = t.inputs.finish()
     exits = {n.snapshot.exit: t.exits[n.snapshot.exit] for n in graph.walk() if n.snapshot}
     # The trace is a cycle that holds the call's arguments, which must not wait for the collector.
-    observed = t.inputs.observed
+    capture = Capture(graph, guards, inputs, exits, t.inputs.observed, t.is_portable)
     t.release()
-    return Capture(graph, guards, inputs, exits, observed)
+    return capture

@@ -109,6 +109,7 @@ def _classes(t: Trace, var: Var) -> list[type]:
     check = class_entry(type(var), "__instancecheck__")
     if not any(check is class_entry(meta, "__instancecheck__") for meta in (type, abc.ABCMeta)):
         refuse(f"The metaclass of `{var.__name__}` has its own `__instancecheck__`")
+    t.is_portable &= type(var) is type  # classes can be registered with an abstract one
     return [var]
 
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from framejit import ops
+from framejit.frameeval import rebuilding
 from framejit.frameeval.tracer import (
     attributes,
     builtins,
@@ -204,7 +205,9 @@ def _call_string_method(
     t: Trace, string: Var, name: str, args: Sequence[Var], kwargs: Keywords
 ) -> Var:
     if name == "format":
-        return text.formatted(t, text.format_with, string, tuple(kwargs), *args, *kwargs.values())
+        return text.formatted(
+            t, rebuilding.format_with, string, tuple(kwargs), *args, *kwargs.values()
+        )
     if name == "join" and len(args) == 1 and not kwargs:
         if builtins.needs_loop(t, args[0]):
             return frames.polyfill(

@@ -100,6 +100,7 @@ class Trace:
         self.before: State  # the state from before the step, for CPython to run it instead
         self.loops: list[RolledLoop] = []
         self.is_continuation = self.entered_in_loop = False
+        self.is_portable = True  # see `Capture`
         self.steps = 0
         self.first_serial = next_serial()
         self.discarded_values = 0

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from framejit import deadline
 from framejit.frameeval.decoder import Step
 from framejit.frameeval.tracer import (
     calls,
@@ -92,6 +93,8 @@ def _run_step(t: Trace, state: State) -> bool:
     frame = state.frame
     step = frame.step
     t.steps += 1
+    if t.steps % 256 == 0:
+        deadline.check()
     if step.first:
         if refusal := t.lessons.breaks.get(frame.site):
             raise refusal

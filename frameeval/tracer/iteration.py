@@ -124,6 +124,7 @@ def iterate(t: Trace, var: Var, backwards: bool = False) -> Obj:
         var = tuple(t.constant(var, "a string that is iterated"))
     elif not backwards and (type(var) is frozenset or is_instance_of(var, set)):
         var = tuple(var if type(var) is frozenset else containers.as_set(t, var))
+        t.is_portable &= all(type(item) is int for item in var)  # other hashes may be salted
     if is_array(var):
         if not var.shape:
             will_raise("A 0-d array is iterated")

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from framejit import shapes
-from framejit.frameeval.tracer import rebuilding, snapshots
+from framejit.frameeval import rebuilding
+from framejit.frameeval.tracer import snapshots
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise
 from framejit.frameeval.tracer.inputs import is_builtin_class
 from framejit.frameeval.tracer.machine import Mismatch
@@ -50,38 +51,13 @@ from framejit.shapes import Size
 MayEscape = Callable[[Obj], bool]
 
 
-def _list_of(*items: Any) -> list[Any]:
-    return list(items)
-
-
-def _tuple_of(*items: Any) -> tuple[Any, ...]:
-    return items
-
-
-def _dict_of(*flat: Any) -> dict[Any, Any]:
-    return rebuilding.without_absent(dict(zip(flat[::2], flat[1::2], strict=True)))
-
-
-def _named_of(cls: Any, *items: Any) -> Any:
-    return tuple.__new__(cls, items)
-
-
-def _instance_of(cls: Any, *flat: Any) -> Any:
-    made = rebuilding.blank_maker(cls)(cls)
-    for name, value in zip(flat[::2], flat[1::2], strict=True):
-        rebuilding.set_attribute(made, name, value)
-    return made
-
-
 def _call(t: Trace, name: str, function: Any, args: Sequence[Value], *results: Type) -> list[Value]:
     """An extern that keeps its place in the order and fails only if memory runs out."""
     operands = tuple(map(Operand, range(len(args))))
-    routine = Routine(name, function, operands, pure=False, keeps=function is not _text_of)
+    routine = Routine(
+        name, function, operands, pure=False, keeps=function is not rebuilding.text_of
+    )
     return t.b.extern(routine, args, results, snapshots.unhandled(t))
-
-
-def _text_of(function: Any, *args: Any) -> str:
-    return function(*args)
 
 
 def allocate(t: Trace, function: Any, args: Sequence[Value], cls: type | None = None) -> Value:
@@ -89,7 +65,7 @@ def allocate(t: Trace, function: Any, args: Sequence[Value], cls: type | None = 
 
 
 def format_now(t: Trace, function: Any, args: Sequence[Value]) -> Value:
-    return allocate(t, _text_of, [t.b.const(function), *args], str)
+    return allocate(t, rebuilding.text_of, [t.b.const(function), *args], str)
 
 
 def box(t: Trace, var: Var, may_escape: MayEscape = lambda obj: True) -> Value:
@@ -109,7 +85,7 @@ def box(t: Trace, var: Var, may_escape: MayEscape = lambda obj: True) -> Value:
         source = t.inputs.pinned.get(id(var))
         return t.b.const(var) if source is None else t.inputs.object_input(source)
     if type(var) is tuple:
-        return allocate(t, _tuple_of, each(var), tuple)
+        return allocate(t, rebuilding.tuple_of, each(var), tuple)
     if type(var) is Union:
         return allocate(t, rebuilding.choice, each((var.tag, *var.members)))
     if type(var) is slice:
@@ -119,7 +95,7 @@ def box(t: Trace, var: Var, may_escape: MayEscape = lambda obj: True) -> Value:
     if is_kind(var, "range"):
         return allocate(t, range, each(var.parts), range)
     if is_kind(var, "named"):
-        return allocate(t, _named_of, each((var.static, *var.parts)))
+        return allocate(t, rebuilding.named_of, each((var.static, *var.parts)))
     if type(var) is Obj:
         if var.source is not None:
             return t.inputs.object_input(var.source)
@@ -140,9 +116,9 @@ def box(t: Trace, var: Var, may_escape: MayEscape = lambda obj: True) -> Value:
                 x for pair in zip(contents.static, contents.parts, strict=True) for x in pair
             )
             if var.cls is dict:
-                made = allocate(t, _dict_of, flat, dict)
+                made = allocate(t, rebuilding.dict_of, flat, dict)
             else:
-                made = allocate(t, _instance_of, [box(t, var.cls), *flat])
+                made = allocate(t, rebuilding.instance_of, [box(t, var.cls), *flat])
             t.update(var, Compound("real", (made,)))
             return made
     refuse(f"A `{t.name_of(var)}` cannot be kept in a list whose length depends on the data")
@@ -166,7 +142,7 @@ def materialise(t: Trace, obj: Obj, may_escape: MayEscape | None = None) -> Valu
     for item in contents.parts:
         note_element(t, obj, item)
     if obj.source is None:
-        (value,) = _call(t, "list.new", _list_of, items, ObjectType(list))
+        (value,) = _call(t, "list.new", rebuilding.list_of, items, ObjectType(list))
     else:
         value = t.inputs.object_input(obj.source, list)
         if contents.kind == "items":

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from framejit.frameeval import rebuilding
 from framejit.frameeval.decoder.generators import paused_generator
 from framejit.frameeval.state import (
     BreakSite,
@@ -28,7 +29,7 @@ from framejit.frameeval.state import (
     Recipe,
     ResumePoint,
 )
-from framejit.frameeval.tracer import polyfills, rebuilding
+from framejit.frameeval.tracer import polyfills
 from framejit.frameeval.tracer.context import Trace
 from framejit.frameeval.tracer.machine import Frame, Restart, Role, State
 from framejit.frameeval.tracer.variables import Compound, Obj, Outside, Union, Var, is_atom

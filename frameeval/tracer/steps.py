@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from framejit.frameeval import rebuilding
 from framejit.frameeval.tracer import (
     attributes,
     builtins,
@@ -353,7 +354,7 @@ def _format(t: Trace, frame: Frame, arg: tuple[Any, bool]) -> Var:
 
 @producer
 def _build_string(t: Trace, frame: Frame, count: int) -> Var:
-    return text.formatted(t, text.join, *take(frame, count))
+    return text.formatted(t, rebuilding.join, *take(frame, count))
 
 
 # Functions and calls

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from framejit.frameeval.rebuilding import format_with
 from framejit.frameeval.tracer import containers, real_lists
 from framejit.frameeval.tracer.context import Trace, refuse
 from framejit.frameeval.tracer.variables import (
@@ -30,16 +31,6 @@ from framejit.frameeval.tracer.variables import (
 from framejit.ir import Operand, Routine, Value
 
 _PLAIN = (str, bytes, int, float, complex, bool, range, type(None))
-
-
-def join(*parts: str) -> str:
-    return "".join(parts)
-
-
-def format_with(template: str, names: tuple[str, ...], *values: Any) -> str:
-    """`str.format`, whose last arguments have these names."""
-    count = len(values) - len(names)
-    return template.format(*values[:count], **dict(zip(names, values[count:], strict=True)))
 
 
 class _Data:

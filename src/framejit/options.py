@@ -184,6 +184,12 @@ _TABLE = [
         256,
         "The graphs to compile for one function, counting those that resume after a break.",
     ),
+    Option(
+        "compile_time_limit",
+        _count(0),
+        60,
+        "The seconds of processor time for one compile. Past it, that code runs in CPython.",
+    ),
 ]
 OPTIONS = {option.name: option for option in _TABLE}
 
@@ -208,6 +214,7 @@ class Config:
     device: str | None
     recompile_limit: int
     accumulated_recompile_limit: int
+    compile_time_limit: int
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         for option in _TABLE:

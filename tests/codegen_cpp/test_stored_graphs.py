@@ -101,12 +101,15 @@ def test_fastmath_has_entries_of_its_own(lowerings):
     assert lowerings == [1, 1]
 
 
-@pytest.mark.parametrize("lost", [0, 1])
-def test_either_entry_may_be_lost(lost, lowerings, tmp_path):
-    assert_matches_numpy(lambda x: x * x, X)
-    sorted((tmp_path / "cache").iterdir())[lost].write_bytes(b"torn")
-    assert_matches_numpy(lambda x: x * x, X)
-    assert lowerings == [1, 1]
+def test_any_entry_may_be_lost(lowerings, tmp_path):
+    def square(x):
+        return x * x
+
+    assert_matches_numpy(square, X)
+    for entry in list((tmp_path / "cache").iterdir()):
+        entry.write_bytes(b"torn")
+        assert_matches_numpy(square, X)
+    assert lowerings == [1, 1, 1]  # at first, without the tables, and without the code
 
 
 PROGRAM = """

@@ -152,6 +152,6 @@ def test_cache_shows_and_clears_only_its_own_entries(python, tmp_path):
     assert "0 entries" in python("-m", "framejit", "cache").stdout
     python("-c", "import framejit, numpy; framejit.compile(lambda x: x * x)(numpy.ones(99))")
     (tmp_path / "cache" / "notes.txt").touch()
-    assert "2 entries" in python("-m", "framejit", "cache").stdout
+    assert "3 entries" in python("-m", "framejit", "cache").stdout
     assert "0 entries" in python("-m", "framejit", "cache", "clear").stdout
     assert [path.name for path in (tmp_path / "cache").iterdir()] == ["notes.txt"]

@@ -313,3 +313,18 @@ def test_a_recorder_inside_the_function_sees_its_warnings():
             return 1.0 / x
 
     assert np.isinf(run(np.zeros(4))).all()
+
+
+def test_a_compile_that_runs_out_of_time_leaves_the_function_to_cpython():
+    def run(x):
+        return np.sqrt(x) + 1
+
+    x = np.arange(5.0)
+    with framejit.config.patch(compile_time_limit=0, cache=False):
+        compiled = framejit.compile(run)
+        with pytest.warns(CompileWarning, match=r"over 0 s.*_COMPILE_TIME_LIMIT") as caught:
+            results = [compiled(x), compiled(x)]
+        with pytest.raises(GraphBreakError, match=r"fullgraph=True.*over 0 s"):
+            framejit.compile(run, fullgraph=True)(x)
+    np.testing.assert_array_equal(results, [run(x)] * 2)
+    assert len(caught) == 1 and framejit.stats().graphs == framejit.stats().internal_errors == 0

@@ -12,8 +12,8 @@ from framejit.exporting.errors import ExportError
 from framejit.exporting.failures import ERRORS, error_for
 from framejit.exporting.routines import TEXTS
 from framejit.exporting.sources import Sources
+from framejit.frameeval import rebuilding
 from framejit.frameeval.state import Call, Choice, Collect, Constant, Exit, Original, Output, Recipe
-from framejit.frameeval.tracer import rebuilding
 from framejit.guards.sources import EMPTY
 from framejit.ir import Node, Origin, can_hold
 

@@ -11,7 +11,6 @@ import importlib
 import math
 import sys
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -98,6 +97,8 @@ def _exact_fma(a: float, b: float, c: float) -> float:
         return a * b + c
     if not math.isfinite(c):
         return c
+    from fractions import Fraction  # a tenth of a first call that finds its code stored
+
     exact = Fraction(a) * Fraction(b) + Fraction(c)
     if not exact:
         return a * b + c

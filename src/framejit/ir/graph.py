@@ -7,7 +7,7 @@ the order of nodes is part of the meaning.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -232,6 +232,12 @@ class Graph:
         from framejit.ir.printer import format_graph
 
         return format_graph(self)
+
+
+def renumber(values: Iterable[Value]) -> None:
+    """Make the values of a graph from another process the newest here, in the same order."""
+    for value in sorted(values, key=lambda value: value.serial):
+        value.serial = next(_serials)
 
 
 def size_of(value: Value | Size) -> Size:

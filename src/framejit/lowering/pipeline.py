@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from framejit import deadline
 from framejit.ir import Graph, Node, verify
 from framejit.ir.flow import regions_within
 from framejit.ir.rewrite import apply_equalities, copy_graph
@@ -77,6 +78,7 @@ def lower(
     graph = copy_graph(graph)
     for name, passes in _steps(target, fastmath).items():
         for run in passes:
+            deadline.check()
             run(graph)
         if observe:
             observe(name, graph)

@@ -19,9 +19,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from framejit import logs
+from framejit import deadline, logs
 from framejit.break_reasons import format_break
-from framejit.frameeval import tracer
 from framejit.frameeval.entries import Entry
 from framejit.frameeval.places import Place
 from framejit.frameeval.profit import Work
@@ -38,6 +37,7 @@ from framejit.runtime.counters import counters
 from framejit.runtime.errors import CompileWarning, GraphBreakError, UsageError
 from framejit.runtime.events import Compilation
 from framejit.runtime.families import Family, History, compile_lock
+from framejit.runtime.stored_captures import stored_capture
 
 # A light graph between breaks is interpreted until it has run this often.
 _EAGER_RUNS = 24
@@ -48,9 +48,18 @@ _compiling = False  # guarded by the compile lock
 
 
 def trace(
-    points: tuple[ResumePoint, ...], slots: tuple[Any, ...], options: TraceOptions
+    points: tuple[ResumePoint, ...],
+    slots: tuple[Any, ...],
+    options: TraceOptions,
+    may_be_stored: bool = False,
 ) -> Capture:
-    capture = tracer.compile_frame(points, slots, options)
+    stored = stored_capture(points, slots, options) if may_be_stored else None
+    capture = stored and stored.load()
+    if capture is None:
+        # Importing the tracer takes longer than all the rest of a call that finds its code stored.
+        capture = import_module("framejit.frameeval.tracer").compile_frame(points, slots, options)
+        if stored:
+            stored.save(capture)
     if options.fullgraph:
         for node in capture.graph.walk():
             exit_ = node.snapshot and capture.exits[node.snapshot.exit]
@@ -108,7 +117,9 @@ def _compile(
             history.captures,
             backends.device_of(options),
         )
-        capture = compilation.capture = trace(compilation.points, slots, trace_options)
+        may_be_stored = options.backend == "native" and not events.listeners
+        capture = trace(compilation.points, slots, trace_options, may_be_stored)
+        compilation.capture = capture
         compilation.seconds["trace"] = time.perf_counter() - started
         history.observations.update(capture.observed)
         history.captures += 1
@@ -214,7 +225,15 @@ def _faults_contained(family: Family, place: Place) -> Iterator[None]:
     global _compiling
     _compiling = True
     try:
-        yield
+        with deadline.running():
+            yield
+    except deadline.OutOfTime as reason:
+        message = f"{_describe(place)} runs in CPython: {reason}"
+        if family.options.fullgraph:
+            raise GraphBreakError(f"fullgraph=True cannot hold. {message}") from None
+        place.closed = True
+        logs.log("graph_breaks", message)
+        _warn_once(family, place, "time", message)
     except Unsupported as refusal:
         if family.options.fullgraph:
             raise GraphBreakError(f"{_describe(place)} cannot be compiled: {refusal}") from None

@@ -103,6 +103,9 @@ class SizeExpr:
             self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SizeExpr, (self.terms,)  # the hash is of addresses, so it must not be copied
+
     def __bool__(self) -> bool:
         raise TypeError("a symbolic size has no truth value; ask the builder to decide it")
 

@@ -1,4 +1,7 @@
-"""The functions that exits call to make real objects. None of them runs the user's code."""
+"""The functions that exits and externs call to make real objects. None runs the user's code.
+
+They are outside the tracer, so that a stored capture can use them without importing it.
+"""
 
 from __future__ import annotations
 
@@ -100,3 +103,40 @@ def errstate(pairs: Any) -> Any:
 
 def choice(tag: int, *options: Any) -> Any:
     return options[tag]
+
+
+def list_of(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def tuple_of(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def dict_of(*flat: Any) -> dict[Any, Any]:
+    return without_absent(dict(zip(flat[::2], flat[1::2], strict=True)))
+
+
+def named_of(cls: Any, *items: Any) -> Any:
+    return tuple.__new__(cls, items)
+
+
+def instance_of(cls: Any, *flat: Any) -> Any:
+    made = blank_maker(cls)(cls)
+    for name, value in zip(flat[::2], flat[1::2], strict=True):
+        set_attribute(made, name, value)
+    return made
+
+
+def text_of(function: Any, *args: Any) -> str:
+    return function(*args)
+
+
+def join(*parts: str) -> str:
+    return "".join(parts)
+
+
+def format_with(template: str, names: tuple[str, ...], *values: Any) -> str:
+    """`str.format`, whose last arguments have these names."""
+    count = len(values) - len(names)
+    return template.format(*values[:count], **dict(zip(names, values[count:], strict=True)))
