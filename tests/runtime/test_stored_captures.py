@@ -68,6 +68,7 @@ PROGRAMS = {
             for v in x: rows.append({"text": f"{v:.1f}", "pair": (v, 1)})
             return rows
     """,
+    "gradient": "slope = framejit.grad(lambda y: (y * y).sum())\ndef run(x): return slope(x)",
     "random": "def run(rng): return rng.random(50) * 2\nARGS = [np.random.default_rng(1)]",
     "exception": "def run(x):\n for i in range(400): x[i] += 1",
 }

@@ -8,7 +8,7 @@ from typing import Any
 from framejit.autodiff.control import reverse
 from framejit.autodiff.errors import refusal
 from framejit.autodiff.forward import Forward
-from framejit.autodiff.markers import PLACEHOLDER
+from framejit.autodiff.markers import pull_back
 from framejit.ir import Builder, Graph, Node, Region, Value
 from framejit.ir.flow import incoming_values, passed_values, receivers, regions_within
 from framejit.ir.ops import is_fresh
@@ -41,7 +41,7 @@ def expand_gradients(graph: Graph) -> None:
 
 def _placeholders(graph: Graph) -> list[Node]:
     externs = (node for node in graph.body.walk() if node.op == "extern")
-    return [node for node in externs if node.attrs["routine"] is PLACEHOLDER]
+    return [node for node in externs if node.attrs["routine"].function is pull_back]
 
 
 def _sources(

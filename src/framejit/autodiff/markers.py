@@ -41,7 +41,7 @@ def pull_back(result: Any, watched: Any) -> Any:
     )
 
 
-PLACEHOLDER = Routine("framejit.grad", pull_back, (None, None))
+_PLACEHOLDER = Routine("framejit.grad", pull_back, (None, None))
 
 
 def _not_a_float(path: str, kind: str) -> GradientError:
@@ -95,7 +95,7 @@ def _trace_pull_back(b: Builder, result: Any, watched: Sequence[Any]) -> tuple[V
     if not watched:
         return ()
     scalar = b.load(value, []) if value.is_array else value
-    return tuple(b.extern(PLACEHOLDER, [scalar, *watched], [x.type for x in watched]))
+    return tuple(b.extern(_PLACEHOLDER, [scalar, *watched], [x.type for x in watched]))
 
 
 is_traced.__framejit_row__ = lambda b: True  # type: ignore[attr-defined]

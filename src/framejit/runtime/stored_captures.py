@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 import io
 import itertools
+import operator
 import pickle
 import sys
 from collections.abc import Sequence
@@ -44,7 +45,7 @@ _COPIED_MODULES = frozenset(
         *("frameeval.state", "guards.conditions", "guards.sources"),
     )
 )
-_COPIED_CLASSES = slice, range, complex, functools.partial
+_COPIED_CLASSES = slice, range, complex, functools.partial, operator.methodcaller
 _GIVEN = EMPTY, sys.modules, ..., NotImplemented, named
 
 _attempts = itertools.count()
