@@ -208,6 +208,9 @@ class FlowEmitter:
     def each_iteration(self, node: Node) -> None:
         pass
 
+    def copies_of(self, loop: Node) -> int | None:
+        return None
+
     def emit_loop(self, node: Node) -> None:
         (body,) = node.regions
         again = self.new_label("continue", node, body.params)
@@ -226,7 +229,7 @@ class FlowEmitter:
         after = self.labels["break", node] = Label(self.code.label(), again.places)
         self.assign(again.places, node.args[1:], node)
         self.before_loop(node, count)
-        with self.code.counting(0, count.text) as index:
+        with self.code.counting(0, count.text, copies=self.copies_of(node)) as index:
             self.values[body.params[0]] = Register(INT64, index)
             self.bind(carried_params(node), again.places)
             self.each_iteration(node)

@@ -19,6 +19,7 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 from framejit import deadline
 from framejit.codegen_cpp import _runtime
 from framejit.codegen_cpp.targets import Target
+from framejit.codegen_cpp.writer import UNROLLED
 
 # LLVM's context is shared, and a child must not be forked from the middle of a compilation.
 _lock = threading.RLock()
@@ -53,11 +54,11 @@ def _machine(target: Target) -> Any:
 def _optimised(source: str, target: Target) -> Iterator[Any]:
     """Closed even on Ctrl-C: the garbage collector might free the context first, and crash."""
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        _optimise(module, target)
+        _optimise(module, target, UNROLLED in source)
         yield module
 
 
-def _optimise(module: Any, target: Target) -> None:
+def _optimise(module: Any, target: Target, unrolls: bool) -> None:
     machine = _machine(target)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     # LLVM ends the process on IR that is not valid.
@@ -75,6 +76,8 @@ def _optimise(module: Any, target: Target) -> None:
                         getattr(passes, f"add_{name}_pass")()
                 else:
                     passes = builder.getFunctionPassManager()
+                    if unrolls:
+                        passes.add_loop_unroll_pass()
                 passes.run(function, builder)
                 # `close` finds a base class's `_dispose`, which leaks the passes.
                 NewPassManager._dispose(passes)

@@ -253,7 +253,7 @@ class KernelEmitter(LoopEmitter):
             return [load_scalar(code, field, result.dtype) for field, result in pairs]
 
         pairs = code.pure(f"sub i64 {chunks}, 1")
-        with code.counting(0, pairs, unroll=False) as pair:
+        with code.counting(0, pairs, copies=1) as pair:
             first = code.pure(f"shl i64 {pair}, 1")
             operands = zip(read(first), read(code.pure(f"or i64 {first}, 1")), strict=True)
             places = fields(code.pure(f"add i64 {chunks}, {pair}"))

@@ -276,7 +276,7 @@ class LaneEmitter(FlowEmitter):
         inputs = {value: self._spill(held) for value, held in outer.items() if held.lanes > 1}
         outputs = [self._spill(place.load()) for place in meeting.places]
         (flags,) = self._spill(taken)
-        with code.counting(0, self.lanes, unroll=False) as lane, self.on_lanes(1, UNIFORM, None):
+        with code.counting(0, self.lanes, copies=1) as lane, self.on_lanes(1, UNIFORM, None):
 
             def cells_of(cells: list[str], dtype: DType) -> list[str]:
                 return [code.offset(cell, lane, memory_type(dtype)) for cell in cells]

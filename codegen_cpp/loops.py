@@ -31,6 +31,7 @@ from framejit.ir import DType, Node, Value
 from framejit.ir.ranges import range_of
 
 FUEL = 1 << 17  # estimated cycles between two polls
+_TINY_BODY = 32  # instructions
 # Outside any `forall` these go to the C library: it is quicker for one value, and Python uses it.
 _LIBM = {
     **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
@@ -64,6 +65,15 @@ class LoopEmitter(ElementEmitter):
             attributes = "nounwind nobuiltin willreturn memory(none)"
             return Register(dtype, self.code.call("double", _LIBM[fn], arguments, attributes))
         return super().apply(fn, operands, dtype, bounds)
+
+    def copies_of(self, loop: Node) -> int | None:
+        """In a tiny loop whose length keeps changing, fewer jumps back are easier to predict."""
+        count, nodes = loop.args[0], loop.regions[0].nodes
+        if self.lanes > 1 or self.in_library or count.hint is not None or count.op is None:
+            return None
+        if any(node.op in costs.LOOP_OPS for node in loop.regions[0].walk()):
+            return None
+        return 4 if costs.instructions(nodes) <= _TINY_BODY else None
 
     # Polling
 

@@ -105,7 +105,7 @@ class VectorLoop:
     def _full_steps(self, end: object, slides: bool = False) -> None:
         emitter, lanes = self.emitter, self.plan.lanes
         streamed = {} if slides else self._streamed_stores()
-        with self.code.counting(self.begin, end, lanes, unroll=False) as index:
+        with self.code.counting(self.begin, end, lanes, copies=1) as index:
             emitter.each_iteration(self.node)
             emitter.inlines_library, emitter.streamed = self.plan.inlines_library, streamed
             if slides:
@@ -169,17 +169,17 @@ class VectorLoop:
         with code.scope():
             if plan.is_light and plan.can_repeat:
                 with code.when(code.pure(f"icmp sge i64 {end}, {plan.native}"), True):
-                    with code.counting(done, end, plan.native, unroll=False) as index:
+                    with code.counting(done, end, plan.native, copies=1) as index:
                         self._sliding_step(index, plan.native, end)
                     code.jump(after)
             elif plan.is_light and width < plan.lanes:
                 with code.counting(
-                    done, done := self._rounded_end(width), width, unroll=False
+                    done, done := self._rounded_end(width), width, copies=1
                 ) as index:
                     self._step(index, width)
             if plan.is_light and not plan.can_mask:
                 width = 1
-            with code.counting(done, end, width, unroll=False) as index:
+            with code.counting(done, end, width, copies=1) as index:
                 self._step(
                     index, width, live=code.pure(f"sub i64 {end}, {index}") if width > 1 else None
                 )

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+UNROLLED = "llvm.loop.unroll.count"
 _WEIGHTS = {
     True: '!{!"branch_weights", i32 2000, i32 1}',
     False: '!{!"branch_weights", i32 1, i32 2000}',
@@ -19,7 +20,7 @@ class Module:
         self._declarations: dict[str, str] = {}
         self._definitions: dict[tuple[str, str], str] = {}
         self._metadata: dict[str, str] = {}
-        self._rolled: str | None = None
+        self._marks: dict[int, str] = {}
         self.library_functions: dict[Any, Any] = {}  # so that each is emitted once
 
     def declare(self, name: str, result: str, parameters: Sequence[str], attributes: str) -> None:
@@ -39,12 +40,13 @@ class Module:
     def metadata(self, text: str) -> str:
         return self._metadata.setdefault(text, f"!{len(self._metadata)}")
 
-    def rolled_loop(self) -> str:
-        """Each function's loops may share this mark, since it only forbids unrolling."""
-        option = self.metadata('!{!"llvm.loop.unroll.disable"}')
-        if self._rolled is None:
-            self._rolled = self.metadata(f"distinct !{{!{len(self._metadata)}, {option}}}")
-        return self._rolled
+    def loop_mark(self, copies: int) -> str:
+        """Loops may share a mark, since it only says how far to unroll them."""
+        if copies not in self._marks:
+            text = '!"llvm.loop.unroll.disable"' if copies == 1 else f'!"{UNROLLED}", i32 {copies}'
+            option = self.metadata(f"!{{{text}}}")
+            self._marks[copies] = self.metadata(f"distinct !{{!{len(self._metadata)}, {option}}}")
+        return self._marks[copies]
 
     def alias_tag(self, name: object) -> str:
         """The suffix of a load or store that cannot touch what those of another name do."""
@@ -177,9 +179,9 @@ class Function:
 
     @contextlib.contextmanager
     def counting(
-        self, begin: object, end: object, step: int = 1, unroll: bool = True
+        self, begin: object, end: object, step: int = 1, copies: int | None = None
     ) -> Iterator[str]:
-        """A loop over `range(begin, end, step)`, already rotated."""
+        """A loop over `range(begin, end, step)`, already rotated. LLVM unrolls it to `copies`."""
         counter, body, after = self.stack("i64"), self.label("loop"), self.label()
         self.do(f"store i64 {begin}, ptr {counter}")
         self.branch(self.pure(f"icmp slt i64 {begin}, {end}"), body, after)
@@ -191,8 +193,8 @@ class Function:
                 following = self.value(f"add nsw i64 {index}, {step}")
                 self.do(f"store i64 {following}, ptr {counter}")
                 self.branch(self.value(f"icmp slt i64 {following}, {end}"), body, after)
-                if not unroll:
-                    self._lines[-1] += ", !llvm.loop " + self.module.rolled_loop()
+                if copies:
+                    self._lines[-1] += ", !llvm.loop " + self.module.loop_mark(copies)
         self.start(after)
 
     def body(self) -> str:

@@ -90,7 +90,7 @@ class _KernelEmitter(FlowEmitter):
     def emit_for(self, node: Node) -> None:
         # The plan has already unrolled what should be, and compile time grows with the code.
         self.code.counting = functools.partial(  # type: ignore[method-assign]
-            Function.counting, self.code, unroll=not node.attrs.get("rolled")
+            Function.counting, self.code, copies=1 if node.attrs.get("rolled") else None
         )
         super().emit_for(node)
 

@@ -25,6 +25,7 @@ from framejit.passes.overflow_checks import remove_needless_overflow_checks
 from framejit.passes.overlap import overlap_waits
 from framejit.passes.tiles import fold_into_tiles
 from framejit.passes.tiny_arrays import pass_tiny_arrays_by_value
+from framejit.passes.versioning import version_loops
 from framejit.scheduler import schedule
 
 Observer = Callable[[str, Graph], None]
@@ -53,6 +54,7 @@ def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
             streamline_indices,
             mark_independent_loops,
             partial(_drop_checkpoints, target=target),
+            *([version_loops] if target == "cpu" else []),
             swap_buffers,
             remove_dead_code,
             pass_tiny_arrays_by_value,

@@ -56,7 +56,7 @@ def iteration_cost(loop: Node, inner: set[Value] | None = None) -> Size:
 
     def cost_of(node: Node) -> Size:
         if node.op == "if":
-            return 1 if node.attrs.get("rare") else sum(map(region_cost, node.regions))
+            return sum(map(region_cost, node.regions[bool(node.attrs.get("rare")) :]))
         if node.regions:
             counted = node.op in ("for", "forall")
             trips = (

@@ -12,6 +12,7 @@ from framejit.ir import PY_BOOL, Builder, Graph, Node, Region, ScalarType, Value
 from framejit.ir.flow import regions_within
 from framejit.ir.ranges import exact_relation
 from framejit.ir.scalar_builder import Scope
+from framejit.shapes import Size
 
 _UNSIGNED = ScalarType(np.dtype(np.uint64))
 
@@ -33,7 +34,7 @@ def streamline_indices(graph: Graph) -> None:
                     check = checks.pop(frozenset((index + length, length - index - 1)), None)
                     if check and region.nodes.index(check) < region.nodes.index(node):
                         b.scope, b.origin = Scope(Region(), prologue), check.origin
-                        _add_fast_path(b, check, node, wrapped, b.size_value(length))
+                        _add_fast_path(b, check, node, index, length)
                         region.nodes.remove(node)
                         position = region.nodes.index(check)
                         region.nodes[position : position + 1] = b.scope.region.nodes
@@ -47,14 +48,32 @@ def _wrapped_index(node: Node) -> Value | None:
     return index if exact_relation(node.args[0]) == [-size_of(index) - 1] else None
 
 
-def _add_fast_path(b: Builder, check: Node, select: Node, index: Value, length: Value) -> None:
-    index = b.size_value(size_of(index))
-    unsigned = [b.scalar("convert", [value], _UNSIGNED) for value in (index, length)]
+def _compare_unsigned(b: Builder, fn: str, index: Size, length: Size) -> Value:
+    unsigned = [b.scalar("convert", [b.size_value(size)], _UNSIGNED) for size in (index, length)]
+    return b.scalar(fn, unsigned, PY_BOOL)
 
+
+def is_inside(b: Builder, index: Size, length: Size) -> Value:
+    return _compare_unsigned(b, "less", index, length)
+
+
+def _add_fast_path(b: Builder, check: Node, select: Node, index: Size, length: Size) -> None:
     def unusual() -> list[Value]:
         b.add(check)
-        return [b.size_value(size_of(index) + size_of(length))]
+        return [b.size_value(index + length)]
 
-    outside = b.scalar("greater_equal", unsigned, PY_BOOL)
-    (position,) = b.branch(outside, unusual, lambda: [index], rare=True)
+    outside = _compare_unsigned(b, "greater_equal", index, length)
+    (position,) = b.branch(outside, unusual, lambda: [b.size_value(index)], rare=True)
+    if position.node is not None and position.op == "if" and position.node.args[0] is outside:
+        position.node.attrs["tests_index"] = True
     b.add(Node("scalar", [position], select.results, {"fn": "identity"}))
+
+
+def tested_index(node: Node) -> tuple[Size, Size] | None:
+    """The index and the length, if this is the branch that `streamline_indices` made for them."""
+    comparison = node.args[0].node if node.attrs.get("tests_index") else None
+    if comparison is None or len(node.results) != 1:
+        return None
+    length = comparison.args[1]
+    signed = length.node.args[0] if length.node else length
+    return size_of(node.regions[1].nodes[-1].args[0]), size_of(signed)
