@@ -19,6 +19,7 @@ EXTENSIONS = {
     "framejit.codegen_cpp._runtime": "codegen_cpp/csrc",
     "framejit.codegen_gpu._launch": "codegen_gpu/csrc",
 }
+FLAGS = ["-O2", "-fvisibility=hidden", *["-fno-plt"] * (sys.platform == "linux")]
 
 
 def files(folder: str, pattern: str) -> list[str]:
@@ -38,9 +39,9 @@ setup(
         Extension(
             name,
             sources=files(folder, "*.c"),
-            depends=files(folder, "*.h"),
+            depends=files(folder, "*.h") + files("guards/csrc", "*.h"),
             include_dirs=[numpy.get_include()],
-            extra_compile_args=[] if sys.platform == "win32" else ["-O2", "-fvisibility=hidden"],
+            extra_compile_args=[] if sys.platform == "win32" else FLAGS,
         )
         for name, folder in EXTENSIONS.items()
         if files(folder, "*.c")

@@ -119,6 +119,8 @@ class Access:
         if isinstance(offset.step, int):
             step = abs(offset.step) * width
             order = range(lanes)[:: 1 if offset.step > 0 else -1]
+            if width == 2 and self._moves_by_halves(offset, real, mask):
+                return joined(dtype, self._load_pairs(memory, offset, dtype))
             if step == width and self._can_mask(mask, real):
                 if mask and (width, offset.step) != (1, 1):
                     mask = shuffle(self.code, mask, None, [k for k in order for _ in range(width)])
@@ -138,6 +140,35 @@ class Access:
             text = self._intrinsic(name, type_, arguments, memory.tag)
             parts.append(from_memory(self.code, text, real, lanes))
         return joined(dtype, parts)
+
+    def _moves_by_halves(self, offset: Register, real: DType, mask: Register | None) -> bool:
+        """Whether pairs are best moved one by one: AVX2's shuffles across halves are slow."""
+        fits = self.target.is_x86 and self.target.vector_bytes == 32 and real.itemsize == 8
+        return fits and mask is None and offset.step == 1 and offset.lanes % 4 == 0
+
+    def _load_pairs(self, memory: Memory, offset: Register, dtype: DType) -> list[Register]:
+        code, real = self.code, part_dtype(dtype)
+        start = Memory(self._lowest(memory, offset, dtype))
+        parts: list[list[Register]] = [[], []]
+        for first in range(0, offset.lanes, 4):
+            places = (self._address(start, str(first + k), dtype) for k in (0, 2, 1, 3))
+            pairs = [self._load_run(place, real, 2, None, memory.tag) for place in places]
+            even, odd = (concatenate(code, pairs[k : k + 2]) for k in (0, 2))
+            for part, vectors in enumerate(parts):
+                vectors.append(shuffle(code, even, odd, [part, part + 4, part + 2, part + 6]))
+        return [concatenate(code, vectors) for vectors in parts]
+
+    def _store_pairs(self, memory: Memory, offset: Register, value: Register) -> None:
+        code, (real, imaginary) = self.code, value.parts
+        start, lanes = Memory(self._lowest(memory, offset, value.dtype)), offset.lanes
+        for first in range(0, lanes, 4):
+            for k in (first, first + 1):
+                picks = [k, k + lanes, k + 2, k + 2 + lanes]
+                two = shuffle(code, real, imaginary, picks)
+                for half in (0, 2):
+                    pair = shuffle(code, two, None, [half, half + 1])
+                    place = self._address(start, str(k + half), value.dtype)
+                    self._store_run(place, pair, None, memory.tag)
 
     def _load_spaced(
         self, memory: Memory, offset: Register, dtype: DType, step: int, order: range
@@ -162,6 +193,8 @@ class Access:
         dtype, lanes = value.dtype, max(offset.lanes, value.lanes)
         if lanes == 1:
             store_scalar(self.code, self._address(memory, offset.text, dtype), value, memory.tag)
+        elif dtype.kind == "c" and self._moves_by_halves(offset, part_dtype(dtype), mask):
+            self._store_pairs(memory, offset, spread(self.code, value, lanes))
         elif offset.step not in (1, -1) or not self.store_fields(memory, offset, [value], mask):
             offset = offset if offset.lanes > 1 else spread(self.code, offset, lanes)
             for part, vector in enumerate(spread(self.code, value, lanes).parts):

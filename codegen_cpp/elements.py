@@ -50,6 +50,11 @@ class ElementEmitter(LaneEmitter):
     def emit_load_at(self, node: Node) -> None:
         array, offset = node.args[0], self.get(node.args[1])
         self._flush_before(node)
+        if bits := node.attrs.get("bits"):
+            flags = self._load(array, offset._replace(lanes=bits, step=1))
+            word = self.code.pure(f"bitcast {flags.typed} to i{bits}")
+            self.values[node.result] = Register(node.result.dtype, word)
+            return
         if node not in self._forwarded:
             self.values[node.result] = self._load(array, offset)
             return

@@ -305,7 +305,7 @@ class _HostEmitter(KernelEmitter):
             values += [value for value in dict.fromkeys(node.args) if value not in values]
         positions = list(map(values.index, node.args)) if native else range(len(node.args))
         values = values or node.args
-        site.target = natives.callable_for(routine, positions, len(values))
+        site.target = natives.callable_for(node, positions, len(values))
         shortcut = natives.shortcut_for(node, native)
         with self._unless_done(shortcut, len(self.sites), values[: site.native_operands or None]):
             self._call(node, site, values)

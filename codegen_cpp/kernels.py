@@ -121,6 +121,7 @@ class KernelEmitter(LoopEmitter):
             length = code.pure(f"select i1 {wrapped}, i64 {2**63 - 1}, i64 {length}")
         slot = self.slots[root] = self.new_slot()
         allocate = "fj_zeros" if node.attrs.get("zeroed") else "fj_empty"
+        self.unit.is_threaded |= allocate == "fj_zeros"
         pointer = code.call("ptr", allocate, ["ptr %context", f"ptr {slot}", f"i64 {length}"])
         self.stop_unless(f"icmp ne ptr {pointer}, null")
         self.pointers[root] = pointer
@@ -161,9 +162,11 @@ class KernelEmitter(LoopEmitter):
             self._inner[target] = defined_within(target)
         unchanged = {place.slot for place in places if isinstance(place, Holder)}
         unchanged -= {place.slot for place, _, _ in moves}
+        consumed = {values[position] for position in jump.attrs.get("consumes", ())}
         for _, value, handle in moves:
             slot = self.slots.get(value)
             ends = target is not None and value in self._inner[target] and slot not in unchanged
+            ends = ends or value in consumed
             if ends and slot in self._owned and slot not in given:
                 given.add(slot)
                 self.code.do(f"store ptr null, ptr {slot}")
@@ -219,7 +222,8 @@ class KernelEmitter(LoopEmitter):
             return
         parallel = bool(node.attrs.get("parallel"))
         code, captured = self.code, _captured(node)
-        kernel = KernelEmitter(self.unit).kernel(node, captured)
+        emitter = KernelEmitter(self.unit)
+        kernel = emitter.kernel(node, captured)
         arguments = self.scratch("arguments", 16 * len(captured))
         for value, position in zip(captured, _positions(captured), strict=True):
             place = code.offset(arguments, position)
@@ -230,7 +234,9 @@ class KernelEmitter(LoopEmitter):
         record = 8 * sum(map(_words, node.results))
         partials = self.scratch("partials", max(_PARTIALS_BYTES, 2 * record)) if record else "null"
         count, work = (self.ops.apply("convert", [self.get(arg)], INT64) for arg in node.args[:2])
-        grain = MAX_LANES if node.attrs.get("vector") else 1
+        grain = emitter.lanes_of.get(node, 1)
+        if node in emitter.lanes_of and not any(n.op in LOOP_OPS for n in node.regions[0].walk()):
+            grain = MAX_LANES  # so that threads do not share a cache line
         passed = [f"ptr {kernel}", f"ptr {arguments}", count.typed, work.typed, f"i64 {grain}"]
         passed += [f"i64 {int(parallel)}", f"ptr {partials}", f"i64 {record}"]
         chunks = code.call("i64", "fj_launch", ["ptr %context", *passed])

@@ -49,6 +49,7 @@ class LoopEmitter(ElementEmitter):
         self.stopped = self.code.label("stopped")
         self._fuel: str | None = None
         self.hoisted: set[Node] = set()  # what has been done before its vector loop
+        self.lanes_of: dict[Node, int] = {}  # each vector loop that has been written
         self._polled: set[Node] = set()
 
     def library_emitter(self) -> LaneEmitter:
@@ -127,6 +128,7 @@ class LoopEmitter(ElementEmitter):
         if self.lanes == 1 and node.attrs.get("vector") and can_vectorise(node):
             plan = plan_vector_loop(node, self.target, lambda a: self.alias_classes[a.root])
             totals = VectorLoop(self, node, plan, begin, end.text).run()
+            self.lanes_of[node] = plan.lanes
         else:
             totals = self._plain_loop(node, begin, end)
         self.foralls -= 1

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import keyword
 import operator
 import platform
 import sys
@@ -32,11 +33,12 @@ class Native(NamedTuple):
     is_threaded: bool = False
 
 
-def callable_for(routine: Routine, operands: Sequence[int], count: int) -> Callable[..., Any]:
+def callable_for(node: Node, operands: Sequence[int], count: int) -> Callable[..., Any]:
     """A function of `count` boxed values, of which those at `operands` are the routine's.
 
     Calling the routine itself would walk its template each time, which takes microseconds.
     """
+    routine = node.attrs["routine"]
     names: dict[str, Any] = {"function": routine.function}
 
     def text(item: Any) -> str:
@@ -52,11 +54,26 @@ def callable_for(routine: Routine, operands: Sequence[int], count: int) -> Calla
         names[name := f"c{len(names)}"] = item
         return name
 
+    # Only `ops.externs.NewResults` has this. Most results plainly are new, and need not go to it.
+    is_wrapped = hasattr(type(routine.function), "made_new")
+    callee, function = "function", routine.function
+    if is_wrapped:
+        callee, function = "function.function", function.function
+    # Looking for overrides takes NumPy as long as a call takes us, and our arrays have none.
+    if routine.pure and type(function) is type(np.sum) and not any(map(_is_object, node.args)):
+        callee += "._implementation" * hasattr(function, "_implementation")
     parameters, arguments = [f"x{k}" for k in range(count)], list(map(text, routine.args))
-    if arguments == parameters and not routine.kwargs:
+    if arguments == parameters and not routine.kwargs and callee == "function":
         return routine.function
-    arguments += [f"**{text(routine.kwargs)}"] * bool(routine.kwargs)
-    source = f"lambda {', '.join(parameters)}: function({', '.join(arguments)})"
+    if all(key.isidentifier() and not keyword.iskeyword(key) for key in routine.kwargs):
+        arguments += [f"{key}={text(item)}" for key, item in routine.kwargs.items()]
+    else:
+        arguments.append(f"**{text(routine.kwargs)}")
+    call = f"{callee}({', '.join(arguments)})"
+    if is_wrapped:
+        names["unless_new"] = _runtime.unless_new
+        call = f"unless_new({', '.join(['function.made_new', call, *parameters])})"
+    source = f"lambda {', '.join(parameters)}: {call}"
     return eval(compile(source, f"<framejit {routine.name}>", "eval"), names)
 
 
@@ -69,6 +86,8 @@ def native_for(node: Node) -> Native | None:
         return _list(node, routine)
     if family.startswith("numpy.random"):
         return _draw(node, routine, family, name)
+    if routine.name in ("numpy.sort", "numpy.argsort") and routine.function is getattr(np, name):
+        return _sort(node, routine)
     if not routine.pure or routine.kwargs or not node.results:
         return None
     if routine.function in (np.array, np.asarray) and [*map(type, routine.args)] == [Operand]:
@@ -132,7 +151,7 @@ def shortcut_for(node: Node, native: Native | None) -> str | None:
     if native is not None:
         return "fj_draw_one" if native.name == "draw" and node.result.is_scalar else None
     fit = all(_is_object(x) or (x.is_scalar and x.dtype.itemsize <= 8) for x in args)
-    in_order = callable_for(routine, range(len(args)), len(args)) is routine.function
+    in_order = callable_for(node, range(len(args)), len(args)) is routine.function
     if not (routine.name.startswith("list.") and args and fit and in_order and _is_object(args[0])):
         return None
     form = routine.function, len(args), tuple(result.type for result in node.results)
@@ -144,6 +163,15 @@ def shortcut_for(node: Node, native: Native | None) -> str | None:
         ((list.pop, 2, ()), "fj_list_drop_last" if indexed else None),
     ]
     return next((name for wanted, name in shortcuts if form == wanted), None)
+
+
+def _sort(node: Node, routine: Routine) -> Native | None:
+    kinds = {None: 0, "quicksort": 0, "stable": 2, "mergesort": 2}  # `NPY_SORTKIND`
+    axis, kind = routine.kwargs.get("axis"), routine.kwargs.get("kind")
+    if type(axis) is not int or not isinstance(kind, str | None) or kind not in kinds:
+        return None
+    options = [routine.function is np.argsort, axis, kinds[kind]]
+    return Native("sort", options, [(node.args[0], None)])
 
 
 def _loop_of(ufunc: np.ufunc, values: Sequence[Value]) -> int | None:

@@ -28,7 +28,7 @@ class Roots:
         on_heap, room = {value.root for value in self.kept}, _STACK_BYTES
         self.on_stack: dict[Value, int] = {}  # with their bytes
         for node in graph.body.walk():
-            if node.op == "empty" and node.result not in on_heap:
+            if node.op == "empty" and node.result not in on_heap and not node.attrs.get("zeroed"):
                 size = node.result.array.size * node.result.dtype.itemsize
                 if isinstance(size, int) and size <= min(_STACK_ARRAY_BYTES, room):
                     self.on_stack[node.result] = size

@@ -16,8 +16,9 @@ from framejit.frameeval.profit import Work
 from framejit.frameeval.state import BreakSite, Capture, Exit, ExitKind, Recipe
 from framejit.guards import _dispatch as ops
 from framejit.guards.cache import GuardedGraph
+from framejit.guards.conditions import Guard, IsArray
 from framejit.guards.program import ProgramBuilder, Step
-from framejit.guards.sources import Fixed
+from framejit.guards.sources import Fixed, Slot
 from framejit.ir import Const
 
 _KINDS = {
@@ -44,7 +45,8 @@ class Entry(_frames.Entry):
         graph = capture.graph
         self.work = profit.work_in(graph)
         builder = ProgramBuilder(place.slot_count)
-        for guard in capture.guards:
+        # These rely on no other, and are the likeliest to tell a call's entry from its siblings.
+        for guard in sorted(capture.guards, key=lambda guard: not _is_on_array_argument(guard)):
             builder.test(guard)
         inputs = [builder.load(source) for source in capture.inputs]
         recipes = _RecipeWriter(builder)
@@ -87,6 +89,10 @@ class Entry(_frames.Entry):
 
     def set_function(self, function: Callable[..., Any]) -> None:
         self.guarded.program.function = function
+
+
+def _is_on_array_argument(guard: Guard) -> bool:
+    return isinstance(guard, IsArray) and isinstance(guard.source, Slot)
 
 
 def _route(start: Place, exit_: Exit) -> Route:

@@ -7,6 +7,7 @@ rely on the guards before that one. Objects that the user could let go of are he
 from __future__ import annotations
 
 import contextlib
+import sys
 import weakref
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -61,9 +62,10 @@ class ProgramBuilder:
             case sources.Fixed(value):
                 return self._hold(value, ops.LOAD_WEAK, ops.LOAD_STRONG, 0)
             case sources.Global(function, name):
-                return ops.LOAD_GLOBAL, self.load(function), name, ()
+                return ops.LOAD_GLOBAL, self.load(function), sys.intern(name), ()
             case sources.Attribute(base, name):
-                return ops.LOAD_ATTRIBUTE, self.load(base), name, ()
+                op = ops.LOAD_CODE if name == "__code__" else ops.LOAD_ATTRIBUTE
+                return op, self.load(base), sys.intern(name), ()
             case sources.ClassAttribute(cls, name):
                 return ops.LOAD_CLASS_ATTRIBUTE, self.load(cls), name, ()
             case sources.TypeOf(base):

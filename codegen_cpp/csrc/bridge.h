@@ -136,6 +136,7 @@ int fj_stop_with_error(Run *);
 int fj_check_signals(Run *);
 PyObject *fj_take_exception(void);
 int fj_raise(void *exception);
+PyObject *fj_unless_new(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* natives.c */
 Native fj_find_native(const char *name);

@@ -124,3 +124,16 @@ int fj_extern(Run *run, int64_t index) {
     for (Py_ssize_t k = 0; k < site->output_count; k++) Py_DECREF(operands[k]);
     return status;
 }
+
+/* `unless_new(make_new, returned, *operands)`. Only the call's own stack may refer to `returned`. */
+PyObject *fj_unless_new(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    (void)module;
+    if (count < 2) return PyErr_Format(PyExc_TypeError, "expected a function and a result");
+    PyObject *returned = args[1];
+    PyArrayObject *array = (PyArrayObject *)returned;
+    int is_new = PyArray_CheckExact(returned)
+                     ? Py_REFCNT(returned) == 1 && !PyArray_BASE(array) && PyArray_ISONESEGMENT(array)
+                     : PyArray_IsScalar(returned, Generic);
+    if (is_new) return Py_NewRef(returned);
+    return PyObject_Vectorcall(args[0], args + 1, (size_t)count - 1, NULL);
+}

@@ -121,6 +121,10 @@ int fj_fourier(Run *run, const Site *site, const int64_t *words) {
     int is_ours = fj_can_transform(points);
     Array in = fj_operand(site, words, 0), out;
     if (!fj_size(&in) || (!is_ours && !options[UFUNC])) return DECLINED;
+    /* Ours fills its vectors with four lines, or with the quarters of one. */
+    int64_t quarters = options[IN_REAL] || options[OUT_REAL] ? 32 : 16;
+    if (options[UFUNC] && fj_size(&in) == in.shape[axis] && points % quarters && points > 2000)
+        is_ours = 0;
     if (!fj_new_result(run, site, words, 0, &out)) return EXTERN_STOPS;
     int halves = (int)options[HALVES_OF_SCALING];
     double scale = !halves ? 1 : 1 / (halves == 1 ? sqrt((double)points) : (double)points);

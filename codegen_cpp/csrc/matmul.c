@@ -40,9 +40,10 @@ void fj_blas_serial_end(void) {
 }
 
 int fj_blas_threads(void) {
-    if (!fj_blas.get_threads) return 0;
+    int threads = fj_blas.get_threads ? fj_blas.get_threads() : 0;
+    if (threads != 1) return threads;
     pthread_mutex_lock(&serial.lock);
-    int threads = serial.users ? serial.saved : fj_blas.get_threads();
+    threads = serial.users ? serial.saved : fj_blas.get_threads();
     pthread_mutex_unlock(&serial.lock);
     return threads;
 }

@@ -248,16 +248,22 @@ char *fj_empty(Context *context, Buffer **slot, int64_t bytes) {
     return NULL;
 }
 
+static void clear(Context *context, void *data, int64_t begin, int64_t end, void *unused) {
+    (void)context, (void)unused;
+    memset((char *)data + begin, 0, (size_t)(end - begin));
+}
+
 /* Like calloc, it leaves a large block's pages untouched, so a sparse use of it stays cheap. */
 char *fj_zeros(Context *context, Buffer **slot, int64_t bytes) {
     char *data = fj_empty(context, slot, bytes);
     if (!data) return NULL;
+    if ((size_t)bytes <= SMALL_LIMIT) return memset(data, 0, (size_t)bytes);
 #ifdef __linux__
     size_t head = -(uintptr_t)data % HUGE_PAGE;
     if ((size_t)bytes >= 16 * HUGE_PAGE && !madvise(data + head, (size_t)bytes - head, MADV_DONTNEED))
-        bytes = (int64_t)head;
+        return memset(data, 0, head);
 #endif
-    return memset(data, 0, (size_t)bytes);
+    return fj_launch(context, clear, data, bytes, 1, 4096, 1, NULL, 0) < 0 ? NULL : data;
 }
 
 void fj_release_all(Context *context, Buffer **slots, int64_t count) {

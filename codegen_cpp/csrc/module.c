@@ -8,6 +8,8 @@
 
 #include <pthread.h>
 
+#include "../../guards/csrc/lookups.h"
+
 #define SIGNAL_NANOSECONDS 25000000
 /* Taking the GIL from a busy thread costs a whole switch interval, so we then keep it a while. */
 #define HOLD_NANOSECONDS 2000000
@@ -27,7 +29,7 @@ typedef struct {
     int threaded;
 } CompiledGraph;
 
-static PyObject *config, *num_threads_name;
+static PyObject *config, **num_threads;
 static int default_threads = 1, default_blas_threads;
 static unsigned long main_thread;
 
@@ -57,9 +59,7 @@ static void drop_object(Context *context, void *object) {
 }
 
 static int thread_count(void) {
-    PyObject *setting = PyObject_GetAttr(config, num_threads_name);
-    long threads = setting ? PyLong_AsLong(setting) : -1;
-    Py_XDECREF(setting);
+    long threads = PyLong_AsLong(*num_threads);
     if (threads == -1) PyErr_Clear();
     if (threads > 0) return threads < FJ_MAX_THREADS ? (int)threads : FJ_MAX_THREADS;
     /* threadpoolctl limits the libraries that it knows, so we follow what it does to BLAS. */
@@ -273,6 +273,7 @@ static PyObject *configure(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "OikO!KKi", &options, &default_threads, &main_thread, &PyUFunc_Type,
                           &matmul, &get_threads, &set_threads, &default_blas_threads))
         return NULL;
+    if (!(num_threads = slot_named(options, "num_threads"))) return NULL;
     Py_XSETREF(config, Py_NewRef(options));
     if (default_threads > FJ_MAX_THREADS) default_threads = FJ_MAX_THREADS;
     find_matmul_loops((PyUFuncObject *)matmul);
@@ -334,6 +335,8 @@ static PyObject *has_loop(PyObject *module, PyObject *args) {
 
 static PyMethodDef methods[] = {
     {"has_loop", has_loop, METH_VARARGS, "Whether a ufunc's loop is a function that we can call."},
+    {"unless_new", (PyCFunction)(void (*)(void))fj_unless_new, METH_FASTCALL,
+     "An extern's result, passed through a function unless it is plainly new."},
     {"learn_generator", fj_learn_generator, METH_VARARGS, "Try our PCG64 draws against NumPy's."},
     {"configure", configure, METH_VARARGS,
      "Tell the run time about its process; see `process.py`."},
@@ -356,9 +359,7 @@ static void become_main_thread(void) { main_thread = (unsigned long)pthread_self
 PyMODINIT_FUNC PyInit__runtime(void) {
     import_array();
     import_umath();
-    if (fj_boxing_initialise() < 0 ||
-        !(num_threads_name = PyUnicode_InternFromString("num_threads")))
-        return NULL;
+    if (fj_boxing_initialise() < 0) return NULL;
     pthread_atfork(NULL, NULL, become_main_thread);
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddType(module, &CompiledGraphType) < 0) Py_CLEAR(module);

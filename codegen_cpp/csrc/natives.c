@@ -31,6 +31,25 @@ static int tuple(Run *run, const Site *site, const int64_t *words) {
     return fj_finish_extern(run, site, words, items);
 }
 
+enum { GIVES_POSITIONS, AXIS, KIND };
+
+static int sort(Run *run, const Site *site, const int64_t *words) {
+    enter_python(run);
+    PyObject *given, *result;
+    if (fj_check_signals(run)) return EXTERN_STOPS;
+    if (fj_box_outputs(site, words, 1, &given) < 0) return fj_stop_with_error(run);
+    int axis = (int)site->options[AXIS];
+    NPY_SORTKIND kind = (NPY_SORTKIND)site->options[KIND];
+    if (site->options[GIVES_POSITIONS]) {
+        result = PyArray_ArgSort((PyArrayObject *)given, axis, kind);
+    } else {
+        result = PyArray_NewCopy((PyArrayObject *)given, NPY_KEEPORDER);
+        if (result && PyArray_Sort((PyArrayObject *)result, axis, kind) < 0) Py_CLEAR(result);
+    }
+    Py_DECREF(given);
+    return fj_finish_extern(run, site, words, result);
+}
+
 Native fj_find_native(const char *name) {
     static const struct {
         const char *name;
@@ -38,6 +57,7 @@ Native fj_find_native(const char *name) {
     } table[] = {
         {"unbox", unbox},
         {"tuple", tuple},
+        {"sort", sort},
         {"list.getitem", fj_list_item},
         {"list.array", fj_list_to_array},
         {"inner_loop", fj_inner_loop},

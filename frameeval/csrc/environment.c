@@ -2,7 +2,9 @@
  * verdict for as long as NumPy's error state and the warnings filters are the same objects. */
 #include "frames.h"
 
-static PyObject *config, *disable_name;
+#include "../../guards/csrc/lookups.h"
+
+static PyObject **disabled; /* `config.disable` */
 static PyObject *error_state_variable, *warnings_namespace, *filters_name;
 static PyObject *filters_variable; /* None unless the filters belong to the context */
 static PyObject *judge;
@@ -14,10 +16,11 @@ static struct {
 
 PyObject *environment_configure(PyObject *module, PyObject *args)
 {
+    PyObject *config;
     if (!PyArg_ParseTuple(args, "OO!O!OO:configure_environment", &config, &PyContextVar_Type,
                           &error_state_variable, &PyDict_Type, &warnings_namespace,
                           &filters_variable, &judge) ||
-        !(disable_name = PyUnicode_InternFromString("disable")) ||
+        !(disabled = slot_named(config, "disable")) ||
         !(filters_name = PyUnicode_InternFromString("filters")))
         return NULL;
     Py_INCREF(args); /* keeps them all for good */
@@ -34,7 +37,8 @@ static PyObject *current_filters(void)
         Py_DECREF(context);
         return filters;
     }
-    PyObject *filters = PyDict_GetItemWithError(warnings_namespace, filters_name);
+    static DictHint hint;
+    PyObject *filters = hinted_item(warnings_namespace, filters_name, &hint);
     return filters ? Py_NewRef(filters) : PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
@@ -75,21 +79,15 @@ static int judge_anew(PyThreadState *thread, PyObject *error_state, PyObject *fi
 
 int environment_verdict(PyThreadState *thread)
 {
-    if (!judge || thread_is_traced(thread))
+    if (!judge || *disabled != Py_False || thread_is_traced(thread))
         return DEBUGGING;
-    PyObject *disabled = PyObject_GetAttr(config, disable_name);
-    int verdict = !disabled ? -1 : disabled == Py_False ? CLEAR : DEBUGGING;
-    Py_XDECREF(disabled);
-    if (verdict != CLEAR)
-        return verdict;
-
     PyObject *error_state, *filters = current_filters();
     if (!filters || PyContextVar_Get(error_state_variable, NULL, &error_state) < 0) {
         Py_XDECREF(filters);
         return -1;
     }
-    verdict = is_unchanged(error_state, filters) ? last.verdict
-                                                 : judge_anew(thread, error_state, filters);
+    int verdict = is_unchanged(error_state, filters) ? last.verdict
+                                                     : judge_anew(thread, error_state, filters);
     Py_DECREF(error_state);
     Py_DECREF(filters);
     return verdict;

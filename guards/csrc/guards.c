@@ -2,6 +2,8 @@
  * steps can crash: a load from something unsuitable gives EMPTY, and a test of it fails. */
 #include "program.h"
 
+#define IN_MODULE (-1) /* as a slot's offset */
+
 static PyObject *or_empty(PyObject *borrowed)
 {
     return borrowed ? Py_NewRef(borrowed) : PyErr_Occurred() ? NULL : Py_NewRef(dispatch_empty);
@@ -21,20 +23,40 @@ static bool clear_error_of_absence(void)
     return false;
 }
 
-static PyObject *load_global(PyObject *function, PyObject *name)
+static PyObject *load_global(PyObject *function, Step *step)
 {
     if (!PyFunction_Check(function))
         return or_empty(NULL);
     PyObject *builtins = ((PyFunctionObject *)function)->func_builtins;
-    PyObject *value = PyDict_GetItemWithError(PyFunction_GET_GLOBALS(function), name);
+    PyObject *value = hinted_item(PyFunction_GET_GLOBALS(function), step->object, &step->hint);
     if (!value && !PyErr_Occurred() && PyDict_Check(builtins))
-        value = PyDict_GetItemWithError(builtins, name);
+        value = hinted_item(builtins, step->object, &step->builtins_hint);
     return or_empty(value);
 }
 
-static PyObject *load_attribute(PyObject *base, PyObject *name)
+/* Notes whether the name is a slot, or is in a module's dictionary. */
+static void learn_type(PyTypeObject *type, Step *step)
 {
-    PyObject *value = _PyObject_GenericGetAttrWithDict(base, name, NULL, 1);
+    PyObject *entry = _PyType_Lookup(type, step->object);
+    bool is_slot = entry && Py_IS_TYPE(entry, &PyMemberDescr_Type) &&
+                   ((PyMemberDescrObject *)entry)->d_member->type == T_OBJECT_EX &&
+                   PyType_IsSubtype(type, PyDescr_TYPE(entry));
+    step->type_version = type->tp_version_tag;
+    if (is_slot)
+        step->slot_offset = ((PyMemberDescrObject *)entry)->d_member->offset;
+    else
+        step->slot_offset = !entry && type == &PyModule_Type ? IN_MODULE : 0;
+}
+
+static PyObject *load_attribute(PyObject *base, Step *step)
+{
+    if (!step->type_version || step->type_version != Py_TYPE(base)->tp_version_tag)
+        learn_type(Py_TYPE(base), step);
+    if (step->slot_offset == IN_MODULE)
+        return or_empty(hinted_item(PyModule_GetDict(base), step->object, &step->hint));
+    if (step->slot_offset)
+        return or_empty(*(PyObject **)((char *)base + step->slot_offset));
+    PyObject *value = _PyObject_GenericGetAttrWithDict(base, step->object, NULL, 1);
     return value ? value : or_empty(NULL);
 }
 
@@ -50,7 +72,7 @@ static PyObject *load_item(PyObject *base, const Step *step)
     return or_empty(index >= 0 && index < length ? PySequence_Fast_ITEMS(base)[index] : NULL);
 }
 
-static PyObject *load(const Step *step, PyObject *base)
+static PyObject *load(Step *step, PyObject *base)
 {
     if (step->op == LOAD_STRONG)
         return Py_NewRef(step->object);
@@ -62,12 +84,15 @@ static PyObject *load(const Step *step, PyObject *base)
         return Py_NewRef(base);
     switch (step->op) {
     case LOAD_GLOBAL:
-        return load_global(base, step->object);
+        return load_global(base, step);
     case LOAD_ATTRIBUTE:
-        return load_attribute(base, step->object);
+        return load_attribute(base, step);
     case LOAD_CLASS_ATTRIBUTE:
         return or_empty(PyType_Check(base) ? _PyType_Lookup((PyTypeObject *)base, step->object)
                                            : NULL);
+    case LOAD_CODE:
+        return PyFunction_Check(base) ? Py_NewRef(PyFunction_GET_CODE(base))
+                                      : load_attribute(base, step);
     case LOAD_TYPE:
         return Py_NewRef(Py_TYPE(base));
     case LOAD_ITEM:
@@ -329,7 +354,7 @@ int program_match(Program *program, PyObject *const *slots, Py_ssize_t count, Ru
     run->filled = count;
 
     for (Py_ssize_t i = 0; i < program->steps.count; i++) {
-        const Step *step = &program->steps.items[i];
+        Step *step = &program->steps.items[i];
         if (step->op <= LOAD_COMPUTED) {
             PyObject *value = load(step, registers[step->subject]);
             if (!value && !clear_error_of_absence())

@@ -3,6 +3,7 @@
 #define FRAMEJIT_PROGRAM_H
 
 #include "dispatch.h"
+#include "lookups.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
@@ -14,7 +15,7 @@
 
 #define LOADS(X) \
     X(LOAD_STRONG) X(LOAD_WEAK) X(LOAD_GLOBAL) X(LOAD_ATTRIBUTE) X(LOAD_CLASS_ATTRIBUTE) \
-    X(LOAD_TYPE) X(LOAD_ITEM) X(LOAD_COMPUTED)
+    X(LOAD_CODE) X(LOAD_TYPE) X(LOAD_ITEM) X(LOAD_COMPUTED)
 #define TESTS(X) \
     X(HAS_TYPE) X(IS_STRONG) X(IS_WEAK) X(IS_PRESENT) X(EQUALS) X(IS_INT_WITHIN) X(HAS_LENGTH) \
     X(HAS_KEYS) X(IS_ARRAY) X(SAME_OBJECT) X(DISTINCT) X(MEASURE_SPAN) X(DISJOINT) X(SATISFIES)
@@ -42,6 +43,10 @@ typedef struct {
     Py_ssize_t subject; /* a register */
     PyObject *object;   /* borrowed from the program's description */
     Numbers numbers;
+    /* What a load has learnt of where its name is. */
+    DictHint hint, builtins_hint;
+    unsigned int type_version;
+    Py_ssize_t slot_offset; /* in objects whose type has that version, or 0 */
 } Step;
 
 typedef struct {

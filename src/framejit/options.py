@@ -201,7 +201,9 @@ def _unknown(name: str, known: Iterable[str]) -> str:
 class Config:
     """framejit's options. Assign to one, or change some for a block with `patch`."""
 
-    # C reads some of these on every call, so they are plain instance attributes.
+    # C reads some of these on every call, straight from their slots.
+    __slots__ = tuple(OPTIONS)
+
     logs: frozenset[str]
     dump_dir: str | None
     compare: bool
@@ -235,6 +237,14 @@ class Config:
         if name not in OPTIONS:
             raise AttributeError(_unknown(name, OPTIONS))
         super().__setattr__(name, OPTIONS[name].parse(value, f"framejit.config.{name}"))
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """For `vars`, and for `mock.patch.object`, which deletes what it does not find here."""
+        return {name: getattr(self, name) for name in OPTIONS}
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"framejit.config.{name} cannot be deleted. Assign to it instead.")
 
     @contextlib.contextmanager
     def patch(self, **values: Any) -> Iterator[None]:

@@ -262,17 +262,20 @@ class _Machine:
             with np.errstate(all="ignore"):
                 getattr(np, node.attrs["fn"]).at(destination, tuple(indices), source)
 
-    def element(self, node: Node) -> Array:
+    def element(self, node: Node, further: int = 0) -> Array:
         array, offset = node.args[:2]
-        root = self.get(array.root)
+        root, position = self.get(array.root), int(self.get(offset)) + further
         if array.dtype == root.dtype and root.flags.c_contiguous:
-            position = self.get(offset)
             if not 0 <= position < root.size:
                 raise InvalidGraph(f"offset {position} is outside an array of {root.size} elements")
-        return _window(root, array.dtype, int(self.get(offset)), (), (), True)
+        return _window(root, array.dtype, position, (), (), True)
 
     def run_load_at(self, node: Node) -> None:
-        self.define(node, self.element(node))
+        if bits := node.attrs.get("bits"):
+            word = sum(bool(self.element(node, k)) << k for k in range(bits))
+            self.define(node, np.uint64(word).view(np.int64))
+        else:
+            self.define(node, self.element(node))
 
     def run_store_at(self, node: Node) -> None:
         self.element(node)[...] = self.get(node.args[2])

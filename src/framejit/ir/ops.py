@@ -65,7 +65,8 @@ Control (`break` and `continue` name an enclosing node, at any depth, and carry 
 Loop nests. After lowering, these replace every op under "New arrays" (but `empty` and `matmul`)
 and under "Memory", and only `polled` checkpoints are left.
     load_at x, offset;  store_at x, offset, value     The element of x's dtype that lies `offset`
-                                  elements from the first element of x's root.
+                                  elements from the first element of x's root. With `bits=64`, a
+                                  load outside vector loops packs so many bools into an int.
     forall[reductions, parallel, vector] count, work, inits {i: body}
                                   Iterations touch no memory that another writes, so they may run
                                   in any order. `continue` ends one with a term per reduction; each
@@ -77,6 +78,7 @@ and under "Memory", and only `polled` checkpoints are left.
                                   are woken only when `count * work` repays it. A `vector` body may
                                   hold any scalar control flow, but no `empty` or `matmul`.
     free x                        This root (or object) is not used again before it is redefined.
+                                  A loop's `consumes` lists the inits that end on entry to it.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ from framejit import deadline
 from framejit.ir import Graph, Node, verify
 from framejit.ir.flow import regions_within
 from framejit.ir.rewrite import apply_equalities, copy_graph
-from framejit.lowering.large_zeros import leave_zeros_untouched
+from framejit.lowering.large_zeros import decide_on_zeros_at_run_time, leave_zeros_untouched
 from framejit.lowering.lifetimes import insert_frees
 from framejit.lowering.mapping import map_loops
 from framejit.lowering.nest_order import reorder_nests
@@ -66,7 +66,11 @@ def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
             partial(schedule, target=target, fastmath=fastmath),
         ],
         "overlap": [overlap_waits],
-        "plan": [*([reorder_nests] if target == "cpu" else []), map_loops, insert_frees],
+        "plan": [
+            *([decide_on_zeros_at_run_time, reorder_nests] if target == "cpu" else []),
+            map_loops,
+            insert_frees,
+        ],
     }
 
 

@@ -141,10 +141,13 @@ class NewResults:
     function: Callable[..., Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        returned = self.function(*args, **kwargs)
+        return self.made_new(self.function(*args, **kwargs), *args, *kwargs.values())
+
+    @staticmethod
+    def made_new(returned: Any, *given: Any) -> Any:
         if isinstance(returned, np.generic):
             return returned
-        seen = _arrays_in((*args, *kwargs.values()))
+        seen = _arrays_in(given)
         results = leaves(returned)
         for position, result in enumerate(results):
             if isinstance(result, np.ndarray):
@@ -266,7 +269,7 @@ def _run(function: Any, trial: _Trial, args: Any, kwargs: Any) -> tuple[Any, lis
         result = function(*args, **kwargs)
     if isinstance(result, list | tuple) and any(result is x for x in (*args, *kwargs.values())):
         raise unsupported("the argument itself would be returned")
-    return result, leaves(NewResults(lambda *_, **__: result)(*args, **kwargs))
+    return result, leaves(NewResults.made_new(result, *args, *kwargs.values()))
 
 
 def _result_type(

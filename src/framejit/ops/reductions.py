@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from framejit import shapes
-from framejit.ir import Builder, DType, ViewMap
+from framejit.ir import PY_INT, Builder, DType, Node, Region, Value, ViewMap
 from framejit.ir.functions import REDUCTIONS, identity_of
 from framejit.ir.types import is_narrow_float
 from framejit.ops.layout import iteration_order, without_axes
@@ -40,7 +40,7 @@ from framejit.shapes import Size
 
 SAMPLES = "m; v; s; m, 0; t, -1; t, (0, 2); m, axis=1, keepdims=True; m, keepdims=True; "
 SAMPLES += "m[mask]; m[mask] * n[mask] + 1, keepdims=True"
-_SEARCH_BLOCK = 2048
+_SEARCH_BLOCK, _MASK_BLOCK = 512, 1024
 _WITHOUT_IDENTITY = ("maximum", "minimum", "fmax", "fmin")
 
 
@@ -150,7 +150,47 @@ def _truth(
     *,
     where: Any = True,
 ) -> Traced:
+    x = operand(b, a)
+    if axis is None and out is None and keepdims is False and where is True and _is_stored_mask(x):
+        line, wanted = flat(b, x), ufunc is np.logical_or
+        found = operand(b, _first_block_with(wanted, line)) >= cast(b, 0, INT64)
+        return found if wanted else ~found
     return reduce(ufunc, b, a, axis, BOOL, out, keepdims, None, where)
+
+
+def _is_stored_mask(x: Traced) -> bool:
+    """Whether to stop at the first hit, as NumPy does. A mask that is computed fuses instead."""
+    if not (x.is_array and x.ndim and x.dtype == BOOL and x.value.array.is_dense()):
+        return False
+    is_long = shapes.value_range(x.size)[1] >= 4 * _MASK_BLOCK
+    on_cpu = x.b.device == "cpu" and not x.b.graph.on_device
+    return is_long and on_cpu and x.value.root.op in (None, "extern")
+
+
+def _block_of(x: Traced, number: Size, width: int) -> Traced:
+    start = number * width
+    length = x.b.size_function("minimum", width, x.size - start)
+    return Traced(x.b, x.b.view(x.value, [length], ViewMap((start,), ((0, 0, 1),))))
+
+
+def _first_block_with(wanted: bool, mask: Traced) -> Size:
+    """Its number, or -1."""
+    b = mask.b
+    count = b.size_function("floor_divide", mask.size + _MASK_BLOCK - 1, _MASK_BLOCK)
+    body = Region([b.loop_index(count), Value(PY_INT)])
+    loop = Node("for", [b.size_value(count), b.const(-1)], [Value(PY_INT)], regions=[body])
+
+    def stop() -> list[Value]:
+        b.jump("break", loop, body.params[:1])
+        return []
+
+    with b.inside(b.new_scope(body, repeats=True)):
+        block = _block_of(mask, b.size(body.params[0]), _MASK_BLOCK)
+        hit = fold("maximum", block, [0]) if wanted else ~fold("minimum", block, [0])
+        b.branch(hit.value, stop, list)
+        b.jump("continue", loop, body.params[1:])
+    loop.result.low, loop.result.high = -1, body.params[0].high
+    return b.size(b.add(loop).result)
 
 
 def without_nans(b: Builder, a: Any, substitute: Any) -> Traced:
@@ -188,7 +228,12 @@ def _position_of(
     if x.dtype.kind == "c":
         raise unsupported("the position of a complex extreme is not fused")
     require(b, term_count(x, axes) - 1, "an extreme is not of an empty array")
-    if x.ndim == 1 and shapes.value_range(x.size)[1] >= 4 * _SEARCH_BLOCK:
+    if axis is None and _is_stored_mask(x):
+        line = flat(b, x)
+        number = b.size_function("maximum", _first_block_with(ufunc is np.maximum, line), 0)
+        result = _first_position(ufunc, _block_of(line, number, _MASK_BLOCK), [0])
+        result = result + number * _MASK_BLOCK
+    elif x.ndim == 1 and shapes.value_range(x.size)[1] >= 4 * _SEARCH_BLOCK:
         result = _position_by_blocks(ufunc, x)
     else:
         result = _first_position(ufunc, x, axes)
@@ -197,21 +242,18 @@ def _position_of(
 
 def _position_by_blocks(ufunc: np.ufunc, x: Traced) -> Traced:
     """One pass finds each block's extreme, and only the winning block is read again."""
-    b, length = x.b, x.size
-    count = b.size_function("floor_divide", length + _SEARCH_BLOCK - 1, _SEARCH_BLOCK)
+    b = x.b
+    count = b.size_function("floor_divide", x.size + _SEARCH_BLOCK - 1, _SEARCH_BLOCK)
     extremes = b.empty(x.dtype, [count])
 
-    def block(number: Size) -> Traced:
-        start = number * _SEARCH_BLOCK
-        width = b.size_function("minimum", _SEARCH_BLOCK, length - start)
-        return Traced(b, b.view(x.value, [width], ViewMap((start,), ((0, 0, 1),))))
-
     def note_extreme(index: Sequence[Size]) -> None:
-        b.put(extremes, index, fold(ufunc.__name__, block(index[0]), [0]).value)
+        b.put(
+            extremes, index, fold(ufunc.__name__, _block_of(x, index[0], _SEARCH_BLOCK), [0]).value
+        )
 
     for_each_index(b, [count], note_extreme)
     winner = b.size(_first_position(ufunc, Traced(b, extremes), [0]).value)
-    return _first_position(ufunc, block(winner), [0]) + winner * _SEARCH_BLOCK
+    return _first_position(ufunc, _block_of(x, winner, _SEARCH_BLOCK), [0]) + winner * _SEARCH_BLOCK
 
 
 def _first_position(ufunc: np.ufunc, x: Traced, axes: Sequence[int]) -> Traced:

@@ -333,12 +333,12 @@ def bincount(b: Builder, x: Any, /, weights: Any = None, minlength: Any = 0) -> 
         raise unsupported("`bincount` takes a vector of integers")
     index = cast(b, index, INT64)
     require(b, least, "`minlength` is not negative")
-    require_all((index >= 0) & (index < MAX_EXTENT), "the counted integers are not negative")
+    lowest, largest = (fold(fn, index, [0]) for fn in ("minimum", "maximum"))
+    require_all((lowest >= 0) & (largest < MAX_EXTENT), "the counted integers are not negative")
     if weights is not None:
         weights = cast(b, operand(b, weights), FLOAT64)
         require(b, common_shape(b, weights.shape, index.shape)[0] - 1, "there are weights to add")
-    highest = fold("maximum", index, [0]).value
-    highest.high = MAX_EXTENT
+    highest = apply("minimum", largest, MAX_EXTENT).value
     return _binned(index, b.size_function("maximum", b.size(highest) + 1, least), weights)
 
 

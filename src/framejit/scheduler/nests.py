@@ -216,8 +216,12 @@ def _borders(loop: Loop) -> tuple[int, int, dict[Size, bool]]:
                     continue
                 # From this index on, a rising condition holds and a falling one fails.
                 turn = -rest if slope == 1 else rest + 1
-                if is_thin(turn) and estimate(2 * turn) <= estimate(axis.extent):
-                    before, settled[condition] = max(before, estimate(turn)), slope == 1
-                elif is_thin(axis.extent - turn):
-                    after, settled[condition] = max(after, estimate(axis.extent - turn)), slope != 1
+                # It may differ between unrolled components, such as the taps of a filter.
+                taps = [tap for tap in stage.components if tap in shapes.free_symbols(turn)]
+                turns = [shapes.substitute(turn, point) for point in points(taps)]
+                ends = [axis.extent - each for each in turns]
+                if all(is_thin(k) and estimate(2 * k) <= estimate(axis.extent) for k in turns):
+                    before, settled[condition] = max([before, *map(estimate, turns)]), slope == 1
+                elif all(map(is_thin, ends)):
+                    after, settled[condition] = max([after, *map(estimate, ends)]), slope != 1
     return before, after, settled

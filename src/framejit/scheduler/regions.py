@@ -16,9 +16,10 @@ from framejit.scheduler.fusion import Fuser, Item, Loop, has_own_nest
 from framejit.scheduler.inlining import INLINABLE, choose_inlined
 from framejit.scheduler.memory import Memory
 from framejit.scheduler.nests import NestWriter, is_flat
+from framejit.scheduler.nonzero import write_nonzero
 from framejit.scheduler.private_stores import absorb_private_stores
 from framejit.scheduler.reuse import Candidates, find_candidates, reuse_buffers
-from framejit.scheduler.special_nests import write_nonzero, write_special
+from framejit.scheduler.special_nests import write_special
 from framejit.scheduler.stages import Stage, stages_of
 from framejit.shapes import SizeExpr
 

@@ -1,11 +1,11 @@
-"""The CPU's loops for what has an order of its own: scans, scatters, column sums and `nonzero`."""
+"""The CPU's loops for what has an order of its own: scans, scatters and column sums."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 
-from framejit.ir import PY_BOOL, PY_INT, ArrayType, Node, Region, ScalarType, Value, size_of
+from framejit.ir import ScalarType, Value
 from framejit.passes.cost import estimate
 from framejit.passes.dependence import Access, Axis
 from framejit.scheduler.evaluation import Evaluator
@@ -13,13 +13,12 @@ from framejit.scheduler.loops import Loops, combine, identity
 from framejit.scheduler.memory import Memory
 from framejit.scheduler.nests import Position, deliver, evaluate, outputs, written_by
 from framejit.scheduler.stages import Stage, dtype_of
-from framejit.shapes import Size, SizeExpr
+from framejit.shapes import Size
 
 _COLUMN_TILE = 1024
 _ROW_SLABS = 16
 _WORTH_SLABS = 1 << 15  # elements
 _NARROW_ROW = 64
-_MASK_BLOCK = 4096
 
 
 def _nest(
@@ -200,50 +199,3 @@ def _write_columns(loops: Loops, stage: Stage) -> None:
     tall = estimate(rows.extent) >= 8 * _ROW_SLABS
     large = math.prod(estimate(axis.extent) for axis in stage.loops) >= _WORTH_SLABS
     _nest(loops, outer, by_slabs if units < _ROW_SLABS and tall and large else by_tiles)
-
-
-def write_nonzero(memory: Memory, node: Node) -> None:
-    """Count per block, then let each block write its positions, without a branch on the mask."""
-    b, (mask, _), result = memory.b, node.args, node.result
-    b.origin = node.origin
-    flat = b.strided(mask, ArrayType(mask.dtype, (mask.array.size,), (1,), mask.array.offset))
-    b.add(Node("empty", [b.size_value(result.shape[0])], [result]))
-    blocks, length_of = Loops(memory, ()).blocks(flat.shape[0], _MASK_BLOCK)
-    starts = b.empty(PY_INT.dtype, (blocks + 1,))
-    loops = Loops(memory, [starts, result])
-
-    def flag(position: Size) -> Value:
-        return b.scalar("convert", [memory.read(flat, (position,))], PY_INT)
-
-    def count(k: Size) -> None:
-        totals = loops.forall(
-            length_of(k), lambda i: [flag(k * _MASK_BLOCK + i)], ["add"], [b.const(0)]
-        )
-        memory.write(starts, (k + 1,), totals[0])
-
-    def prefix(k: Size, before: list[Value]) -> list[Value]:
-        total = b.scalar("add", [before[0], memory.read(starts, (k + 1,))], PY_INT)
-        memory.write(starts, (k + 1,), total)
-        return [total]
-
-    def fill(k: Size) -> None:
-        slot, end = (memory.read(starts, (k + side,)) for side in (0, 1))
-        region = Region([Value(PY_INT), Value(PY_INT)])
-        loop = Node("loop", [slot, b.size_value(k * _MASK_BLOCK)], regions=[region])
-        slot, position = region.params
-
-        def stop() -> list[Value]:
-            b.jump("break", loop)
-            return []
-
-        with memory.nested([result]), b.inside(b.new_scope(region, repeats=True)):
-            b.branch(b.scalar("equal", [slot, end], PY_BOOL), stop, list)
-            memory.write(result, (SizeExpr.of(slot),), position)
-            following = [size_of(slot) + size_of(flag(size_of(position))), size_of(position) + 1]
-            b.jump("continue", loop, [b.size_value(size) for size in following])
-        b.add(loop)
-
-    memory.write(starts, (0,), b.const(0))
-    loops.forall(blocks, count, vector=False)
-    loops.in_order(blocks, prefix, [b.const(0)])
-    loops.forall(blocks, fill, vector=False)
