@@ -334,7 +334,12 @@ def build(
     """
     program, writer = host.emit_program(lowered, target, fastmath), _Writer(interface, graph)
     prefix = f"{interface.name}_"
-    sources = ["memory.c", "pool.c", *["matmul.c", "products.c"] * ("@fj_matmul" in program.source)]
+    sources = [
+        "memory.c",
+        "pace.c",
+        "pool.c",
+        *["matmul.c", "products.c"] * ("@fj_matmul" in program.source),
+    ]
     declared = "".join((_SOURCES / name).read_text() for name in ("runtime.h", "products.h"))
     renamed = [
         f"-D{name}={prefix}{name}" for name in sorted(set(re.findall(r"\bfj_\w+", declared)))

@@ -27,6 +27,7 @@ typedef struct {
     Py_ssize_t site_count, word_count, slot_count;
     Buffer *constant_buffers, **constants;
     int threaded;
+    Pace pace; /* each run works on a copy, since several may be under way */
 } CompiledGraph;
 
 static PyObject *config, **num_threads;
@@ -110,7 +111,8 @@ static PyObject *call(PyObject *object, PyObject *const *args, size_t flagged, P
         .context = {.threads = self->threaded ? thread_count() : 1,
                     .fuel = FJ_FUEL,
                     .poll = poll_interpreter,
-                    .drop_object = drop_object},
+                    .drop_object = drop_object,
+                    .pace = self->pace},
         .sites = self->sites,
         .slots = slots,
         .words = words,
@@ -119,6 +121,7 @@ static PyObject *call(PyObject *object, PyObject *const *args, size_t flagged, P
     Py_INCREF(self);
     int32_t status = self->entry(&run, cells, words, slots, self->constants);
     enter_python(&run);
+    if (run.context.paced_until) self->pace = run.context.pace;
     if (run.context.interrupt == FJ_DELIVERED) run.exception = run.interrupt, run.interrupt = NULL;
     PyObject *result = outcome(&run, status);
     /* The run ended first, so the interrupt comes as if its signal had been a little later. */

@@ -16,6 +16,7 @@
 
 #define THREADING_CYCLES 10000.0 /* the least work that a spinning pool speeds up */
 #define WAKING_CYCLES 150000.0   /* the same for a parked one */
+#define PACED_CYCLES 1e6         /* with more, all the threads certainly pay */
 #define SERIAL_CHUNK_CYCLES 4e6  /* between polls, in a loop that is not threaded */
 /* After this, a spinning thread offers its core to others, who may keep it for milliseconds. */
 #define BUSY_NANOSECONDS 300000
@@ -282,6 +283,23 @@ static int run_threaded(Job *job, int threads, double cycles) {
     return 1;
 }
 
+static void run_job(Job *job, int threads, double cycles) {
+    if (threads < 2 || !run_threaded(job, threads, cycles))
+        for (int chunk = 0; chunk < job->chunks; chunk++) run_chunk(job, chunk);
+}
+
+static void run_paced(Job *job, int threads, double cycles) {
+    Context *context = job->context;
+    int limit = fj_pace_limit(&context->pace, context->threads);
+    int64_t since = context->paced_until ? context->paced_until : fj_nanoseconds();
+    context->is_pacing = 1;
+    run_job(job, threads < limit ? threads : limit, cycles);
+    context->is_pacing = 0;
+    context->paced_until = fj_nanoseconds();
+    fj_pace_note(&context->pace, job->kernel, cycles, context->paced_until - since,
+                 context->threads);
+}
+
 /* Powers of two share out evenly. Beyond 16, more chunks only serve balance, so they are longer. */
 static int64_t chunks_for(double cycles, int parallel) {
     int64_t chunks = 1;
@@ -309,9 +327,11 @@ int64_t fj_launch(Context *context, Kernel kernel, void *arguments, int64_t coun
                (uint16_t)record, (uint16_t)grain, (uint16_t)chunks, 1,        cycles > 1e7};
     int threads = !parallel ? 1 : context->threads < chunks ? context->threads : (int)chunks;
     /* Each further thread costs a cache line's trip there and back, so it needs work to repay it.
-     */
-    if (threads > 1 + cycles / THREADING_CYCLES) threads = 1 + (int)(cycles / THREADING_CYCLES);
-    if (threads < 2 || !run_threaded(&job, threads, cycles))
-        for (int chunk = 0; chunk < chunks; chunk++) run_chunk(&job, chunk);
+     * Chunks come in powers of two, which other numbers of threads would share unevenly. */
+    if (threads > 1 + cycles / THREADING_CYCLES)
+        threads = 1 << (31 - __builtin_clz(1 + (unsigned)(cycles / THREADING_CYCLES)));
+    if (threads > 1 && cycles < PACED_CYCLES && !is_worker && !context->is_pacing)
+        run_paced(&job, threads, cycles);
+    else run_job(&job, threads, cycles);
     return stopped(context) ? -1 : chunks;
 }

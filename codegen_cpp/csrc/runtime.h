@@ -22,6 +22,17 @@ enum { FJ_RUNNING = 0, FJ_RAISED, FJ_OUT_OF_MEMORY };
 enum { FJ_CANNOT_WAIT = 0, FJ_MAY_WAIT, FJ_WAITING, FJ_DELIVERED };
 
 typedef struct Context Context;
+typedef void (*Kernel)(Context *, void *arguments, int64_t begin, int64_t end, void *partial);
+
+/* What has been learnt of how many threads pay (pace.c). It starts as zeros. */
+typedef struct {
+    Kernel marker;
+    double cycles, rates[2];
+    int64_t nanoseconds;
+    int windows, rest;
+    int8_t phase, limit, rival, has_won;
+} Pace;
+
 struct Context {
     int32_t interrupt; /* first, because generated code reads and writes it */
     _Atomic int stop;
@@ -32,6 +43,9 @@ struct Context {
      * second argument says that long work comes next. */
     void (*poll)(Context *, int);
     void (*drop_object)(Context *, void *);
+    Pace pace;
+    int64_t paced_until; /* when the last short loop of this run ended, or 0 */
+    int is_pacing;
 };
 
 #define FJ_FUEL (1 << 17)
@@ -76,8 +90,6 @@ void fj_release_all(Context *, Buffer **slots, int64_t count);
 #define FJ_MAX_THREADS 256
 #define FJ_PARTIALS_BYTES 16384
 
-typedef void (*Kernel)(Context *, void *arguments, int64_t begin, int64_t end, void *partial);
-
 /* Generated. Runs [0, count) in chunks that start at multiples of `grain`, and returns their
  * number, or -1 if the run was stopped. Chunk c leaves its reductions at `partials + c * record`;
  * at most half of FJ_PARTIALS_BYTES is used. `work` is one iteration's, in 1/16 cycles. */
@@ -88,6 +100,9 @@ int fj_poll(Context *);
 /* Accounts for work that is about to be done, and returns whether to stop instead. */
 int fj_charge(Context *, double cycles);
 int64_t fj_nanoseconds(void);
+/* How many threads a short loop may have now; and that one ran, with the time since the last. */
+int fj_pace_limit(const Pace *, int threads);
+void fj_pace_note(Pace *, Kernel, double cycles, int64_t nanoseconds, int threads);
 
 /* Arrays of equal shape, whose items are themselves worked on whole. Strides are in bytes. */
 #define FJ_MAX_OPERANDS 8
