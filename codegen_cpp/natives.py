@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import heapq
 import keyword
 import operator
 import platform
@@ -19,6 +20,7 @@ import numpy as np
 
 from framejit.codegen_cpp import _runtime
 from framejit.codegen_cpp.registers import FLOAT32, FLOAT64, INT64, part_dtype
+from framejit.codegen_cpp.sites import item_for
 from framejit.ir import PY_INT, Const, DType, Node, Operand, Routine, ScalarType, Value
 from framejit.ir.types import OBJECT, scalar_type_of
 
@@ -82,6 +84,8 @@ def native_for(node: Node) -> Native | None:
     family, _, name = routine.name.rpartition(".")
     if _only_packs(routine) and len(node.results) == 1:
         return Native("tuple", (), [(value, None) for value in _arguments(node, routine.args)])
+    if routine.name == "object.fields" and type(routine.function) is functools.partial:
+        return _fields(node, routine)
     if family == "list":
         return _list(node, routine)
     if family.startswith("numpy.random"):
@@ -145,6 +149,18 @@ def _list(node: Node, routine: Routine) -> Native | None:
     return None
 
 
+def _fields(node: Node, routine: Routine) -> Native:
+    """Splits a tuple of scalars, or a bare one. A field of several types gets a tag and payloads."""
+    (fields,) = routine.function.args  # type: ignore[attr-defined]
+    options = [type(routine.args[0]) is tuple, len(fields)]
+    for types_ in fields:
+        dtypes = list(dict.fromkeys(type_.dtype for type_ in types_))
+        options += [len(types_), len(dtypes)]
+        for type_ in types_:
+            options += [id(type_.cls), item_for(type_).kind, dtypes.index(type_.dtype)]
+    return Native("fields", options, [(node.args[0], None)])
+
+
 def shortcut_for(node: Node, native: Native | None) -> str | None:
     """The function of the run time to try first, which takes the operands in registers."""
     routine, args = node.attrs["routine"], node.args
@@ -161,6 +177,8 @@ def shortcut_for(node: Node, native: Native | None) -> str | None:
         ((list.append, 2, ()), "fj_list_append"),
         ((list.__setitem__, 3, ()), "fj_list_assign" if indexed else None),
         ((list.pop, 2, ()), "fj_list_drop_last" if indexed else None),
+        ((heapq.heappush, 2, ()), "fj_heap_push"),
+        ((heapq.heappop, 1, ()), "fj_heap_drop_first"),
     ]
     return next((name for wanted, name in shortcuts if form == wanted), None)
 

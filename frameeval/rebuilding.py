@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from framejit.guards.sources import EMPTY
+from framejit.ir import ScalarType
 
 FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__annotations__", "", "__annotate__")
 
@@ -140,3 +141,24 @@ def format_with(template: str, names: tuple[str, ...], *values: Any) -> str:
     """`str.format`, whose last arguments have these names."""
     count = len(values) - len(names)
     return template.format(*values[:count], **dict(zip(names, values[count:], strict=True)))
+
+
+def split_fields(fields: list[list[ScalarType]], record: Any) -> tuple[Any, ...]:
+    """For each field: itself if it has one type, or else its tag and a payload per dtype."""
+    if type(record) is not tuple or len(record) != len(fields):
+        return ()
+    found = []
+    for types_, item in zip(fields, record, strict=True):
+        if len(types_) == 1:
+            found.append(item)
+            continue
+        tag = [type_.cls for type_ in types_].index(type(item))
+        found += [
+            tag,
+            *(d.type(item if d == types_[tag].dtype else 0) for d in payload_dtypes(types_)),
+        ]
+    return tuple(found)
+
+
+def payload_dtypes(types_: list[ScalarType]) -> list[Any]:
+    return list(dict.fromkeys(type_.dtype for type_ in types_))

@@ -156,6 +156,7 @@ class TraceOptions:
     observed: Mapping[Source, Any] = field(default_factory=dict)
     recompiles: int = 0
     device: str = "cpu"
+    wide_integers: bool = True  # whether exits may make an int from its parts, as no export can
 
 
 @dataclass(eq=False, slots=True)

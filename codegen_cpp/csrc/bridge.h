@@ -146,6 +146,8 @@ int fj_list_length(Run *, int64_t site, Buffer *list);
 int fj_list_append(Run *, int64_t site, Buffer *list, int64_t word);
 int fj_list_assign(Run *, int64_t site, Buffer *list, int64_t index, int64_t word);
 int fj_list_drop_last(Run *, int64_t site, Buffer *list, int64_t index);
+int fj_heap_push(Run *, int64_t site, Buffer *list, int64_t word);
+int fj_heap_drop_first(Run *, int64_t site, Buffer *list);
 int fj_list_scalar(Run *, int64_t site, Buffer *list, int64_t index);
 
 /* draws.c */

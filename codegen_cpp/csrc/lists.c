@@ -56,6 +56,58 @@ int fj_list_drop_last(Run *run, int64_t site, Buffer *buffer, int64_t index) {
     return 1;
 }
 
+/* Heaps hold real numbers, or tuples of them. Items move as in `heapq`, since the list shows it. */
+
+static inline int read_double(PyObject *item, double *value) {
+    int fits = PyFloat_CheckExact(item) || Py_IS_TYPE(item, &PyDoubleArrType_Type);
+    if (fits) *value = PyFloat_AS_DOUBLE(item);
+    return fits;
+}
+
+static int is_less(PyObject *a, PyObject *b) {
+    PyObject *first = a, *second = b;
+    if (PyTuple_CheckExact(a) && PyTuple_CheckExact(b) && Py_SIZE(a) && Py_SIZE(b))
+        first = PyTuple_GET_ITEM(a, 0), second = PyTuple_GET_ITEM(b, 0);
+    double x, y;
+    if (read_double(first, &x) && read_double(second, &y) && (x < y || y < x)) return x < y;
+    int less = PyObject_RichCompareBool(a, b, Py_LT);
+    if (less < 0) PyErr_Clear();
+    return less > 0;
+}
+
+static void rise(PyObject **heap, Py_ssize_t position, PyObject *item) {
+    for (Py_ssize_t parent; position && is_less(item, heap[parent = (position - 1) / 2]);
+         position = parent)
+        heap[position] = heap[parent], heap[parent] = item;
+}
+
+int fj_heap_push(Run *run, int64_t site, Buffer *buffer, int64_t word) {
+    if (!fj_list_append(run, site, buffer, word)) return 0;
+    PyObject *list = buffer->object, **heap = PySequence_Fast_ITEMS(list);
+    rise(heap, Py_SIZE(list) - 1, heap[Py_SIZE(list) - 1]);
+    return 1;
+}
+
+int fj_heap_drop_first(Run *run, int64_t site, Buffer *buffer) {
+    (void)site;
+    PyObject *list = list_in(run, buffer), **heap = place_in(list, 0);
+    if (!heap) return 0;
+    Py_ssize_t size = Py_SIZE(list) - 1, position = 0;
+    PyObject *first = heap[0], *last = heap[0] = heap[size];
+    Py_SET_SIZE(list, size);
+    for (Py_ssize_t child; (child = 2 * position + 1) < size; position = child) {
+        child += child + 1 < size && !is_less(heap[child], heap[child + 1]);
+        heap[position] = heap[child], heap[child] = last;
+    }
+    rise(heap, position, last);
+    Py_DECREF(first);
+    return 1;
+}
+
+static int fill_if_typed(PyObject *item, const Item *type, int64_t *cell) {
+    return fj_has_type(item, type, NULL) && !fj_fill_cell(item, type, cell);
+}
+
 /* An item and its `unbox` at once; the site is the latter's. */
 int fj_list_scalar(Run *run, int64_t site, Buffer *buffer, int64_t index) {
     PyObject **place = place_in(list_in(run, buffer), index);
@@ -69,7 +121,7 @@ int fj_list_scalar(Run *run, int64_t site, Buffer *buffer, int64_t index) {
         run->words[0] = PyLong_AsLongLongAndOverflow(*place, &overflow);
         return !overflow;
     }
-    return place && fj_has_type(*place, result, NULL) && !fj_fill_cell(*place, result, run->words);
+    return place && fill_if_typed(*place, result, run->words);
 }
 
 int fj_list_item(Run *run, const Site *site, const int64_t *words) {
@@ -78,6 +130,35 @@ int fj_list_item(Run *run, const Site *site, const int64_t *words) {
     int64_t index = *(int64_t *)fj_operand(site, words, 1).data;
     PyObject **place = place_in(PyList_CheckExact(list) ? list : NULL, index);
     return place ? fj_finish_extern(run, site, words, Py_NewRef(*place)) : DECLINED;
+}
+
+enum { IS_BARE, FIELD_COUNT, FIELDS };
+enum { CLASS, KIND, PAYLOAD, TYPE_WORDS };
+
+int fj_fields(Run *run, const Site *site, const int64_t *words) {
+    hold_gil(run);
+    PyObject *record = fj_object(site, words, 0), **items = &record;
+    const int64_t *options = site->options, *field = options + FIELDS;
+    if (!options[IS_BARE]) {
+        if (!PyTuple_CheckExact(record) || Py_SIZE(record) != options[FIELD_COUNT]) return DECLINED;
+        items = PySequence_Fast_ITEMS(record);
+    }
+    const Item *result = site->results;
+    int64_t *cell = run->words;
+    for (int64_t k = 0; k < options[FIELD_COUNT]; k++) {
+        int64_t types = field[0], cells = types == 1 ? 1 : 1 + field[1], tag = 0;
+        const int64_t *type = field + 2;
+        field = type + TYPE_WORDS * types;
+        while (tag < types && type[CLASS] != (intptr_t)Py_TYPE(items[k])) tag++, type += TYPE_WORDS;
+        if (tag == types) return DECLINED;
+        memset(cell, 0, (size_t)cells * CELL_WORDS * sizeof *cell);
+        cell[0] = tag;
+        int64_t payload = types == 1 ? 0 : 1 + type[PAYLOAD];
+        const Item wanted = {(int)type[KIND], .detail = result[payload].detail};
+        if (!fill_if_typed(items[k], &wanted, cell + CELL_WORDS * payload)) return DECLINED;
+        result += cells, cell += CELL_WORDS * cells;
+    }
+    return EXTERN_DONE;
 }
 
 /* `np.array` of numbers that all have the result's dtype. NumPy would go over them twice. */

@@ -300,7 +300,7 @@ static PyObject *symbols(PyObject *module, PyObject *unused) {
                  SYMBOL(fj_matmul),      SYMBOL(fj_view),        SYMBOL(fj_extern),
                  SYMBOL(fj_release_gil), SYMBOL(fj_draw_one),    SYMBOL(fj_list_length),
                  SYMBOL(fj_list_append), SYMBOL(fj_list_assign), SYMBOL(fj_list_drop_last),
-                 SYMBOL(fj_list_scalar)};
+                 SYMBOL(fj_list_scalar), SYMBOL(fj_heap_push),   SYMBOL(fj_heap_drop_first)};
     PyObject *addresses = PyDict_New();
     for (size_t k = 0; addresses && k < sizeof table / sizeof *table; k++) {
         PyObject *address = PyLong_FromUnsignedLongLong(table[k].address);

@@ -36,6 +36,7 @@ int fj_new_result(Run *, const Site *, const int64_t *words, Py_ssize_t position
 
 int fj_list_item(Run *, const Site *, const int64_t *words);
 int fj_list_to_array(Run *, const Site *, const int64_t *words);
+int fj_fields(Run *, const Site *, const int64_t *words);
 int fj_draw(Run *, const Site *, const int64_t *words);
 int fj_solve_small(Run *, const Site *, const int64_t *words);
 int fj_inner_loop(Run *, const Site *, const int64_t *words);

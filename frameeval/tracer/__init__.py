@@ -6,7 +6,7 @@
     operators, attributes, calls, frames, containers, queues, iteration, text
                                     Python's data model
     builtins, library, polyfills    the functions that are not in the op table
-    numeric                         the op table
+    numeric, wide_integers          the op table, and ints of more than 63 bits
     paths, merging, forms, passing  forks and joins
     regions                         their place in the graph
     loops, rolling, real_lists      loops
@@ -23,7 +23,7 @@ from typing import Any
 from framejit.frameeval.state import Capture, ExitKind, ResumePoint, TraceOptions
 from framejit.frameeval.tracer import limits, paths, snapshots
 from framejit.frameeval.tracer.context import Lessons, Trace
-from framejit.frameeval.tracer.machine import Frame, Restart, State
+from framejit.frameeval.tracer.machine import Frame, Restart, Retrace, State
 from framejit.frameeval.tracer.regions import Assembler
 from framejit.guards.sources import Slot
 from framejit.ir import InvalidGraph
@@ -35,14 +35,18 @@ def compile_frame(
     points: Sequence[ResumePoint], slots: Sequence[Any], options: TraceOptions
 ) -> Capture:
     lessons = Lessons()
-    for restarts in range(limits.RESTARTS + 1):
+    restarts = 0
+    while restarts <= limits.RESTARTS:
         try:
             return _capture(Trace(points[0], options, lessons), points, slots)
+        except Retrace:
+            lessons.plans.clear()
         except Restart as restart:
             program = lessons.program(points[-1].code)
             start = program, program.steps[program.index_at[points[-1].offset]].offset
             stuck = restart.site in lessons.breaks or restarts == limits.RESTARTS - 1
             lessons.breaks[start if stuck else restart.site] = restart.refusal
+            restarts += 1
     raise InvalidGraph("the tracer found no place to hand over to CPython")
 
 

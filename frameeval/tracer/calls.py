@@ -25,6 +25,7 @@ from framejit.frameeval.tracer import (
     polyfills,
     queues,
     text,
+    wide_integers,
 )
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise
 from framejit.frameeval.tracer.inputs import class_entry, is_builtin_class, package_of
@@ -122,6 +123,9 @@ def _call_function(t: Trace, function: Obj, args: Sequence[Var], kwargs: Keyword
 
 
 def _call_constant(t: Trace, function: Any, args: Sequence[Var], kwargs: Keywords) -> Var:
+    if len(args) == 1 and not kwargs:
+        if (converted := wide_integers.converted(t, function, args[0])) is not None:
+            return converted
     if handler := builtins.handler_of(function):
         return run_handler(t, handler, args, kwargs)
     if frames.is_polyfill(function):

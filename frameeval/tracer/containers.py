@@ -309,6 +309,8 @@ def keys(t: Trace, obj: Obj) -> tuple[Any, ...]:
     if obj.source is not None:
         if len(original) > limits.VIRTUAL_ITEMS or not all(map(_is_plain_key, original)):
             refuse("A dict is too large, or has keys other than strings and numbers")
+        if t.keeps_changing((obj.source, "keys"), original):
+            refuse("The keys of a dict keep changing", "data-dependent-value")
         t.inputs.require(HasKeys(obj.source, original))
     found = dict.fromkeys((*original, *written))
     return tuple(key for key in found if key not in written or t.is_present(written[key]))

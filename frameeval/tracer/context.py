@@ -14,7 +14,7 @@ import numpy as np
 from framejit import shapes
 from framejit.frameeval.decoder import Program
 from framejit.frameeval.state import Exit, ResumePoint, TraceOptions
-from framejit.frameeval.tracer import limits
+from framejit.frameeval.tracer import limits, wide_integers
 from framejit.frameeval.tracer.inputs import Inputs, class_entry
 from framejit.frameeval.tracer.machine import (
     Fork,
@@ -50,6 +50,7 @@ _CLASS_OF_KIND = {
     "partial": functools.partial,
     "super": super,
     "text": str,
+    "integer": int,
     "traceback": types.TracebackType,
 }
 _NO_FIELDS = Compound("fields", (), ())
@@ -63,6 +64,7 @@ class Lessons:
     programs: dict[int, Program] = field(default_factory=dict)
     breaks: dict[Site, Unsupported] = field(default_factory=dict)
     plans: dict[Any, Any] = field(default_factory=dict)  # of loops
+    masks_words: bool = False  # whether the code masks ints to 64 bits
 
     def program(self, code: types.CodeType) -> Program:
         if id(code) not in self.programs:
@@ -193,7 +195,8 @@ class Trace:
     def peek(self, var: Var) -> Var:
         """Like `look`, but it leaves a union as it is."""
         var = self.narrow(var)
-        return self.inputs.realise(var) if type(var) is Outside else var
+        var = self.inputs.realise(var) if type(var) is Outside else var
+        return wide_integers.narrowed(self, var) if is_kind(var, "integer") else var
 
     def look(self, var: Var) -> Var:
         """The variable as something that is neither an `Outside` nor a `Union`."""
@@ -249,9 +252,9 @@ class Trace:
         if wanted:
             raise NeedsUnrolling(wanted[0])
 
-    def _keeps_changing(self, value: Value, why: str) -> bool:
-        program, offset = self.site()
-        changed = self.inputs.has_changed((program.code, offset, why), repr(value.hint))
+    def keeps_changing(self, key: Any, seen: Any) -> bool:
+        """Whether a guard on what is seen would only lead to one more recompile."""
+        changed = self.inputs.has_changed(key, seen)
         patience = 1 if self.entered_in_loop else limits.PINNED_VARIANTS
         return changed and self.options.recompiles >= patience
 
@@ -269,9 +272,10 @@ class Trace:
                 range if var.kind == "range" else var.static, *self.constant(var.parts, why)
             )
         if type(var) is Value and var.is_scalar:
+            program, offset = self.site()
             if var.hint is None:
                 self.prefer_unrolled(var)
-            elif self._keeps_changing(var, why):
+            elif self.keeps_changing((program.code, offset, why), repr(var.hint)):
                 refuse(f"{why[0].upper()}{why[1:]} keeps changing", "data-dependent-value")
             return self.b.static(var, why)
         refuse(f"{why[0].upper()}{why[1:]} is a `{self.name_of(var)}`, not a constant")

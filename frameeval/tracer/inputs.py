@@ -18,6 +18,7 @@ import numpy as np
 
 from framejit import device_arrays, logs, ops
 from framejit.frameeval.state import TraceOptions
+from framejit.frameeval.tracer import wide_integers
 from framejit.frameeval.tracer.regions import TraceBuilder
 from framejit.frameeval.tracer.variables import (
     FACTORIES,
@@ -35,6 +36,7 @@ from framejit.guards.sources import (
     Computed,
     Fixed,
     Item,
+    Slot,
     Source,
     TypeOf,
     describe,
@@ -83,6 +85,10 @@ def _is_random_generator(cls: type) -> bool:
 
 def _is_big_int(value: Any) -> bool:
     return type(value) is int and scalar_type_of(value) is None
+
+
+def _is_unsigned_int(value: Any) -> bool:
+    return type(value) is int and 2**63 <= value < 2**64
 
 
 def _is_unsupported_array(value: Any) -> bool:
@@ -254,14 +260,26 @@ class Inputs:
         if cls is types.FunctionType:
             return self.function(outside)
         if cls is int:
-            self.require(guard.Satisfies(source, _is_big_int, "needs more than 64 bits"))
-            return Obj(cls, source, value)
+            return self._big_int(source, value)
         if cls is np.ndarray:
             self.require(guard.Satisfies(source, _is_unsupported_array, "is not a plain array"))
             return Obj(cls, source, value)
         if _is_random_generator(cls):
             return self._intern(outside, lambda: self.object_input(source, cls))
         return self._intern(outside, lambda: Obj(cls, source, value))
+
+    def _big_int(self, source: Source, value: int) -> Var:
+        """One that is not a variable of the frame starts as a constant, as a mask has to be."""
+        if self.options.wide_integers:
+            if not isinstance(source, Slot) and not self.has_changed(source, hex(value)):
+                self.require(guard.Equals(source, value))
+                return value
+            if _is_unsigned_int(value):
+                self.require(guard.Satisfies(source, _is_unsigned_int, "needs exactly 64 bits"))
+                word = self.outside(Computed(np.uint64, source, "uint64"), np.uint64(value))
+                return wide_integers.unsigned(self.realise(word))
+        self.require(guard.Satisfies(source, _is_big_int, "needs more than 64 bits"))
+        return Obj(int, source, value)
 
     @staticmethod
     def _is_library_constant(value: Any) -> bool:

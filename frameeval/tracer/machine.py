@@ -118,6 +118,10 @@ class Restart(Exception):
         self.site, self.refusal = site, refusal
 
 
+class Retrace(Exception):
+    """Trace again from the start, with what has just been added to the lessons."""
+
+
 class Mismatch(Exception):
     """Some paths' states cannot be described as one."""
 

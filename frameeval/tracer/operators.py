@@ -21,6 +21,7 @@ from framejit.frameeval.tracer import (
     queues,
     real_lists,
     text,
+    wide_integers,
 )
 from framejit.frameeval.tracer.context import Trace, refuse, will_raise
 from framejit.frameeval.tracer.inputs import class_entry
@@ -91,6 +92,9 @@ def _plain_enum(t: Trace, var: Var, name: str) -> Var:
 
 
 def binary(t: Trace, name: str, left: Var, right: Var) -> Var:
+    stem = name if name in _SWAPPED else name.removeprefix("i")
+    if (wide := wide_integers.binary(t, function_of(stem), left, right)) is not None:
+        return wide
     a, b = numeric.operand(t, left), numeric.operand(t, right)
     if not (is_array(a) or is_array(b)):
         a, b = _plain_enum(t, a, name), _plain_enum(t, b, name)
@@ -101,7 +105,6 @@ def binary(t: Trace, name: str, left: Var, right: Var) -> Var:
     a, b = t.look(a), t.look(b)
     if attributes.is_user_instance(a) or attributes.is_user_instance(b):
         return _binary_by_methods(t, name, a, b)
-    stem = name if name in _SWAPPED else name.removeprefix("i")
     if (a is None or b is None) and name not in ("eq", "ne") and not is_text(a):
         will_raise("An operand is None")
     if stem == "mod" and is_text(a):
@@ -398,7 +401,8 @@ def set_item(t: Trace, container: Var, index: Var, value: Var) -> Var:
         return containers.store(t, var, index, value)
     if not is_array(var):
         numeric.refuse_operand(t, var)
-    return numeric.call(t, operator.setitem, var, index, value)
+    whole = wide_integers.converted(t, var.dtype.type, value)
+    return numeric.call(t, operator.setitem, var, index, value if whole is None else whole)
 
 
 def delete_item(t: Trace, container: Var, index: Var) -> Var:

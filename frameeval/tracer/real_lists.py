@@ -92,6 +92,8 @@ def box(t: Trace, var: Var, may_escape: MayEscape = lambda obj: True) -> Value:
         return allocate(t, slice, each((var.start, var.stop, var.step)), slice)
     if is_kind(var, "text"):
         return format_now(t, var.static, each(var.parts))
+    if is_kind(var, "integer"):
+        return allocate(t, var.static, each(var.parts), int)
     if is_kind(var, "range"):
         return allocate(t, range, each(var.parts), range)
     if is_kind(var, "named"):
@@ -272,35 +274,23 @@ def sliced(t: Trace, obj: Obj, bounds: slice) -> Obj:
     return result
 
 
-def _split_fields(fields: list[list[ScalarType]], record: Any) -> tuple[Any, ...]:
-    """For each field: itself if it has one type, or else its tag and a payload per dtype."""
-    if type(record) is not tuple or len(record) != len(fields):
-        return ()
-    found = []
-    for types_, item in zip(fields, record, strict=True):
-        if len(types_) == 1:
-            found.append(item)
-            continue
-        tag = [type_.cls for type_ in types_].index(type(item))
-        found += [tag, *(d.type(item if d == types_[tag].dtype else 0) for d in _dtypes(types_))]
-    return tuple(found)
-
-
-def _dtypes(types_: list[ScalarType]) -> list[Any]:
-    return list(dict.fromkeys(type_.dtype for type_ in types_))
-
-
 def _unbox_fields(t: Trace, fields: list[list[ScalarType]], item: Value, template: Any) -> Var:
     results: list[Type] = []
     for types_ in fields:
-        results += types_ if len(types_) == 1 else [PY_INT, *map(ScalarType, _dtypes(types_))]
-    routine = Routine("object.fields", functools.partial(_split_fields, fields), (template,))
+        results += (
+            types_
+            if len(types_) == 1
+            else [PY_INT, *map(ScalarType, rebuilding.payload_dtypes(types_))]
+        )
+    routine = Routine(
+        "object.fields", functools.partial(rebuilding.split_fields, fields), (template,)
+    )
     values = iter(t.b.extern(routine, [item], results))
     found: list[Var] = []
     for types_ in fields:
         found.append(next(values))
         if len(types_) > 1:
-            payloads = {dtype: next(values) for dtype in _dtypes(types_)}
+            payloads = {dtype: next(values) for dtype in rebuilding.payload_dtypes(types_)}
             members = (t.b.scalar("convert", [payloads[each.dtype]], each) for each in types_)
             found[-1] = Union(found[-1], tuple(members), payloads)
     return tuple(found)

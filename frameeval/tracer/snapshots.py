@@ -147,7 +147,7 @@ class _Recorder:
                 return Call(getattr, (*parts, Constant(var.static)))
             case "view":
                 return Call(rebuilding.view, (Constant(var.static), *parts))
-            case "text" | "getter":
+            case "text" | "getter" | "integer":
                 return Call(var.static, parts)
             case "counter":
                 return Call(iter, (Call(range, parts),))

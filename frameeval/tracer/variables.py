@@ -51,6 +51,7 @@ class Compound:
         getter           (argument,); static is `itemgetter`, `attrgetter` or `np.vectorize`
         view             (dict,); static is "keys", "values" or "items"
         text             a string that is not formatted yet: `static(*parts)`
+        integer          an int that may need more than 63 bits; see `wide_integers`
         traceback        which only CPython can make; static is the site of the `raise`
     As an object's contents:
         items            of a list or set

@@ -128,7 +128,7 @@ def capture_document(
     slots = CompiledFunction(exported, options).__framejit_bind__(*args)
     assert slots is not None
     sources = Sources(slots, _parameter_names(fn, args))
-    capture = _trace(slots, TraceOptions(True, False, fastmath))
+    capture = _trace(slots, TraceOptions(True, False, fastmath, wide_integers=False))
     if capture.graph.on_device:
         raise ExportError(
             "A saved program holds NumPy arrays, but the function uses CuPy's. Export it with "
@@ -142,7 +142,8 @@ def capture_document(
             for source, axes in chosen.items()
             for axis in axes
         )
-        capture = _trace(slots, TraceOptions(True, None, fastmath, observed, recompiles=1))
+        options = TraceOptions(True, None, fastmath, observed, recompiles=1, wide_integers=False)
+        capture = _trace(slots, options)
         if dynamic is not True:
             _require_dynamic(capture, sources, chosen)
     document = {
