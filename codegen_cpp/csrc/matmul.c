@@ -11,6 +11,8 @@
 
 #include "products.h"
 
+#define MIRRORED_ROWS 8
+
 Blas fj_blas;
 
 static struct {
@@ -105,6 +107,60 @@ static void run_pieces(Context *context, void *arguments, int64_t begin, int64_t
     }
 }
 
+static inline void copy_item(char *to, const char *from, int64_t size) {
+    if (size == 4) memcpy(to, from, 4);
+    else if (size == 8) memcpy(to, from, 8);
+    else memcpy(to, from, 16);
+}
+
+/* A matrix times its own transpose takes half the work, and NumPy's result is exactly symmetric.
+ * It is cut into `pieces` by `pieces` blocks. A task is one block above the diagonal with its mirror
+ * image, or two on the diagonal, for which NumPy's loop uses `syrk`. */
+static void run_block(const Plan *plan, int64_t i, int64_t j) {
+    Product p = plan->whole;
+    int64_t size = item_sizes[plan->dtype], order = p.m;
+    int64_t top = order * i / plan->pieces, left = order * j / plan->pieces;
+    p.m = order * (i + 1) / plan->pieces - top;
+    p.n = order * (j + 1) / plan->pieces - left;
+    p.a += top * p.a_row * size;
+    p.b += left * p.b_column * size;
+    char *mirror = p.out + (left * p.out_row + top * p.out_column) * size;
+    p.out += (top * p.out_row + left * p.out_column) * size;
+    call_numpy(&p, plan->dtype);
+    for (int64_t band = 0; i != j && band < p.m; band += MIRRORED_ROWS)
+        for (int64_t column = 0; column < p.n; column++)
+            for (int64_t row = band; row < p.m && row < band + MIRRORED_ROWS; row++)
+                copy_item(mirror + (column * p.out_row + row * p.out_column) * size,
+                          p.out + (row * p.out_row + column * p.out_column) * size, size);
+}
+
+static void run_blocks(Context *context, void *arguments, int64_t begin, int64_t end, void *unused) {
+    (void)context, (void)unused;
+    const Plan *plan = arguments;
+    int64_t task = 0;
+    for (int64_t i = 0; i < plan->pieces; i++) {
+        for (int64_t j = i + i % 2; j < plan->pieces; j++, task++) {
+            if (task < begin || task >= end) continue;
+            run_block(plan, i, j);
+            if (i == j) run_block(plan, i + 1, i + 1);
+        }
+    }
+}
+
+static int multiply_symmetric(Context *context, Plan *plan, double cycles) {
+    int64_t tasks = 2;
+    for (plan->pieces = 2; tasks % context->threads && tasks < 4 * context->threads &&
+                           plan->whole.m >= 24 * (plan->pieces + 2);
+         tasks = plan->pieces * plan->pieces / 2)
+        plan->pieces += 2;
+    double work = 8 * cycles / (double)tasks;
+    fj_blas_serial_begin();
+    int64_t chunks = fj_launch(context, run_blocks, plan, tasks,
+                               work < 1e18 ? (int64_t)work : (int64_t)1e18, 1, 1, NULL, 0);
+    fj_blas_serial_end();
+    return chunks < 0;
+}
+
 /* An axis of length 1 may have any stride, and BLAS accepts only some. */
 static void tidy_strides(int64_t rows, int64_t columns, int64_t *row, int64_t *column) {
     if (columns == 1) *column = 1;
@@ -150,6 +206,10 @@ int fj_matmul(Context *context, int64_t dtype, int64_t ndim, const int64_t *layo
     int uses_blas = has_blas && !plan.own;
     /* A BLAS whose threads we cannot stop is left to use them. */
     int ours = !uses_blas || fj_blas.set_threads || cycles < 3e4;
+
+    int is_symmetric = a == b && p->m == p->n && p->a_row == p->b_column && p->a_column == p->b_row;
+    if (is_symmetric && uses_blas && ours && items == 1 && context->threads > 1 && p->m >= 16)
+        return multiply_symmetric(context, &plan, cycles);
 
     /* BLAS packs the operand that is not cut once per piece, so it gets as few as can be busy. */
     int64_t wanted = uses_blas ? context->threads : 64;

@@ -175,5 +175,5 @@ def build(program: Program, path: Path, name: str | None, cpu: str | None) -> Pa
         ],
     )
     with compile_lock:
-        lowered = backends.lower(graph, "cpu", program.fastmath)
+        lowered = backends.lower(graph, "cpu", program.fastmath, standalone=True)
         return standalone.build(lowered, interface, program.graph, path, target, program.fastmath)

@@ -40,7 +40,7 @@ def _drop_checkpoints(graph: Graph, target: str) -> None:
         region.nodes = list(filter(is_needed, region.nodes))
 
 
-def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
+def _steps(target: str, fastmath: bool, has_blas: bool) -> dict[str, list[Pass]]:
     return {
         "simplify": [
             apply_equalities,
@@ -63,7 +63,7 @@ def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
         "tiles": [fold_into_tiles],
         "schedule": [
             *([leave_zeros_untouched] if target == "cpu" else []),
-            partial(schedule, target=target, fastmath=fastmath),
+            partial(schedule, target=target, fastmath=fastmath, has_blas=has_blas),
         ],
         "overlap": [overlap_waits],
         "plan": [
@@ -75,14 +75,20 @@ def _steps(target: str, fastmath: bool) -> dict[str, list[Pass]]:
 
 
 def lower(
-    graph: Graph, target: str = "cpu", *, fastmath: bool = False, observe: Observer | None = None
+    graph: Graph,
+    target: str = "cpu",
+    *,
+    fastmath: bool = False,
+    has_blas: bool = False,
+    observe: Observer | None = None,
 ) -> Graph:
     """A new graph of loop nests with the same inputs and exits. The given one is left as it is.
 
     `target` is "cpu" or "gpu". `observe` is called with each step's name and the graph after it.
+    `has_blas` says that the code will run on a CPU beside NumPy.
     """
     graph = copy_graph(graph)
-    for name, passes in _steps(target, fastmath).items():
+    for name, passes in _steps(target, fastmath, has_blas).items():
         for run in passes:
             deadline.check()
             run(graph)

@@ -61,9 +61,20 @@ def compile_graph(
     return function
 
 
-def lower(graph: Graph, target: str, fastmath: bool, observe: Observer | None = None) -> Graph:
+def lower(
+    graph: Graph,
+    target: str,
+    fastmath: bool,
+    observe: Observer | None = None,
+    *,
+    standalone: bool = False,
+) -> Graph:
     lowered = import_module("framejit.lowering").lower(
-        graph, target, fastmath=fastmath, observe=observe
+        graph,
+        target,
+        fastmath=fastmath,
+        has_blas=target == "cpu" and not standalone,
+        observe=observe,
     )
     if config.strict:
         verify(lowered)

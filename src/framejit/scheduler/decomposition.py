@@ -9,18 +9,24 @@ from framejit.ir.aliasing import Aliases
 from framejit.ir.ops import view_source
 from framejit.ir.types import is_narrow_float
 from framejit.passes.cost import estimate
+from framejit.scheduler.inlining import INLINABLE
 from framejit.scheduler.layout import MEDIUM_AXIS, axis_order, is_thin, is_tiny
 from framejit.shapes import Size
 
 _MAX_LAZY_PARTS = 4
+_GEMV_ELEMENTS = 1 << 18
 
 
-def decompose(b: Builder, node: Node, aliases: Aliases) -> None:
+def decompose(b: Builder, node: Node, aliases: Aliases, has_blas: bool) -> None:
     """Add the node, or what replaces it, to the builder's region."""
     if node.op in ("map", "reduce", "store"):
         first = node.op == "store"
         node.args[first:] = [_complex_part(b, arg) or arg for arg in node.args[first:]]
-    if node.op == "matmul" and _is_better_as_loops(node):
+    if (
+        node.op == "matmul"
+        and _is_better_as_loops(node)
+        and not (has_blas and _suits_gemv(b, node))
+    ):
         _matmul_as_reduction(b, node)
     elif node.op == "concat" and not _is_good_index_map(node):
         _concat_as_stores(b, node)
@@ -63,6 +69,24 @@ def _is_better_as_loops(node: Node) -> bool:
     if is_narrow_float(a.dtype):
         return False
     return 1 in sides or is_tiny(sides) or a.dtype.kind not in "fc"
+
+
+def _suits_gemv(b: Builder, node: Node) -> bool:
+    """Whether it only streams a stored matrix past a vector. BLAS takes several rows at once."""
+    left, right = node.args
+    operand = left if right.shape[-1] == 1 else right
+    matrix = operand.array
+    if matrix.dtype.char not in "fdFD" or matrix.ndim > 2 or 1 not in matrix.strides:
+        return False
+    fastest = matrix.strides.index(1)
+    length, lines = estimate(matrix.shape[fastest]), estimate(matrix.shape[1 - fastest])
+    if matrix.dtype.kind == "c":
+        is_large = min(length, lines) >= 8 and length * lines >= _GEMV_ELEMENTS // 64
+    else:
+        is_large = length >= 128 and lines >= 16 and length * lines >= _GEMV_ELEMENTS
+    if not is_large or estimate(matrix.strides[1 - fastest]) < length:
+        return False
+    return not (operand.root.op in INLINABLE and operand.root.node in b.scope.region.nodes)
 
 
 def _matmul_as_reduction(b: Builder, node: Node) -> None:

@@ -28,7 +28,7 @@ _EVERYWHERE = INLINABLE | {"reduce", "store", "load", "put"}
 _FUSABLE = {"cpu": _EVERYWHERE | {"scan", "scatter"}, "gpu": _EVERYWHERE}
 
 
-def schedule(graph: Graph, target: str, fastmath: bool = False) -> None:
+def schedule(graph: Graph, target: str, fastmath: bool = False, has_blas: bool = False) -> None:
     b, aliases = Builder(graph), Aliases(graph)
     prologue = b.scope.parent
     for region in regions_within(graph.body):
@@ -36,7 +36,7 @@ def schedule(graph: Graph, target: str, fastmath: bool = False) -> None:
         b.scope = Scope(region, prologue)
         for node in nodes:
             b.origin = node.origin
-            decompose(b, node, aliases)
+            decompose(b, node, aliases, has_blas)
     remove_dead_code(graph)
     for region in regions_within(graph.body):
         region.nodes = absorb_private_stores(region.nodes, _FUSABLE[target])
