@@ -150,7 +150,7 @@ def _list(node: Node, routine: Routine) -> Native | None:
 
 
 def _fields(node: Node, routine: Routine) -> Native:
-    """Splits a tuple of scalars, or a bare one. A field of several types gets a tag and payloads."""
+    """Splits a tuple of scalars, or a bare one. A field of mixed types gets a tag and payloads."""
     (fields,) = routine.function.args  # type: ignore[attr-defined]
     options = [type(routine.args[0]) is tuple, len(fields)]
     for types_ in fields:

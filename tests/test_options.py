@@ -1,6 +1,7 @@
 import logging
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -111,3 +112,9 @@ def test_a_recording_is_silent_and_keeps_to_its_thread(caplog):
         other.join()
     assert messages == [("fusion", "mine")]
     assert not logs.enabled("fusion") and not caplog.records
+
+
+def test_an_option_can_be_mocked():
+    with mock.patch.object(config, "recompile_limit", 3):
+        assert config.recompile_limit == 3
+    assert config.recompile_limit == 8

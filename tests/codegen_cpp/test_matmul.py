@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 
+import framejit
 from framejit.shapes import free_symbols
 from tests.codegen_cpp.nests import Nest, sample
+from tests.scheduler.plans import Plan
+from tests.support import assert_matches_numpy
 
 SIZES = [
     (2, 2, 2),
@@ -64,3 +67,27 @@ def test_blas_gets_its_threads_back():
     before = threadpoolctl.threadpool_info()
     check([(sample("c16", (90, 90)),) * 2])
     assert threadpoolctl.threadpool_info() == before
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+@pytest.mark.parametrize("order", [41, 203])
+def test_a_gram_matrix_is_exactly_symmetric(order, dtype, threads):
+    x = np.random.default_rng(0).random((order, 300)).astype(dtype)
+    with framejit.config.patch(num_threads=threads):
+        for gram in (lambda x: x @ x.T, lambda x: x[:, :order].T @ x[:, :order]):
+            result = assert_matches_numpy(gram, x, rtol=100 * np.finfo(dtype).eps)
+            np.testing.assert_array_equal(result, result.T)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_only_a_large_stored_matrix_goes_to_blas_with_a_vector(dtype):
+    rng = np.random.default_rng(0)
+    matrix, vector = (rng.random(shape).astype(dtype) for shape in [(700, 600), 600])
+
+    def products(function, *args):
+        return len(Plan(function, *args, rtol=1e-5).nodes("matmul"))
+
+    assert products(lambda a, v: a.T @ (a @ v), matrix, vector) == 2
+    assert products(lambda a, v: (a * a) @ v, matrix, vector) == 0
+    assert products(lambda a, v: a @ v, matrix[:4], vector) == 0

@@ -219,3 +219,29 @@ def test_a_failure_in_the_prologue_is_found():
     assert (
         str(failure) == "`x.shape[0]` was expected to be like 10 in that x is short, but it is 70"
     )
+
+
+def test_a_name_is_found_wherever_it_moves_to():
+    module = types.ModuleType("moving")
+    program = guarded([], 1, [Attribute(A, "wanted")])
+    for step in range(30):
+        module.wanted = step
+        assert program.inputs((module,)) == [step]
+        del module.wanted
+        setattr(module, f"other{step}", -1)
+        assert program.inputs((module,)) == [EMPTY]
+
+
+def test_a_slot_is_read_only_while_the_class_has_it():
+    class First:
+        __slots__ = ("other", "wanted")
+
+    class Second:
+        __slots__ = ("wanted",)
+
+    program, first, second = guarded([], 1, [Attribute(A, "wanted")]), First(), Second()
+    assert program.inputs((first,)) == [EMPTY]
+    first.other, first.wanted, second.wanted = 1, 2, 3
+    assert [program.inputs((each,)) for each in (first, second, first)] == [[2], [3], [2]]
+    First.wanted = 4
+    assert program.inputs((first,)) == [4]

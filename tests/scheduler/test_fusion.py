@@ -143,3 +143,19 @@ def test_a_float16_chain_converts_nothing_twice(fastmath, narrowings, widenings)
     converted = [node.result.dtype for node in plan.nodes("convert")]
     assert (converted.count(np.float16), converted.count(np.float32)) == (narrowings, widenings)
     assert len(plan.nodes("load_at")) == 2
+
+
+def test_a_filters_taps_have_no_tests_away_from_the_ends():
+    plan = Plan(np.convolve, np.linspace(1, 2, 500), np.linspace(1, 2, 5), rtol=1e-14)
+    (interior,) = [loop for loop in plan.nodes("forall") if loop.attrs["vector"]]
+    assert not any(node.op == "if" for node in interior.walk())
+
+
+def test_a_time_loop_lets_go_of_its_first_arrays():
+    def run(x, steps):
+        u = np.sqrt(x)
+        for _ in range(steps):
+            u = np.roll(u, 1) + 1
+        return u
+
+    assert [loop.attrs["consumes"] for loop in Plan(run, np.ones(900), 40).nodes("for")] == [(0,)]

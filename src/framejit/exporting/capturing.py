@@ -142,8 +142,8 @@ def capture_document(
             for source, axes in chosen.items()
             for axis in axes
         )
-        options = TraceOptions(True, None, fastmath, observed, recompiles=1, wide_integers=False)
-        capture = _trace(slots, options)
+        second = TraceOptions(True, None, fastmath, observed, recompiles=1, wide_integers=False)
+        capture = _trace(slots, second)
         if dynamic is not True:
             _require_dynamic(capture, sources, chosen)
     document = {

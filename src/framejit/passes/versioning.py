@@ -21,7 +21,8 @@ _MAX_NODES = 160
 
 def version_loops(graph: Graph) -> None:
     b = Builder(graph)
-    prologue, shortcuts = b.scope.parent, {}
+    prologue = b.scope.parent
+    shortcuts: dict[Value, Value] = {}
     for region in regions_within(graph.body):
         for loop in list(region.nodes):
             if tests := _affine_tests(loop):

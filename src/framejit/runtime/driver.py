@@ -54,7 +54,7 @@ def trace(
     may_be_stored: bool = False,
 ) -> Capture:
     stored = stored_capture(points, slots, options) if may_be_stored else None
-    capture = stored and stored.load()
+    capture = stored.load() if stored else None
     if capture is None:
         # Importing the tracer takes longer than all the rest of a call that finds its code stored.
         capture = import_module("framejit.frameeval.tracer").compile_frame(points, slots, options)

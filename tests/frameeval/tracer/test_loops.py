@@ -503,3 +503,27 @@ def test_cond_lifts_what_its_branches_close_over():
     with pytest.raises(IndexError):
         compiled(table, np.array(10))
     assert framejit.stats().graphs == 1
+
+
+@pytest.mark.parametrize("first", [0.0, 0, np.float32(0)])
+def test_a_heap_with_ties_and_mixed_types_has_heapqs_layout(first):
+    def run(keys, first):
+        heap, taken = [(first, 0)], []
+        for i in range(len(keys)):
+            heapq.heappush(heap, (keys[i], i % 3))
+            if i % 3 == 2:
+                taken.append(heapq.heappop(heap))
+        return heap, taken
+
+    assert_matches_numpy(run, np.random.default_rng(0).integers(-4, 4, 300) * 0.5, first)
+
+
+def test_a_dict_that_gains_keys_in_a_loop_stops_recompiling():
+    def count(items):
+        counts = {}
+        for item in items:
+            counts[int(item)] = counts.get(int(item), 0) + 1
+        return counts
+
+    assert_matches_numpy(count, np.arange(400) % 50, graphs=ANY, breaks=ANY)
+    assert framejit.stats().recompiles < 4
