@@ -23,7 +23,8 @@ static int threads_under(int limit, int threads) {
     return limit == ALL ? threads : limit == QUARTER && threads >= 8 ? threads / 4 : 1;
 }
 
-int fj_pace_limit(const Pace *pace, int threads) {
+int fj_pace_limit(Pace *pace, int threads) {
+    if (pace->threads != threads) *pace = (Pace){.threads = threads};
     return threads_under(pace->phase == RESTING ? pace->limit : pace->rival, threads);
 }
 

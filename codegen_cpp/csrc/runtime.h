@@ -29,7 +29,7 @@ typedef struct {
     Kernel marker;
     double cycles, rates[2];
     int64_t nanoseconds;
-    int windows, rest;
+    int threads, windows, rest;
     int8_t phase, limit, rival, has_won;
 } Pace;
 
@@ -86,7 +86,7 @@ void fj_release_all(Context *, Buffer **slots, int64_t count);
 
 /* Threads (pool.c) */
 
-#define FJ_MAX_CHUNKS 256
+#define FJ_MAX_CHUNKS 1024
 #define FJ_MAX_THREADS 256
 #define FJ_PARTIALS_BYTES 16384
 
@@ -101,7 +101,7 @@ int fj_poll(Context *);
 int fj_charge(Context *, double cycles);
 int64_t fj_nanoseconds(void);
 /* How many threads a short loop may have now; and that one ran, with the time since the last. */
-int fj_pace_limit(const Pace *, int threads);
+int fj_pace_limit(Pace *, int threads);
 void fj_pace_note(Pace *, Kernel, double cycles, int64_t nanoseconds, int threads);
 
 /* Arrays of equal shape, whose items are themselves worked on whole. Strides are in bytes. */

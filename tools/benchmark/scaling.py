@@ -24,7 +24,7 @@ STREAM_LENGTH = 1 << 27
 
 def seconds(function: Callable[..., Any], *args: Any) -> float:
     best = float("inf")
-    for _ in range(10):
+    for _ in range(20):
         start = time.perf_counter()
         function(*args)
         best = min(best, time.perf_counter() - start)
