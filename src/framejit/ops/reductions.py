@@ -162,9 +162,12 @@ def _is_stored_mask(x: Traced) -> bool:
     """Whether to stop at the first hit, as NumPy does. A mask that is computed fuses instead."""
     if not (x.is_array and x.ndim and x.dtype == BOOL and x.value.array.is_dense()):
         return False
-    is_long = shapes.value_range(x.size)[1] >= 4 * _MASK_BLOCK
+    return shapes.value_range(x.size)[1] >= 4 * _MASK_BLOCK and _is_stored_on_cpu(x)
+
+
+def _is_stored_on_cpu(x: Traced) -> bool:
     on_cpu = x.b.device == "cpu" and not x.b.graph.on_device
-    return is_long and on_cpu and x.value.root.op in (None, "extern")
+    return on_cpu and x.value.root.op in (None, "extern")
 
 
 def _block_of(x: Traced, number: Size, width: int) -> Traced:
@@ -235,25 +238,43 @@ def _position_of(
         result = result + number * _MASK_BLOCK
     elif x.ndim == 1 and shapes.value_range(x.size)[1] >= 4 * _SEARCH_BLOCK:
         result = _position_by_blocks(ufunc, x)
+    elif axes == [x.ndim - 1] and _has_long_stored_rows(x):
+        result = _position_in_each_row(ufunc, x)
     else:
         result = _first_position(ufunc, x, axes)
     return delivered(with_axes_kept(result, x.ndim, axes) if as_flag(b, keepdims) else result, out)
 
 
+def _has_long_stored_rows(x: Traced) -> bool:
+    is_long = x.ndim > 1 and isinstance(x.shape[-1], int) and x.shape[-1] >= _SEARCH_BLOCK
+    return is_long and x.value.array.strides[-1] == 1 and _is_stored_on_cpu(x)
+
+
+def _position_in_each_row(ufunc: np.ufunc, x: Traced) -> Traced:
+    b, length = x.b, x.shape[-1]
+    positions = b.empty(INT64, x.shape[:-1])
+
+    def note_position(index: Sequence[Size]) -> None:
+        line = b.view(x.value, [length], ViewMap((*index, 0), ((len(index), 0, 1),)))
+        b.put(positions, index, _position_by_blocks(ufunc, Traced(b, line)).value)
+
+    for_each_index(b, x.shape[:-1], note_position)
+    return Traced(b, positions)
+
+
 def _position_by_blocks(ufunc: np.ufunc, x: Traced) -> Traced:
     """One pass finds each block's extreme, and only the winning block is read again."""
-    b = x.b
-    count = b.size_function("floor_divide", x.size + _SEARCH_BLOCK - 1, _SEARCH_BLOCK)
+    b, is_short = x.b, shapes.value_range(x.size)[1] < 4 * _SEARCH_BLOCK
+    width = _SEARCH_BLOCK // 4 if is_short else _SEARCH_BLOCK
+    count = b.size_function("floor_divide", x.size + width - 1, width)
     extremes = b.empty(x.dtype, [count])
 
     def note_extreme(index: Sequence[Size]) -> None:
-        b.put(
-            extremes, index, fold(ufunc.__name__, _block_of(x, index[0], _SEARCH_BLOCK), [0]).value
-        )
+        b.put(extremes, index, fold(ufunc.__name__, _block_of(x, index[0], width), [0]).value)
 
     for_each_index(b, [count], note_extreme)
     winner = b.size(_first_position(ufunc, Traced(b, extremes), [0]).value)
-    return _first_position(ufunc, _block_of(x, winner, _SEARCH_BLOCK), [0]) + winner * _SEARCH_BLOCK
+    return _first_position(ufunc, _block_of(x, winner, width), [0]) + winner * width
 
 
 def _first_position(ufunc: np.ufunc, x: Traced, axes: Sequence[int]) -> Traced:
