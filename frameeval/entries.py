@@ -44,6 +44,7 @@ class Entry(_frames.Entry):
     def __init__(self, place: Place, capture: Capture) -> None:
         graph = capture.graph
         self.work = profit.work_in(graph)
+        self.is_idle = False
         builder = ProgramBuilder(place.slot_count)
         # These rely on no other, and are the likeliest to tell a call's entry from its siblings.
         for guard in sorted(capture.guards, key=lambda guard: not _is_on_array_argument(guard)):

@@ -54,7 +54,8 @@ typedef struct Place {
     int instruction, following; /* where the instruction proper is, and the next one starts */
     int frame_count;
     Py_ssize_t own_slots, slot_count;
-    char closed;
+    char closed, idle;
+    uint64_t idle_calls;
     Backoff pausing, catching;
 } Place;
 

@@ -4,6 +4,8 @@
 #include <structmember.h>
 
 #define SMALL 32
+#define HOT_CALLS 256
+#define CALLS_PER_LOOK 64 /* at the guards of an idle function, in case it has been given work */
 
 typedef struct {
     PyObject_HEAD
@@ -210,10 +212,10 @@ static int try_compiled(PyThreadState *thread, Function *self, Arguments *call, 
     return status;
 }
 
-static PyObject *function_call(PyObject *callable, PyObject *const *args, size_t count_and_flag,
-                               PyObject *keywords)
+/* Not inlined, so that a call of an idle function does not set up its large frame. */
+Py_NO_INLINE static PyObject *call_guarded(Function *self, PyObject *const *args,
+                                           size_t count_and_flag, PyObject *keywords)
 {
-    Function *self = (Function *)callable;
     PyThreadState *thread = PyThreadState_Get();
     Arguments call = {self->original, args, count_and_flag, keywords};
     Catcher outer = hook_users ? hook_swap((Catcher){0}) : (Catcher){0};
@@ -227,6 +229,25 @@ static PyObject *function_call(PyObject *callable, PyObject *const *args, size_t
     if (outer.options)
         hook_restore(outer);
     return result;
+}
+
+/* See `frameeval/idleness.py`. */
+static inline bool skips_guards(Function *self)
+{
+    Place *place = self->place;
+    return place && place->idle && !hook_users && !exit_observer &&
+           PyFunction_Check(self->original) && PyFunction_GET_CODE(self->original) == self->code &&
+           ++place->idle_calls > HOT_CALLS && place->idle_calls % CALLS_PER_LOOK;
+}
+
+static PyObject *function_call(PyObject *callable, PyObject *const *args, size_t count_and_flag,
+                               PyObject *keywords)
+{
+    Function *self = (Function *)callable;
+    if (!skips_guards(self))
+        return call_guarded(self, args, count_and_flag, keywords);
+    PyFunctionObject *function = (PyFunctionObject *)self->original;
+    return function->vectorcall(self->original, args, count_and_flag, keywords);
 }
 
 static PyObject *function_bind(Function *self, PyObject *const *args, Py_ssize_t count,

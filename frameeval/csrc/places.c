@@ -71,7 +71,8 @@ static PyObject *place_add(Place *place, PyObject *entry)
 
 static PyObject *place_forget(Place *place, PyObject *unused)
 {
-    place->closed = false;
+    place->closed = place->idle = false;
+    place->idle_calls = 0;
     place->pausing = place->catching = (Backoff){0};
     Py_SETREF(place->entries, PyTuple_New(0));
     Py_RETURN_NONE;
@@ -120,6 +121,7 @@ static PyMemberDef place_members[] = {
     {"stack_depth", T_INT, offsetof(Place, stack_depth), READONLY},
     {"slot_count", T_PYSSIZET, offsetof(Place, slot_count), READONLY},
     {"closed", T_BOOL, offsetof(Place, closed), 0, "Whether a miss compiles nothing more."},
+    {"idle", T_BOOL, offsetof(Place, idle), 0, "Whether no entry can save any time."},
     {NULL},
 };
 

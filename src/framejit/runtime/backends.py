@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
-from framejit.ir import Graph, Unsupported, verify
+from framejit.ir import Graph, Node, Unsupported, verify
 from framejit.options import config
 from framejit.runtime.counters import counters
 from framejit.runtime.families import CompileOptions
@@ -18,6 +18,16 @@ Observer = Callable[[str, Any], None]
 
 def device_of(options: CompileOptions) -> str:
     return options.device or config.device or "cpu"
+
+
+def is_plain_cpu(options: CompileOptions) -> bool:
+    """Whether the user has asked for nothing that CPython would not give."""
+    is_default = options.backend == "native" and not (options.fullgraph or options.fastmath)
+    return is_default and device_of(options) == "cpu"
+
+
+def runs_natively(extern: Node) -> bool:
+    return import_module("framejit.codegen_cpp.natives").native_for(extern) is not None
 
 
 def compile_graph(

@@ -22,6 +22,7 @@ from typing import Any
 from framejit import deadline, logs
 from framejit.break_reasons import format_break
 from framejit.frameeval.entries import Entry
+from framejit.frameeval.idleness import is_idle
 from framejit.frameeval.places import Place
 from framejit.frameeval.profit import Work
 from framejit.frameeval.state import Capture, ExitKind, ResumePoint, TraceOptions
@@ -91,6 +92,7 @@ def handle_miss(family: Family, place: Place, slots: tuple[Any, ...], caught: bo
             place.forget()
             for kept in (*alive, entry):
                 place.add(kept)
+            place.idle = all(kept.is_idle for kept in place.entries)
 
 
 def _compile(
@@ -158,6 +160,8 @@ def _make_entry(
     elif entry.work is Work.LIGHT:
         deferred = options.backend == "native"
         entry.set_function(_Deferred(place, entry, capture.graph) if deferred else capture.graph)
+    if place.is_start and not entry.breaks and backends.is_plain_cpu(options):
+        entry.is_idle = is_idle(slots, capture, backends.runs_natively)
     return entry
 
 
