@@ -206,3 +206,13 @@ def test_an_argument_that_overlaps_itself_is_written_in_order():
     windows = np.lib.stride_tricks.sliding_window_view(buffer, 50, writeable=True)
     framejit.compile(bump)(windows)
     np.testing.assert_array_equal(buffer, np.convolve(np.ones(len(windows)), np.ones(50)))
+
+
+def test_a_stride_that_settles_is_still_carried_with_its_array():
+    def swap(x, y, steps):
+        for k in range(int(steps[0])):
+            x, y = np.full(x.shape, k) + y, x
+        return x.tolist(), y.tolist()
+
+    x = np.asfortranarray(np.arange(35).reshape(5, 7))
+    assert_matches_numpy(swap, x, -x, np.array([6]), dynamic=True, breaks=ANY)

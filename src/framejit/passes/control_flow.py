@@ -12,6 +12,7 @@ from framejit.ir import PY_BOOL, PY_INT, Const, Graph, Node, Region, Value
 from framejit.ir.flow import carried_params, incoming_values, regions_within
 from framejit.ir.ops import TERMINATORS
 from framejit.ir.rewrite import replace_uses
+from framejit.ir.types import free_symbols
 
 
 def simplify_control_flow(graph: Graph) -> None:
@@ -117,7 +118,12 @@ def _settle_flags(graph: Graph) -> None:
 
     for region in regions_within(graph.body):
         for loop in [node for node in region.nodes if node.op == "for"]:
-            for param, result in zip(carried_params(loop), loop.results, strict=True):
+            params = carried_params(loop)
+            # A size in the type of a carried array has to be carried beside it.
+            in_types = {symbol for param in params for symbol in free_symbols(param.type)}
+            for param, result in zip(params, loop.results, strict=True):
+                if param in in_types:
+                    continue
                 init = incoming[result][loop]
                 later, *others = [
                     v for edge, v in incoming[result].items() if edge is not loop
