@@ -21,6 +21,7 @@ from framejit.passes.double_buffering import swap_buffers
 from framejit.passes.hoisting import hoist_invariants
 from framejit.passes.independent_loops import mark_independent_loops
 from framejit.passes.indices import streamline_indices
+from framejit.passes.lane_blocks import block_lanes
 from framejit.passes.overflow_checks import remove_needless_overflow_checks
 from framejit.passes.overlap import overlap_waits
 from framejit.passes.tiles import fold_into_tiles
@@ -54,7 +55,7 @@ def _steps(target: str, fastmath: bool, has_blas: bool) -> dict[str, list[Pass]]
             streamline_indices,
             mark_independent_loops,
             partial(_drop_checkpoints, target=target),
-            *([version_loops] if target == "cpu" else []),
+            *([version_loops, remove_dead_code, block_lanes] if target == "cpu" else []),
             swap_buffers,
             remove_dead_code,
             pass_tiny_arrays_by_value,

@@ -1,0 +1,263 @@
+"""Running all the steps of a loop on one block of independent lanes before the next block.
+
+Step by step, a sweep over columns uses one element of each cache line, and a time loop over a large
+array streams it from memory each time. A block stays in cache from step to step, and the threads
+are started once. Each element goes through the same operations, so no result changes by a bit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from framejit import logs, shapes
+from framejit.ir import ArrayType, Builder, Graph, Node, Region, ScalarType, Value, ViewMap, size_of
+from framejit.ir.aliasing import Aliases
+from framejit.ir.flow import carried_params, defined_within
+from framejit.ir.ops import VIEW_OPS, is_fresh, view_source
+from framejit.ir.scalar_builder import Scope
+from framejit.passes.control_flow import simplify_control_flow
+from framejit.passes.cost import estimate, node_cost
+from framejit.passes.lanes import Lanes, lanes_of, memory_order, operand_axes
+from framejit.shapes import Size
+
+_FEWEST_STEPS = 4
+_CACHE_LINE = 64
+# Elements per step of a block. Across memory each is a stream per array, and the prefetcher follows
+# only so many; but a costly function needs enough of them to fill its vectors.
+_STREAMS, _COSTLY_LANES, _ALONG_MEMORY, _STREAMING = 8, 8, 512, 4096
+_COSTLY = 18
+_CACHED_BYTES = 1 << 18  # a loop that touches less is as fast as it is
+# After Ctrl-C, the lanes of an array that the caller can see are at most so many steps apart.
+_MOST_STEPS_APART = 64
+
+
+def block_lanes(graph: Graph) -> None:
+    def visit(region: Region) -> bool:
+        changed = False
+        for node in list(region.nodes):
+            if node.op == "for" and block(region, node):
+                changed = True
+            elif node.op != "forall":
+                changed |= any([visit(inner) for inner in node.regions])
+        return changed
+
+    def block(region: Region, loop: Node, elements: int | None = None) -> bool:
+        elements = elements or _elements_per_block(loop)
+        if not elements:
+            return False
+        aliases = Aliases(graph)
+        for lanes in lanes_of(loop, aliases) if _gives_new_arrays(graph, region, loop) else ():
+            count = estimate(lanes.count)
+            per_lane = max(estimate(array.array.size) for array in _arrays(loop)) // max(count, 1)
+            width = max(elements // max(per_lane, 1), 1)
+            width = 1 << (width.bit_length() - 1)
+            if count >= _FEWEST_STEPS * width:
+                blocker = _Blocker(graph, aliases, loop, lanes, width)
+                blocker.run(region)
+                if per_lane >= _FEWEST_STEPS * elements:
+                    block(*blocker.steps, elements)
+                elif loop.origin and logs.enabled("loops"):
+                    logs.log("loops", f"The loop at {loop.origin} runs on one block at a time.")
+                return True
+        return False
+
+    if visit(graph.body):
+        simplify_control_flow(graph)
+
+
+def _arrays(loop: Node) -> list[Value]:
+    """What each step makes or stores into."""
+    stored = [node.args[0] for node in loop.regions[0].nodes if node.op == "store"]
+    return stored + [param for param in carried_params(loop) if param.is_array]
+
+
+def _elements_per_block(loop: Node) -> int:
+    """0 if blocks would not pay."""
+    body, steps = loop.regions[0], estimate(size_of(loop.args[0]))
+    largest = max((estimate(array.array.size) for array in _arrays(loop)), default=0)
+    if steps < _FEWEST_STEPS or largest < _FEWEST_STEPS * _COSTLY_LANES:
+        return 0
+    moving = {
+        array
+        for node in body.nodes
+        for array in node.args
+        if node.op not in VIEW_OPS and array.is_array and estimate(array.array.size) >= largest
+        if body.params[0] in shapes.free_symbols(array.array.offset)
+    }
+    across = {array.root for array in moving if _least_stride_bytes(array) >= _CACHE_LINE}
+    if across and largest * steps * sum(a.dtype.itemsize for a in across) > _CACHED_BYTES:
+        is_costly = any(node_cost(node) >= _COSTLY for node in body.nodes if node.op == "map")
+        return _COSTLY_LANES if is_costly else max(_STREAMS // len(across), 2)
+    elements = _STREAMING if moving else _ALONG_MEMORY
+    return elements if largest >= 16 * elements else 0
+
+
+def _least_stride_bytes(array: Value) -> int:
+    pairs = zip(array.shape, array.array.strides, strict=True)
+    strides = [abs(estimate(stride)) for extent, stride in pairs if extent != 1 and stride != 0]
+    return min(strides, default=0) * array.dtype.itemsize
+
+
+def _gives_new_arrays(graph: Graph, region: Region, loop: Node) -> bool:
+    """Whether nobody can tell that its results are new arrays, provided that it runs at all."""
+    inner, params = defined_within(loop), carried_params(loop)
+    passed = [value for value in loop.regions[0].nodes[-1].args if value.is_array]
+    if any(not inner.isdisjoint(param.array.symbols) for param in params if param.is_array):
+        return False
+    if len(set(passed)) < len(passed) or not inner.issuperset(passed):
+        return False
+    if not all(is_fresh(value) or value in params for value in passed):
+        return False
+    if all(map(is_fresh, passed)):
+        return True
+    # As in `a, b = f(a, b), a`, whose `b` is the first `a` after one step.
+    inits = [init for init in loop.args if init.is_array]
+    others = (node for node in graph.walk() if node is not loop)
+    is_private = len({x for x in inits if is_fresh(x) and x.node in region.nodes}) == len(inits)
+    if is_private and not any(value.root in inits for node in others for value in node.uses()):
+        return True
+    return shapes.value_range(size_of(loop.args[0]))[0] >= len(params) and _passes_on_none(loop)
+
+
+def _passes_on_none(loop: Node) -> bool:
+    """Whether no array goes round the parameters for ever."""
+    following = dict(zip(carried_params(loop), loop.regions[0].nodes[-1].args, strict=True))
+    kept = {param for param in following if param.is_array}
+    for _ in following:
+        kept = {param for param in kept if following[param] in kept}
+    return not kept
+
+
+class _Blocker:
+    def __init__(self, graph: Graph, aliases: Aliases, loop: Node, lanes: Lanes, width: int):
+        self.b, self.aliases = Builder(graph), aliases
+        self.loop, self.lanes, self.width = loop, lanes, width
+        self.params = carried_params(loop)
+        self.blocks: dict[Value, Value] = {}
+
+    def run(self, region: Region) -> None:
+        b, loop = self.b, self.loop
+        b.scope, b.origin = Scope(Region(), b.scope.parent), loop.origin
+        count, inits = size_of(loop.args[0]), loop.args[1:]
+
+        def run_steps() -> Sequence[Value]:
+            if not self.overwrites_what_is_shared():
+                return self.all_blocks(0, count, inits)
+            most = _MOST_STEPS_APART
+            rounds = b.size_function("floor_divide", count + most - 1, most)
+
+            def one_round(number: Value, carried: list[Value]) -> list[Value]:
+                first = size_of(number) * most
+                length = b.size_function("minimum", most, count - first)
+                return self.all_blocks(first, length, carried)
+
+            return b.for_loop(rounds, inits, one_round)
+
+        # A branch, because a loop that never runs gives its inits themselves.
+        node = Node("if", [b.compare("greater", count, 0)], loop.results, {"rare": False})
+        for arm in (run_steps, lambda: inits):
+            node.regions.append(Region())
+            with b.inside(b.new_scope(node.regions[-1])):
+                b.jump("break", node, arm())
+        b.add(node)
+        position = region.nodes.index(loop)
+        region.nodes[position : position + 1] = b.scope.region.nodes
+
+    def overwrites_what_is_shared(self) -> bool:
+        inner = defined_within(self.loop)
+        return any(
+            self.aliases.is_shared(array) and inner.isdisjoint(array.array.symbols)
+            for array in _arrays(self.loop)
+            if array not in self.params
+        )
+
+    def all_blocks(self, first_step: Size, steps: Size, inits: Sequence[Value]) -> list[Value]:
+        b, count, width = self.b, self.lanes.count, self.width
+        blocks = b.size_function("floor_divide", count + width - 1, width)
+        blocks = b.size_function("maximum", blocks, 1)  # even with no lanes, scalars move on
+        results = [
+            b.empty(param.dtype, param.shape, memory_order(param))
+            if param.is_array
+            else b.empty(param.dtype, [blocks])
+            for param in self.params
+        ]
+        body = Region([b.loop_index(blocks)])
+        attrs = {"reductions": (), "parallel": None, "vector": False}
+        node = Node("forall", [b.size_value(blocks), b.const(0)], (), attrs, regions=[body])
+        with b.inside(b.new_scope(body, repeats=True)):
+            self.first = size_of(body.params[0]) * width
+            self.length = b.size_function("minimum", width, count - self.first)
+            finals = self.all_steps(first_step, steps, inits)
+            for param, result, final in zip(self.params, results, finals, strict=True):
+                if param.is_array:
+                    b.store(self.block_of(result, self.lanes.axes[param]), final)
+                else:
+                    b.put(result, body.params, final)
+            b.jump("continue", node)
+        b.add(node)
+        return [
+            b.scalar("convert", [b.load(result, [0])], param.type)
+            if isinstance(param.type, ScalarType)
+            else result
+            for param, result in zip(self.params, results, strict=True)
+        ]
+
+    def all_steps(self, first_step: Size, steps: Size, inits: Sequence[Value]) -> list[Value]:
+        b, old = self.b, self.loop.regions[0]
+        firsts = list(map(self.first_block, self.params, inits))
+        for param, first in zip(self.params, firsts, strict=True):
+            if param.is_array:
+                self.blocks[param] = Value(first.type)
+        body = Region([old.params[0], *(self.blocks.get(param, param) for param in self.params)])
+        results = [Value(param.type) for param in body.params[1:]]
+        node = Node("for", [b.size_value(steps), *firsts], results, regions=[body])
+        with b.inside(b.new_scope(body, repeats=True)):
+            if first_step != 0:
+                body.params[0] = b.loop_index(steps)
+                index = b.size_value(first_step + size_of(body.params[0]))
+                b.add(Node("scalar", [index], old.params[:1], {"fn": "convert"}))
+            for each in old.nodes[:-1]:
+                b.origin = each.origin
+                self.add_block_of(each)
+            b.jump("continue", node, [self.blocks.get(x, x) for x in old.nodes[-1].args])
+        b.origin = self.loop.origin
+        self.steps = b.scope.region, node
+        return b.add(node).results
+
+    def first_block(self, param: Value, init: Value) -> Value:
+        if not param.is_array:
+            return init
+        block, order = self.block_of(init, self.lanes.axes[param]), memory_order(param)
+        if init.node and init.op == "fill" and init not in self.aliases.written():
+            return self.b.fill(init.node.args[0], block.shape, order)
+        return self.b.map("identity", [block], param.dtype, order)
+
+    def shape_of_block(self, array: Value, axis: int) -> list[Size]:
+        return [self.length if k == axis else extent for k, extent in enumerate(array.shape)]
+
+    def block_of(self, value: Value, axis: int | None) -> Value:
+        if axis is None or value in self.blocks:
+            return self.blocks.get(value, value)
+        (base, index_map), shape = view_source(value), self.shape_of_block(value, axis)
+        if base in self.blocks:
+            return self.b.view(self.blocks[base], shape, index_map, value.array.writeable)
+        axes = range(len(shape))
+        starts = tuple(self.first if k == axis else 0 for k in axes)
+        return self.b.view(value, shape, ViewMap(starts, tuple((k, k, 1) for k in axes)))
+
+    def add_block_of(self, node: Node) -> None:
+        b = self.b
+        axis = self.lanes.axes.get(node if node.op == "store" else node.result)
+        if axis is None:
+            if node.op not in VIEW_OPS or node.result.root not in self.blocks:
+                b.add(node)
+            return
+        args = list(map(self.block_of, node.args, operand_axes(node, axis)))
+        if node.op == "store":
+            b.store(*args)
+            return
+        shape = self.shape_of_block(node.result, axis)
+        if node.op in ("empty", "fill", "iota"):
+            args[-len(shape) :] = map(b.size_value, shape)
+        type_ = ArrayType.dense(node.result.dtype, shape, memory_order(node.result))
+        self.blocks[node.result] = b.emit(node.op, args, type_, **node.attrs)
