@@ -66,12 +66,30 @@ def test_any_number_of_steps_with_the_code_compiled_for_many(steps):
         assert is_blocked(run, np.array([steps]), *arrays)
 
 
+@pytest.mark.parametrize("steps", [0, 1, 2, 9])
+def test_variables_that_are_unbound_before_the_loop(steps):
+    def last(x, counts):
+        for _ in range(counts[0]):
+            change = x * 0.25
+            x = x - change
+        return x, change
+
+    def last_two(x, counts):
+        new = None
+        for k in range(counts[0]):
+            new, old = x + k, new
+        return new, old
+
+    for function in (last, last_two):
+        assert_matches_numpy(function, LONG, np.array([steps]), graphs=ANY, breaks=ANY)
+
+
 def test_three_axes_are_cut_twice():
     def columns(a):
         for k in range(1, a.shape[2]):
             a[:, :, k] += a[:, :, k - 1]
 
-    (kernel,) = Plan(columns, RNG.random((21, 67, 50))).kernels()
+    (kernel,) = Plan(columns, RNG.random((21, 107, 50))).kernels()
     (inner,) = (node for node in kernel.regions[0].nodes if node.op == "forall")
     assert any(node.op == "for" for node in inner.regions[0].nodes)
 
@@ -140,6 +158,7 @@ STATEMENTS = [
     "{v}[{v} % 3 == 0] = k",
     "s = (s * 3 + k) % 11",
     "y = x",
+    "late = x - {e}",
 ]
 
 
@@ -155,9 +174,10 @@ def program(rng):
     start = rng.choice(["pass", "x, y = x + 1, np.ones_like(y)", "a, x = a.copy(), x.copy()"])
     body = "\n".join(f"        {statement()}" for _ in range(rng.randint(1, 4)))
     count = rng.choice(["a.shape[2]", "a.shape[2]", "min(int(table[5]), a.shape[2])"])
+    results = "a, x, y, s" + ", late" * ("late" in body)
     return (
         f"def run(a, b, x, y, row, table):\n    s = 1\n    {start}\n"
-        f"    for k in range(1, {count}):\n{body}\n    return a, x, y, s"
+        f"    for k in range(1, {count}):\n{body}\n    return {results}"
     )
 
 
@@ -165,6 +185,7 @@ def program(rng):
 def test_generated_sweeps_agree_with_numpy(seed, monkeypatch):
     rng, namespace = random.Random(seed), {"np": np}
     monkeypatch.setattr(lane_blocks, "_elements_per_block", lambda loop: 2 << seed % 4)
+    monkeypatch.setattr(lane_blocks, "_FEWEST_BLOCKS", 2)
     source = program(rng)
     print(source)
     exec(source, namespace)

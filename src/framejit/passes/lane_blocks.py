@@ -7,7 +7,7 @@ are started once. Each element goes through the same operations, so no result ch
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from framejit import logs, shapes
 from framejit.ir import ArrayType, Builder, Graph, Node, Region, ScalarType, Value, ViewMap, size_of
@@ -17,10 +17,10 @@ from framejit.ir.ops import VIEW_OPS, is_fresh, view_source
 from framejit.ir.scalar_builder import Scope
 from framejit.passes.control_flow import simplify_control_flow
 from framejit.passes.cost import estimate, node_cost
-from framejit.passes.lanes import Lanes, lanes_of, memory_order, operand_axes
+from framejit.passes.lanes import Lanes, is_used_in, lanes_of, memory_order, operand_axes
 from framejit.shapes import Size
 
-_FEWEST_STEPS = 4
+_FEWEST_STEPS, _FEWEST_BLOCKS = 4, 12
 _CACHE_LINE = 64
 # Elements per step of a block. Across memory each is a stream per array, and the prefetcher follows
 # only so many; but a costly function needs enough of them to fill its vectors.
@@ -32,50 +32,55 @@ _MOST_STEPS_APART = 64
 
 
 def block_lanes(graph: Graph) -> None:
-    def visit(region: Region) -> bool:
-        changed = False
-        for node in list(region.nodes):
-            if node.op == "for" and block(region, node):
-                changed = True
-            elif node.op != "forall":
-                changed |= any([visit(inner) for inner in node.regions])
-        return changed
-
-    def block(region: Region, loop: Node, elements: int | None = None) -> bool:
-        elements = elements or _elements_per_block(loop)
-        if not elements:
-            return False
-        aliases = Aliases(graph)
-        for lanes in lanes_of(loop, aliases) if _gives_new_arrays(graph, region, loop) else ():
-            count = estimate(lanes.count)
-            per_lane = max(estimate(array.array.size) for array in _arrays(loop)) // max(count, 1)
-            width = max(elements // max(per_lane, 1), 1)
-            width = 1 << (width.bit_length() - 1)
-            if count >= _FEWEST_STEPS * width:
-                blocker = _Blocker(graph, aliases, loop, lanes, width)
-                blocker.run(region)
-                if per_lane >= _FEWEST_STEPS * elements:
-                    block(*blocker.steps, elements)
-                elif loop.origin and logs.enabled("loops"):
-                    logs.log("loops", f"The loop at {loop.origin} runs on one block at a time.")
-                return True
-        return False
-
-    if visit(graph.body):
+    changed = False
+    for region, loop in list(_serial_loops(graph.body)):
+        if (elements := _elements_per_block(loop)) and _cut(graph, region, loop, elements):
+            changed = True
+            if loop.origin and logs.enabled("loops"):
+                logs.log("loops", f"The loop at {loop.origin} runs on one block at a time.")
+    if changed:
         simplify_control_flow(graph)
 
 
+def _serial_loops(region: Region) -> Iterator[tuple[Region, Node]]:
+    for node in region.nodes:
+        if node.op == "for":
+            yield region, node
+        for inner in node.regions if node.op != "forall" else ():
+            yield from _serial_loops(inner)
+
+
+def _cut(graph: Graph, region: Region, loop: Node, elements: int) -> bool:
+    """Cuts the loop into blocks if it can, along a second axis too if one lane is too large."""
+    aliases, largest = Aliases(graph), _largest(loop)
+    for lanes in lanes_of(loop, aliases) if _gives_new_arrays(graph, region, loop) else ():
+        count = estimate(lanes.count)
+        per_lane = max(largest // max(count, 1), 1)
+        width = 1 << max((elements // per_lane).bit_length() - 1, 0)
+        if count >= _FEWEST_BLOCKS * width:
+            blocker = _Blocker(graph, aliases, loop, lanes, width)
+            blocker.run(region)
+            if per_lane >= _FEWEST_BLOCKS * elements:
+                _cut(graph, *blocker.steps, elements)
+            return True
+    return False
+
+
 def _arrays(loop: Node) -> list[Value]:
-    """What each step makes or stores into."""
+    """What each step passes on or stores into."""
     stored = [node.args[0] for node in loop.regions[0].nodes if node.op == "store"]
     return stored + [param for param in carried_params(loop) if param.is_array]
+
+
+def _largest(loop: Node) -> int:
+    return max((estimate(array.array.size) for array in _arrays(loop)), default=0)
 
 
 def _elements_per_block(loop: Node) -> int:
     """0 if blocks would not pay."""
     body, steps = loop.regions[0], estimate(size_of(loop.args[0]))
-    largest = max((estimate(array.array.size) for array in _arrays(loop)), default=0)
-    if steps < _FEWEST_STEPS or largest < _FEWEST_STEPS * _COSTLY_LANES:
+    largest = _largest(loop)
+    if steps < _FEWEST_STEPS or largest < 2 * _FEWEST_BLOCKS:
         return 0
     moving = {
         array
@@ -89,7 +94,7 @@ def _elements_per_block(loop: Node) -> int:
         is_costly = any(node_cost(node) >= _COSTLY for node in body.nodes if node.op == "map")
         return _COSTLY_LANES if is_costly else max(_STREAMS // len(across), 2)
     elements = _STREAMING if moving else _ALONG_MEMORY
-    return elements if largest >= 16 * elements else 0
+    return elements if largest >= _FEWEST_BLOCKS * elements else 0
 
 
 def _least_stride_bytes(array: Value) -> int:
@@ -140,25 +145,14 @@ class _Blocker:
         b.scope, b.origin = Scope(Region(), b.scope.parent), loop.origin
         count, inits = size_of(loop.args[0]), loop.args[1:]
 
-        def run_steps() -> Sequence[Value]:
-            if not self.overwrites_what_is_shared():
-                return self.all_blocks(0, count, inits)
-            most = _MOST_STEPS_APART
-            rounds = b.size_function("floor_divide", count + most - 1, most)
-
-            def one_round(number: Value, carried: list[Value]) -> list[Value]:
-                first = size_of(number) * most
-                length = b.size_function("minimum", most, count - first)
-                return self.all_blocks(first, length, carried)
-
-            return b.for_loop(rounds, inits, one_round)
-
         # A branch, because a loop that never runs gives its inits themselves.
         node = Node("if", [b.compare("greater", count, 0)], loop.results, {"rare": False})
-        for arm in (run_steps, lambda: inits):
-            node.regions.append(Region())
-            with b.inside(b.new_scope(node.regions[-1])):
-                b.jump("break", node, arm())
+        node.regions = [Region(), Region([], [Node("break", inits, target=node)])]
+        with b.inside(b.new_scope(node.regions[0])):
+            if self.overwrites_what_is_shared():
+                b.jump("break", node, self.all_rounds(count, inits))
+            else:
+                b.jump("break", node, self.all_blocks(0, count, inits))
         b.add(node)
         position = region.nodes.index(loop)
         region.nodes[position : position + 1] = b.scope.region.nodes
@@ -170,6 +164,18 @@ class _Blocker:
             for array in _arrays(self.loop)
             if array not in self.params
         )
+
+    def all_rounds(self, count: Size, inits: Sequence[Value]) -> list[Value]:
+        b, most = self.b, _MOST_STEPS_APART
+        rounds = b.size_function("floor_divide", count + most - 1, most)
+        carried, results = ([Value(param.type) for param in self.params] for _ in range(2))
+        body = Region([b.loop_index(rounds), *carried])
+        node = Node("for", [b.size_value(rounds), *inits], results, regions=[body])
+        with b.inside(b.new_scope(body, repeats=True)):
+            first = size_of(body.params[0]) * most
+            steps = b.size_function("minimum", most, count - first)
+            b.jump("continue", node, self.all_blocks(first, steps, carried))
+        return b.add(node).results
 
     def all_blocks(self, first_step: Size, steps: Size, inits: Sequence[Value]) -> list[Value]:
         b, count, width = self.b, self.lanes.count, self.width
@@ -227,10 +233,14 @@ class _Blocker:
     def first_block(self, param: Value, init: Value) -> Value:
         if not param.is_array:
             return init
-        block, order = self.block_of(init, self.lanes.axes[param]), memory_order(param)
+        axis = self.lanes.axes[param]
+        assert axis is not None
+        shape, order = self.shape_of_block(param, axis), memory_order(param)
+        if not is_used_in(self.loop, param):
+            return self.b.empty(param.dtype, shape, order)
         if init.node and init.op == "fill" and init not in self.aliases.written():
-            return self.b.fill(init.node.args[0], block.shape, order)
-        return self.b.map("identity", [block], param.dtype, order)
+            return self.b.fill(init.node.args[0], shape, order)
+        return self.b.map("identity", [self.block_of(init, axis)], param.dtype, order)
 
     def shape_of_block(self, array: Value, axis: int) -> list[Size]:
         return [self.length if k == axis else extent for k, extent in enumerate(array.shape)]

@@ -31,6 +31,10 @@ def memory_order(array: Value) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -abs(estimate(strides[axis])))
 
 
+def is_used_in(loop: Node, param: Value) -> bool:
+    return any(param in node.args for node in loop.regions[0].nodes)
+
+
 def operand_axes(node: Node, axis: int | None) -> list[int | None]:
     """For each operand, its axis that runs along that axis of the node's result or destination."""
     if axis is not None and node.op == "reduce":
@@ -124,6 +128,10 @@ def lanes_of(loop: Node, aliases: Aliases) -> Iterator[Lanes]:
     inner, written = defined_within(loop), aliases.changed_by(loop)
     carried = [param for param in carried_params(loop) if not param.is_scalar]
     if any(not param.is_array or param in written for param in carried):
+        return
+    # A variable that is unbound before the loop has no elements to take a block of.
+    unbound = [p for p in carried if any(origin.op == "undef" for origin in aliases.origins(p))]
+    if any(is_used_in(loop, param) for param in unbound):
         return
     outer = [root for root in written if root not in inner]
     touched = {array.root for node in nodes for array in arrays_read(node)}.union(outer, carried)
