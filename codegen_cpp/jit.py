@@ -27,7 +27,8 @@ os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
 # InstCombine and its kin rearrange our shuffles and masks for the worse, and take half the time.
-_VECTOR_PASSES = ("sroa", "sccp", "simplify_cfg", "new_gvn", "aggressive_dce")
+# NewGVN ends the process on some valid loops, and the writer has merged equal values anyway.
+_VECTOR_PASSES = ("sroa", "sccp", "simplify_cfg", "aggressive_dce")
 _library_numbers = itertools.count()
 
 

@@ -181,7 +181,8 @@ def program(rng):
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+# LLVM's NewGVN pass aborts on the last.
+@pytest.mark.parametrize("seed", [*range(40), 7795])
 def test_generated_sweeps_agree_with_numpy(seed, monkeypatch):
     rng, namespace = random.Random(seed), {"np": np}
     monkeypatch.setattr(lane_blocks, "_elements_per_block", lambda loop: 2 << seed % 4)
