@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from framejit.frameeval.tracer import forms, passing
 from framejit.frameeval.tracer.context import Trace
-from framejit.frameeval.tracer.forms import Describer, Form, Kept, Side
+from framejit.frameeval.tracer.forms import Describer, Either, Form, Kept, Side
 from framejit.frameeval.tracer.machine import Heap, Mismatch, State
 from framejit.frameeval.tracer.passing import Take
 from framejit.frameeval.tracer.regions import Segment, common_dominator
@@ -26,6 +26,14 @@ def slots_of(state: State) -> list[tuple[Var, bool]]:
         found += [(var, bool(live >> index & 1)) for index, var in enumerate(frame.locals)]
         found += [(var, True) for var in frame.stack]
     return found
+
+
+def _generator_slots(state: State) -> Iterator[int]:
+    """Where `slots_of` has each frame's generator."""
+    start = 2
+    for frame in state.frames:
+        yield start + 1
+        start += 2 + len(frame.locals) + len(frame.stack)
 
 
 def side_of(t: Trace, state: State) -> Side:
@@ -55,6 +63,8 @@ class Layout:
                 slots.append(
                     Kept(first if free and all(same(first, v) for v in variables) else EMPTY)
                 )
+        if any(isinstance(slots[k], Either) for k in _generator_slots(sides[0].state)):
+            raise Mismatch("the paths are inside different generators")
         wanted = describer.kept_objects
         for side in sides:
             wanted.update((obj, None) for obj in side.state.heap if obj.source is not None)

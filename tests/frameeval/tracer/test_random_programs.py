@@ -22,7 +22,8 @@ def test_in_the_interpreter(seed):
     check(seed, backend="eager")
 
 
-@pytest.mark.parametrize("seed", range(200, 230))
+# In the last, paths meet inside different generators.
+@pytest.mark.parametrize("seed", [*range(200, 230), 90221])
 def test_with_graph_breaks(seed):
     check(seed, with_breaks=True, backend="eager")
 
