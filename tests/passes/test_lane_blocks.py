@@ -125,7 +125,7 @@ def test_the_log_says_so(caplog):
     framejit.reset()
     with framejit.config.patch(logs="loops", cache=False), caplog.at_level("DEBUG", "framejit"):
         framejit.compile(sweep)(WIDE)
-    assert "runs on one block at a time" in caplog.text
+    assert "one block of its arrays at a time" in caplog.text
 
 
 TERMS = [

@@ -37,7 +37,8 @@ def block_lanes(graph: Graph) -> None:
         if (elements := _elements_per_block(loop)) and _cut(graph, region, loop, elements):
             changed = True
             if loop.origin and logs.enabled("loops"):
-                logs.log("loops", f"The loop at {loop.origin} runs on one block at a time.")
+                how = "takes one block of its arrays at a time through all its steps"
+                logs.log("loops", f"The loop at {loop.origin} {how}.")
     if changed:
         simplify_control_flow(graph)
 
