@@ -90,8 +90,10 @@ def _swap(t: Trace, frame: Frame, depth: int) -> None:
 @producer
 def _load_local(t: Trace, frame: Frame, index: int) -> Var:
     var = frame.locals[index]
-    # Other outside values were found to be present when they were fetched.
-    unsure = type(var) is not Outside or (type(var.source) is Slot and t.is_continuation)
+    # A call's arguments are bound, and other outside values were tested when they were fetched.
+    unsure = type(var) is not Outside or (
+        type(var.source) is Slot and (t.is_continuation or var.example is EMPTY)
+    )
     if unsure and not t.is_present(var):
         will_raise(f"`{frame.program.names[index]}` is not bound")
     return t.narrow(var)

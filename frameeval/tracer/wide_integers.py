@@ -189,7 +189,7 @@ def _of_words(t: Trace, function: Any, a: Var, b: Var) -> Var | None:
     if function is operator.truediv and type(b) is int and b > 0 and b.bit_count() == 1:
         # Scaling by a power of two is exact, so the one rounding is that of Python's division.
         if b.bit_length() < 900 and type(a) is not int:
-            return t.b.scalar("divide", [_as_float(t, a), t.b.const(float(b))], PY_FLOAT)
+            return plain(t.b.scalar("divide", [_as_float(t, a), t.b.const(float(b))], PY_FLOAT))
     divisions = {operator.mod: "residue", operator.floordiv: "quotient"}
     if function not in (*divisions, *_COMPARISONS, operator.rshift, operator.or_, operator.xor):
         return None

@@ -97,7 +97,7 @@ def expression(rng, depth):
 
 
 @pytest.mark.filterwarnings("ignore::framejit.runtime.errors.CompileWarning")
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(30), 220005])  # the last divides a constant
 def test_generated_programs(seed):
     rng = random.Random(seed)
     source = f"""def run(data, s, u):
