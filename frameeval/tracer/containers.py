@@ -119,8 +119,13 @@ def checked_index(t: Trace, index: Var, count: Size, name: str) -> Size:
             b.size_value(position),
         ]
         position = b.size(b.scalar("where", wrapped, PY_INT))
-    b.check(b.compare("greater_equal", position, 0), f"a {name} index is in range")
-    b.check(b.compare("less", position, count), f"a {name} index is in range")
+    why = f"a {name} index is in range"
+    for fn, bound in (("greater_equal", 0), ("less", count)):
+        holds = b.compare(fn, position, bound)
+        # What follows may use the index's hint, so that has to be in range too.
+        if holds.hint is not None and not b.guard(holds, why):
+            t.throw(IndexError, f"{name} index out of range")
+        b.check(holds, why)
     return position
 
 

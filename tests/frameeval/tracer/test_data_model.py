@@ -483,3 +483,16 @@ def test_vectorize_refuses_a_string_where_it_is_called():
             return x + 1
 
     assert_matches_numpy(attempt, np.arange(5.0), graphs=ANY, breaks=ANY)
+
+
+@pytest.mark.parametrize("index", [1, 2, -2, -3])
+def test_an_argument_may_index_a_sequence_of_objects_out_of_range(index):
+    def pick(x, index):
+        parts = [x, (x, 1)]
+        try:
+            parts[index] = parts[index], None
+        except IndexError:
+            return x * 2, None
+        return x + 1, len(parts[index])
+
+    assert_matches_numpy(pick, np.ones(3), index)
