@@ -13,6 +13,7 @@ from typing import Any
 from framejit.frameeval import _frames, profit, state
 from framejit.frameeval.places import Place
 from framejit.frameeval.profit import Work
+from framejit.frameeval.prospects import Prospect
 from framejit.frameeval.state import BreakSite, Capture, Exit, ExitKind, Recipe
 from framejit.guards import _dispatch as ops
 from framejit.guards.cache import GuardedGraph
@@ -44,7 +45,7 @@ class Entry(_frames.Entry):
     def __init__(self, place: Place, capture: Capture) -> None:
         graph = capture.graph
         self.work = profit.work_in(graph)
-        self.is_idle = False
+        self.prospect = Prospect.COMPILED
         builder = ProgramBuilder(place.slot_count)
         # These rely on no other, and are the likeliest to tell a call's entry from its siblings.
         for guard in sorted(capture.guards, key=lambda guard: not _is_on_array_argument(guard)):

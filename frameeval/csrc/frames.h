@@ -4,6 +4,7 @@
  *   hook.c          the PEP 523 hook: catches frames called from parts that run in CPython
  *   environment.c   whether compiled code may run at all just now
  *   session.c       one call: graphs, and CPython between them, and whether that pays
+ *   races.c         whether a short function is quicker compiled or as it was written
  *   places.c        the types that hold the caches
  *   frame.c         real CPython frames that start and pause anywhere; knows CPython's versions
  */
@@ -11,6 +12,8 @@
 #define FRAMEJIT_FRAMES_H
 
 #include "../../guards/csrc/dispatch.h"
+
+#include <time.h>
 
 #define FRAMES_MODULE "framejit.frameeval._frames"
 
@@ -25,6 +28,40 @@ static inline void release_all(PyObject **values, Py_ssize_t count)
         Py_XDECREF(values[--count]);
 }
 
+static inline int64_t now(void)
+{
+    struct timespec time;
+#ifdef _WIN32
+    timespec_get(&time, TIME_UTC);
+#else
+    clock_gettime(CLOCK_MONOTONIC, &time);
+#endif
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+/* races.c */
+
+#define SIZE_CLASSES 32
+/* A function that is called as it was written has its guards tested this often, in case it has
+ * been given other work. */
+#define CALLS_PER_LOOK 64
+
+typedef enum { GUARDED, PLAIN, TIMED_GUARDED, TIMED_PLAIN } Way;
+
+typedef struct {
+    int64_t best, total;
+} Lap;
+
+/* All zeros at first. */
+typedef struct {
+    int calls, interval, trials;
+    bool plain_leads;
+    Lap laps[2]; /* compiled, then plain */
+} Race;
+
+Way race_choose(Race *race);
+void race_record(Race *race, Way way, int64_t nanoseconds);
+
 /* places.c */
 
 /* Skips something that has kept failing to pay, for twice as long after each further failure. */
@@ -37,10 +74,13 @@ typedef struct {
 #define EXIT_KINDS(X) X(EXIT_RETURN) X(EXIT_BREAK) X(EXIT_REPLAY) X(EXIT_RAISE)
 /* In order of strictness. See `runtime/environment.py`. */
 #define VERDICTS(X) X(CLEAR) X(RECORDING) X(BLOCKED) X(DEBUGGING)
+/* See `frameeval/prospects.py`. */
+#define PROSPECTS(X) X(NO_GAIN) X(DOUBTFUL) X(COMPILED)
 #define ENUMERATOR(name) name,
 typedef enum { MODES(ENUMERATOR) } Mode;
 typedef enum { EXIT_KINDS(ENUMERATOR) } ExitKind;
 typedef enum { VERDICTS(ENUMERATOR) } Verdict;
+typedef enum { PROSPECTS(ENUMERATOR) } Prospect;
 
 typedef struct Place {
     PyObject_HEAD
@@ -54,8 +94,10 @@ typedef struct Place {
     int instruction, following; /* where the instruction proper is, and the next one starts */
     int frame_count;
     Py_ssize_t own_slots, slot_count;
-    char closed, idle;
-    uint64_t idle_calls;
+    char closed;
+    int prospect;
+    uint64_t idle_calls; /* while there is no gain */
+    Race *races;         /* one for each size class, once it has been doubtful */
     Backoff pausing, catching;
 } Place;
 

@@ -5,7 +5,6 @@
 
 #define SMALL 32
 #define HOT_CALLS 256
-#define CALLS_PER_LOOK 64 /* at the guards of an idle function, in case it has been given work */
 
 typedef struct {
     PyObject_HEAD
@@ -212,7 +211,7 @@ static int try_compiled(PyThreadState *thread, Function *self, Arguments *call, 
     return status;
 }
 
-/* Not inlined, so that a call of an idle function does not set up its large frame. */
+/* Not inlined, so that a plain call does not set up its large frame. */
 Py_NO_INLINE static PyObject *call_guarded(Function *self, PyObject *const *args,
                                            size_t count_and_flag, PyObject *keywords)
 {
@@ -231,23 +230,49 @@ Py_NO_INLINE static PyObject *call_guarded(Function *self, PyObject *const *args
     return result;
 }
 
-/* See `frameeval/idleness.py`. */
-static inline bool skips_guards(Function *self)
+static inline PyObject *call_plain(Function *self, PyObject *const *args, size_t count_and_flag,
+                                   PyObject *keywords)
+{
+    PyFunctionObject *function = (PyFunctionObject *)self->original;
+    return function->vectorcall(self->original, args, count_and_flag, keywords);
+}
+
+Py_NO_INLINE static PyObject *call_doubtful(Function *self, PyObject *const *args,
+                                            size_t count_and_flag, PyObject *keywords)
 {
     Place *place = self->place;
-    return place && place->idle && !hook_users && !exit_observer &&
-           PyFunction_Check(self->original) && PyFunction_GET_CODE(self->original) == self->code &&
-           ++place->idle_calls > HOT_CALLS && place->idle_calls % CALLS_PER_LOOK;
+    if (!place->races && !(place->races = PyMem_Calloc(SIZE_CLASSES, sizeof(Race))))
+        return PyErr_NoMemory();
+    Py_ssize_t count = PyVectorcall_NARGS(count_and_flag) + (keywords ? Py_SIZE(keywords) : 0);
+    int size_class = dispatch->size_class(args, count);
+    Race *race = &place->races[Py_MIN(size_class, SIZE_CLASSES - 1)];
+    Way way = race_choose(race);
+    if (way == PLAIN)
+        return call_plain(self, args, count_and_flag, keywords);
+    if (way == GUARDED)
+        return call_guarded(self, args, count_and_flag, keywords);
+    Py_INCREF(place);
+    int64_t started = now();
+    PyObject *result = way == TIMED_PLAIN ? call_plain(self, args, count_and_flag, keywords)
+                                          : call_guarded(self, args, count_and_flag, keywords);
+    race_record(race, way, now() - started);
+    Py_DECREF(place);
+    return result;
 }
 
 static PyObject *function_call(PyObject *callable, PyObject *const *args, size_t count_and_flag,
                                PyObject *keywords)
 {
     Function *self = (Function *)callable;
-    if (!skips_guards(self))
+    Place *place = self->place;
+    if (!place || place->prospect == COMPILED || hook_users || exit_observer ||
+        !PyFunction_Check(self->original) || PyFunction_GET_CODE(self->original) != self->code)
         return call_guarded(self, args, count_and_flag, keywords);
-    PyFunctionObject *function = (PyFunctionObject *)self->original;
-    return function->vectorcall(self->original, args, count_and_flag, keywords);
+    if (place->prospect == DOUBTFUL)
+        return call_doubtful(self, args, count_and_flag, keywords);
+    return ++place->idle_calls > HOT_CALLS && place->idle_calls % CALLS_PER_LOOK
+               ? call_plain(self, args, count_and_flag, keywords)
+               : call_guarded(self, args, count_and_flag, keywords);
 }
 
 static PyObject *function_bind(Function *self, PyObject *const *args, Py_ssize_t count,

@@ -62,6 +62,7 @@ static int fill(PyObject *module)
 {
 #define ADD(name) if (PyModule_AddIntConstant(module, #name, name) < 0) return -1;
     MODES(ADD)
+    PROSPECTS(ADD)
     EXIT_KINDS(ADD) VERDICTS(ADD) bool failed =
         PyModule_AddType(module, &PlaceType) < 0 || PyModule_AddType(module, &EntryType) < 0 ||
         PyModule_AddType(module, &FunctionType) < 0;

@@ -21,6 +21,7 @@ static int place_init(Place *place, PyObject *args, PyObject *kwargs)
         !(place->entries = PyTuple_New(0)))
         return -1;
     place->outer = outer == Py_None ? NULL : (Place *)Py_NewRef(outer);
+    place->prospect = COMPILED;
     place->neighbours = Py_NewRef(neighbours);
     place->options = Py_NewRef(options);
     place->own_slots = 1 + code->co_nlocalsplus + place->stack_depth;
@@ -52,6 +53,7 @@ static void place_dealloc(Place *place)
     PyObject_GC_UnTrack(place);
     place_clear(place);
     Py_XDECREF(place->code);
+    PyMem_Free(place->races);
     release_all(place->patches, FINISH);
     Py_TYPE(place)->tp_free(place);
 }
@@ -71,8 +73,11 @@ static PyObject *place_add(Place *place, PyObject *entry)
 
 static PyObject *place_forget(Place *place, PyObject *unused)
 {
-    place->closed = place->idle = false;
+    place->closed = false;
+    place->prospect = COMPILED;
     place->idle_calls = 0;
+    if (place->races)
+        memset(place->races, 0, SIZE_CLASSES * sizeof(Race));
     place->pausing = place->catching = (Backoff){0};
     Py_SETREF(place->entries, PyTuple_New(0));
     Py_RETURN_NONE;
@@ -121,7 +126,7 @@ static PyMemberDef place_members[] = {
     {"stack_depth", T_INT, offsetof(Place, stack_depth), READONLY},
     {"slot_count", T_PYSSIZET, offsetof(Place, slot_count), READONLY},
     {"closed", T_BOOL, offsetof(Place, closed), 0, "Whether a miss compiles nothing more."},
-    {"idle", T_BOOL, offsetof(Place, idle), 0, "Whether no entry can save any time."},
+    {"prospect", T_INT, offsetof(Place, prospect), 0, "The most that any entry stands to gain."},
     {NULL},
 };
 

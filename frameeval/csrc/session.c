@@ -8,8 +8,6 @@
  */
 #include "frames.h"
 
-#include <time.h>
-
 #define LOSS_LIMIT 50000    /* nanoseconds lost before a loop is left to CPython */
 #define CREDIT_LIMIT 5000000
 #define FORGIVEN_SHARE 10
@@ -52,17 +50,6 @@ typedef struct {
 } Course;
 
 typedef enum { FAILED = -1, DECLINED, RESTING, DEPARTED } Attempt;
-
-static int64_t now(void)
-{
-    struct timespec time;
-#ifdef _WIN32
-    timespec_get(&time, TIME_UTC);
-#else
-    clock_gettime(CLOCK_MONOTONIC, &time);
-#endif
-    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
-}
 
 static void earn(Session *session, int64_t amount)
 {

@@ -46,6 +46,8 @@ typedef struct {
     /* Replays the exit's effects, then stores new references to its `count` results. */
     int (*rebuild)(Run *run, PyObject **results, Py_ssize_t count);
     void (*release)(Run *run);
+    /* The bit length of the elements in these arrays, plus the ints, which may be sizes. */
+    int (*size_class)(PyObject *const *values, Py_ssize_t count);
 } DispatchApi;
 
 /* A new reference to a weak reference's object, or NULL, with no exception, once that has died. */

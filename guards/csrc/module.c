@@ -161,8 +161,28 @@ static PyTypeObject ProgramType = {
     .tp_members = program_members,
 };
 
+static int size_class(PyObject *const *values, Py_ssize_t count)
+{
+    uint64_t total = 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        uint64_t size = 0;
+        if (PyArray_CheckExact(values[i])) {
+            PyArrayObject *array = (PyArrayObject *)values[i];
+            size = 1;
+            for (int axis = 0; axis < PyArray_NDIM(array); axis++)
+                size *= PyArray_DIM(array, axis);
+        } else if (PyLong_CheckExact(values[i])) {
+            int overflow;
+            long long number = PyLong_AsLongLongAndOverflow(values[i], &overflow);
+            size = Py_MAX(number, 0);
+        }
+        total += size;
+    }
+    return 64 - __builtin_clzll(total | 1);
+}
+
 static DispatchApi api = {
-    &ProgramType, NULL, program_match, program_launch, program_rebuild, program_release,
+    &ProgramType, NULL, program_match, program_launch, program_rebuild, program_release, size_class,
 };
 
 static int add_constants(PyObject *module)

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from framejit.frameeval.prospects import gives_numpys_bits
 from framejit.ir import OBJECT, Builder, ObjectType, Snapshot, Unsized, Unsupported, Value, verify
 from framejit.ir.builder import memory_order
 from framejit.ir.types import is_narrow_float, scalar_type_of
 from framejit.ops import find_attribute, find_function, find_method
 from framejit.ops.samples import sample_operands
 from framejit.ops.table import Traced, call, leaves, mapped
+from framejit.runtime.backends import runs_natively
 
 CAPTURED, RAISED, LEFT = "captured", "raised", "left"
 UNINITIALISED = (np.empty, np.empty_like)
@@ -192,6 +194,7 @@ def _compare(function, arguments, variant, later, compile_graph):
     except Unsupported as refusal:
         failed = isinstance(run_numpy(function, arguments, operands_of(variant)), Exception)
         return RAISED if failed else f"{LEFT}: {refusal}"
+    is_exact = gives_numpys_bits(graph, runs_natively) and function not in UNINITIALISED
     run = compile_graph(graph)
     outcomes = []
     for each in (variant, *later):
@@ -213,6 +216,9 @@ def _compare(function, arguments, variant, later, compile_graph):
         # A graph has one order of axes, also for data that makes an axis too short to have one.
         layout &= each.sizes != "unbacked" or min(each.shape) > 1
         assert_same(got, want, layout, function not in UNINITIALISED)
+        for pair in zip(leaves(got), leaves(want), strict=True) if is_exact else ():
+            if isinstance(pair[1], np.ndarray | np.generic) and not is_narrow_float(pair[1].dtype):
+                np.testing.assert_array_equal(*pair, "it may be called either way")
         assert_same(list(given.values()), list(plain.values()))
         assert sharing(got, given) == sharing(want, plain), "aliasing differs"
         outcomes.append(CAPTURED)

@@ -299,4 +299,8 @@ def test_memory_is_flat_over_compiles_with_reset():
         decorated(X)
         framejit.reset()
 
-    assert growth(once, 10, 60) < growth(once, 0, 10) + 25_000
+    def lasting(count):
+        """A leak shows in both stretches. CPython's table of interned names moves in just one."""
+        return min(growth(once, 10, count) for _ in range(2))
+
+    assert lasting(60) < lasting(10) + 25_000

@@ -216,6 +216,8 @@ class Graph:
         self.equalities: dict[Value, Size] = {}
         # Whether the program works on a GPU's arrays, so that inputs may be stand-ins for those.
         self.on_device = False
+        # Whether exact operations stand for a routine of NumPy's that works in another way.
+        self.rounds_differently = False
         # After scheduling: the ops that share each nest, and the nodes that were written for them.
         self.fusions: list[tuple[list[Node], list[Node]]] = []
 

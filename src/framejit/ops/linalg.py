@@ -94,6 +94,7 @@ def _loaded(x: Traced, batch: Sequence[Size]) -> _Matrix:
     """One matrix's entries, in the double precision that NumPy computes in."""
     b, (rows, columns) = x.b, x.shape[-2:]
     assert isinstance(rows, int) and isinstance(columns, int)
+    b.graph.rounds_differently = True
     entries = [[b.load(x.value, [*batch, i, j]) for j in range(columns)] for i in range(rows)]
     return [[cast(b, Traced(b, entry), FLOAT64) for entry in line] for line in entries]
 

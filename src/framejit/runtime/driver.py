@@ -22,9 +22,9 @@ from typing import Any
 from framejit import deadline, logs
 from framejit.break_reasons import format_break
 from framejit.frameeval.entries import Entry
-from framejit.frameeval.idleness import is_idle
 from framejit.frameeval.places import Place
 from framejit.frameeval.profit import Work
+from framejit.frameeval.prospects import prospect_of
 from framejit.frameeval.state import Capture, ExitKind, ResumePoint, TraceOptions
 from framejit.guards.cache import Observations
 from framejit.guards.conditions import Equals
@@ -92,7 +92,7 @@ def handle_miss(family: Family, place: Place, slots: tuple[Any, ...], caught: bo
             place.forget()
             for kept in (*alive, entry):
                 place.add(kept)
-            place.idle = all(kept.is_idle for kept in place.entries)
+            place.prospect = max(kept.prospect for kept in place.entries)
 
 
 def _compile(
@@ -161,7 +161,7 @@ def _make_entry(
         deferred = options.backend == "native"
         entry.set_function(_Deferred(place, entry, capture.graph) if deferred else capture.graph)
     if place.is_start and not entry.breaks and backends.is_plain_cpu(options):
-        entry.is_idle = is_idle(slots, capture, backends.runs_natively)
+        entry.prospect = prospect_of(slots, capture, backends.runs_natively)
     return entry
 
 

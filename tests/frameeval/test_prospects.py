@@ -1,5 +1,7 @@
 """A hot function that compiled code cannot speed up is called as it was written; no other is."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -7,18 +9,27 @@ import framejit
 from framejit.runtime import backends
 
 X = np.linspace(1.0, 2.0, 8)
-CALLS = 2000
+CALLS = 1000
 step = np.median
+
+
+class Runs(list):
+    """Grows each time that a graph runs. An observer of exits would keep the guards on."""
+
+    def add(self, x):
+        """Every graph is made to lose any race on short arrays."""
+        self.append(np.size(x))
+        if np.size(x) <= X.size:
+            time.sleep(1e-4)
 
 
 @pytest.fixture
 def runs(monkeypatch):
-    """Grows each time that a graph runs. An observer of exits would keep the guards on."""
-    runs, compile_graph = [], backends.compile_graph
+    runs, compile_graph = Runs(), backends.compile_graph
 
     def counting(*args):
         graph = compile_graph(*args)
-        return lambda *inputs: runs.append(1) or graph(*inputs)
+        return lambda *inputs: runs.add(inputs[0]) or graph(*inputs)
 
     monkeypatch.setattr(backends, "compile_graph", counting)
     framejit.reset()
@@ -49,10 +60,44 @@ def test_a_function_with_nothing_to_gain_skips_its_graph(runs, function):
     assert 256 <= len(runs) < 300
 
 
+@pytest.mark.parametrize("function", [lambda x: x + 1, lambda x: x.argmax(), lambda x: x.copy()])
+def test_a_short_function_whose_graph_loses_skips_it(runs, function):
+    call_often(function)
+    assert framejit.stats().graphs == 1
+    assert 32 <= len(runs) < 80
+
+
+def test_each_size_has_its_own_race(runs):
+    compiled, long = framejit.compile(lambda x: np.pad(x, 2, "reflect")), np.arange(100.0)
+    for _ in range(CALLS):
+        for x in (X, long):
+            assert np.array_equal(compiled(x), np.pad(x, 2, "reflect"))
+    assert runs.count(X.size) < 80
+    assert runs.count(long.size) > CALLS - 30
+
+
+def test_a_race_neither_repeats_nor_drops_a_write_or_an_error(runs):
+    @framejit.compile
+    def count(bins, index):
+        bins[index] += 1
+
+    bins, wanted = np.zeros(8, int), np.zeros(8, int)
+    for call in range(CALLS):
+        count(bins, index=np.array([call % 8]))
+        wanted[call % 8] += 1
+        with pytest.raises(IndexError, match="index 8 is out of bounds"):
+            count(bins, np.array([8]))
+    assert np.array_equal(bins, wanted)
+    assert len(runs) < CALLS
+
+
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: x + 1,
+        lambda x: ((x + 1) * x - 2) * x + 3,
+        lambda x: x.sum(),
+        lambda x: np.exp(x),
+        lambda x: np.linalg.det(x[:1, None]),
         lambda x: np.fft.fft(x),
         lambda x: np.exp(x[0]),
         lambda x: middle(x),
@@ -72,10 +117,10 @@ def test_fullgraph_keeps_it(runs):
 
 def test_work_that_comes_later_is_right_at_once_and_soon_compiled(runs, monkeypatch):
     compiled = call_often(lambda x: step(x))
-    monkeypatch.setitem(globals(), "step", np.negative)
+    monkeypatch.setitem(globals(), "step", np.exp)
     runs.clear()
     for _ in range(CALLS):
-        assert np.array_equal(compiled(X), -X)
+        np.testing.assert_allclose(compiled(X), np.exp(X), 1e-15)
     assert len(runs) >= CALLS - 64
 
 

@@ -1,0 +1,95 @@
+"""Finds functions that compiled code may not make faster, such as `lambda x: np.median(x[1:])`.
+
+With one or two operations there is nothing to fuse, and NumPy's own loop may be as good as ours
+and cheaper to reach. Once such a function is hot, `frameeval/csrc/races.c` may call it as it was
+written. Both ways must give the same bits. No guard is tested then, so the code must be unable to
+turn into heavy work: it has no branch, calls no Python function that we inline, and takes only
+arrays and numbers.
+"""
+
+from __future__ import annotations
+
+import dis
+import enum
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from framejit.frameeval import _frames
+from framejit.frameeval.state import Capture
+from framejit.guards.conditions import Guard
+from framejit.guards.sources import EMPTY, Attribute, Slot
+from framejit.ir import Graph, Node
+from framejit.ir.functions import COMPARISONS
+from framejit.ir.ops import VIEW_OPS
+
+_NO_WORK = VIEW_OPS | {"scalar", "size", "extent", "stride", "load", "extern"}
+_NO_WORK |= {"check", "checkpoint", "exit"}
+_MOVES = frozenset({"identity", "convert", "where", "negative", "conjugate", *COMPARISONS})
+_EXACT_IN_ANY_ORDER = frozenset({None, "maximum", "minimum"})
+_EXACTLY_ROUNDED = _MOVES | {"add", "subtract", "multiply", "divide", "sqrt", "square", "absolute"}
+_EXACTLY_ROUNDED |= {"floor", "ceil", "trunc", "isnan", "isinf", "isfinite", "maximum", "minimum"}
+_PLAIN_ARGUMENTS = (np.ndarray, np.generic, int, float, complex, type(None))
+_OPERATIONS = ("CALL", "BINARY", "UNARY", "COMPARE", "STORE_SUBSCR", "STORE_SLICE")
+_MOST_OPERATIONS = 4
+
+
+class Prospect(enum.IntEnum):
+    """In order of what there is to gain."""
+
+    NO_GAIN = _frames.NO_GAIN  # it only takes views and hands arrays to NumPy
+    DOUBTFUL = _frames.DOUBTFUL  # only the clock can tell
+    COMPILED = _frames.COMPILED  # it gains, or the two ways are not interchangeable
+
+
+def prospect_of(
+    slots: Sequence[Any], capture: Capture, is_native: Callable[[Node], bool]
+) -> Prospect:
+    function, *arguments = slots
+    if not (
+        all(value is EMPTY or isinstance(value, _PLAIN_ARGUMENTS) for value in arguments)
+        and gives_numpys_bits(capture.graph, is_native)
+        and not any(map(_is_on_a_callee, capture.guards))
+        and _is_straight(function.__code__)
+    ):
+        return Prospect.COMPILED
+    if all(node.op in _NO_WORK for node in capture.graph.body.nodes):
+        return Prospect.NO_GAIN
+    names = (instruction.opname for instruction in dis.get_instructions(function.__code__))
+    is_short = sum(name.startswith(_OPERATIONS) for name in names) <= _MOST_OPERATIONS
+    return Prospect.DOUBTFUL if is_short else Prospect.COMPILED
+
+
+def gives_numpys_bits(graph: Graph, is_native: Callable[[Node], bool]) -> bool:
+    return (
+        not graph.rounds_differently
+        and all(map(_is_exact, graph.walk()))
+        and not any(node.op == "extern" and is_native(node) for node in graph.walk())
+    )
+
+
+def _is_exact(node: Node) -> bool:
+    if node.op == "extern":
+        return node.attrs["routine"].pure and node.attrs["routine"].name.startswith("numpy.")
+    if node.op not in ("scalar", "map", "reduce", "scan", "scatter", "matmul"):
+        return True
+    kinds = {value.dtype.kind for value in (*node.args, *node.results)}
+    if kinds <= set("biu"):
+        return True
+    if node.op not in ("scalar", "map"):
+        return node.op != "matmul" and node.attrs["fn"] in _EXACT_IN_ANY_ORDER
+    return node.attrs["fn"] in (_MOVES if "c" in kinds else _EXACTLY_ROUNDED)
+
+
+def _is_on_a_callee(guard: Guard) -> bool:
+    match getattr(guard, "source", None):
+        case Attribute(base, "__code__"):
+            return not (isinstance(base, Slot) and base.index == 0)
+    return False
+
+
+def _is_straight(code: CodeType) -> bool:
+    has_inner_code = any(isinstance(constant, CodeType) for constant in code.co_consts)
+    return not has_inner_code and not any(i.is_jump_target for i in dis.get_instructions(code))
