@@ -68,9 +68,13 @@ class LoopEmitter(ElementEmitter):
         return super().apply(fn, operands, dtype, bounds)
 
     def copies_of(self, loop: Node) -> int | None:
-        """In a tiny loop whose length keeps changing, fewer jumps back are easier to predict."""
+        """In a tiny loop whose length keeps changing, fewer jumps back are easier to predict.
+
+        In a tiny recurrence, each copy finds the elements that the one before has loaded.
+        """
         count, nodes = loop.args[0], loop.regions[0].nodes
-        if self.lanes > 1 or self.in_library or count.hint is not None or count.op is None:
+        varies = count.hint is None and count.op is not None
+        if self.lanes > 1 or self.in_library or not (varies or self._forwarding.get(loop)):
             return None
         if any(node.op in costs.LOOP_OPS for node in loop.regions[0].walk()):
             return None
