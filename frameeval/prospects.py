@@ -1,4 +1,4 @@
-"""Finds functions that compiled code may not make faster, such as `lambda x: np.median(x[1:])`.
+"""Finds functions that compiled code may not make faster, such as `lambda x: np.unique(x[1:])`.
 
 With one or two operations there is nothing to fuse, and NumPy's own loop may be as good as ours
 and cheaper to reach. Once such a function is hot, `frameeval/csrc/races.c` may call it as it was

@@ -34,6 +34,10 @@ The table holds {total} functions, methods, attributes and operators, not counti
   other library's ufunc.
 - Indexing `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_` is fused.
 - `linalg.inv` and `det` of real matrices with a fixed size up to 4, and `solve` up to 6, are fused.
+- `sort` is native along an axis with a fixed length up to 8. `median` is fused over at most 27
+  values, and is otherwise an extern.
+- On a CPU, `searchsorted`, `digitize`, `interp` and `histogram` test whether their table is evenly
+  spaced, and then find each place without a search.
 - A few results are laid out differently from NumPy's. The arrays of `nonzero` are separate and
   gapless, as is an extern's result where NumPy returns a slice of a scratch array. `einsum` with
   `optimize` has the order that it has without.

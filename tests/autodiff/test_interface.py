@@ -190,7 +190,7 @@ def random_until(x):
 @pytest.mark.parametrize(
     ("fn", "message"),
     [
-        (lambda x: np.median(x), r"test_interface.py:\d+.*\n.*`numpy.median` has no derivative"),
+        (lambda x: np.i0(x).sum(), r"test_interface.py:\d+.*\n.*`numpy.i0` has no derivative"),
         (lambda x: (x.view(np.int64) + 1).view(float).sum(), "no derivative"),
         (lambda x: np.frexp(x)[0].sum(), "no derivative"),
         (lambda x: x * 2, r"returns an array of float64 with shape \(8,\)"),
@@ -208,7 +208,7 @@ def test_what_has_no_derivative_is_refused(fn, message):
 
 
 def test_an_op_without_a_rule_is_fine_off_the_path():
-    assert_gradient(lambda x: (x * (x > np.median(x)) * np.floor(x * 3.3)).sum(), X)
+    assert_gradient(lambda x: (x * (x > np.quantile(x, 0.5)) * np.floor(x * 3.3)).sum(), X)
 
 
 def test_a_graph_break_is_refused():

@@ -92,7 +92,7 @@ CASES = [
     ("numpy.linalg.eigvalsh", np.linalg.eigvalsh, (M,)),
     ("numpy.linalg.eigh", lambda a: np.linalg.eigh(a)[1] ** 2 * np.linalg.eigh(a)[0], (M,)),
     ("numpy.linalg.svdvals", np.linalg.svdvals, (M[:, :5].copy(),)),
-    ("numpy.sort", lambda x: np.sort(x, 0), (M,)),
+    ("numpy.sort", lambda x: np.sort(x, None), (M,)),
     *(
         (
             f"numpy.fft.{name}",

@@ -87,7 +87,7 @@ def test_a_program_gets_numpys_answer_with_a_dynamic_size(tmp_path, compiler, su
 
 
 def test_a_graph_that_needs_python_is_refused_by_its_op(tmp_path):
-    program = framejit.export(lambda x: np.median(x) + 1, (np.ones(9),))
-    with pytest.raises(ExportError, match=r"`numpy.median` at test_ahead_of_time.py:\d+ needs it"):
+    program = framejit.export(lambda x: np.i0(x) + 1, (np.ones(9),))
+    with pytest.raises(ExportError, match=r"`numpy.i0` at test_ahead_of_time.py:\d+ needs it"):
         program.build(tmp_path / "median.o", name="median")
     assert not list(tmp_path.iterdir())

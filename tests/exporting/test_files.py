@@ -83,7 +83,7 @@ def altered(tmp_path, fn, args, op, change):
 )
 def test_a_file_names_only_ops_of_the_table(tmp_path, name):
     with pytest.raises(LoadError, match="is not in the op table"):
-        altered(tmp_path, np.median, (np.ones(9),), "extern", lambda n, _: n.update(routine=name))
+        altered(tmp_path, np.i0, (np.ones(9),), "extern", lambda n, _: n.update(routine=name))
 
 
 def test_the_verifier_runs_on_load(tmp_path):

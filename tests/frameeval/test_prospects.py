@@ -10,7 +10,7 @@ from framejit.runtime import backends
 
 X = np.linspace(1.0, 2.0, 8)
 CALLS = 1000
-step = np.median
+step = np.nanmedian
 
 
 class Runs(list):
@@ -37,13 +37,13 @@ def runs(monkeypatch):
 
 
 def middle(x):
-    return np.median(x)
+    return np.nanmedian(x)
 
 
 def may_loop(x, count=0):
     while count:
         x, count = x * 2, count - 1
-    return np.median(x)
+    return np.nanmedian(x)
 
 
 def call_often(function, **options):
@@ -101,7 +101,7 @@ def test_a_race_neither_repeats_nor_drops_a_write_or_an_error(runs):
         lambda x: np.fft.fft(x),
         lambda x: np.exp(x[0]),
         lambda x: middle(x),
-        lambda x, g=np.median: g(x),
+        lambda x, g=np.nanmedian: g(x),
         may_loop,
     ],
 )

@@ -295,8 +295,8 @@ def _result_type(
 def _add_rows() -> None:
     """Rows for the functions that the tests and the coverage page name. Any other works as well."""
     listed = {
-        "m; v": "median nanmedian unique unique_values unique_counts unique_inverse sort_complex "
-        "i0 unwrap cov corrcoef",
+        "m; v": "nanmedian unique unique_values unique_counts unique_inverse sort_complex i0 "
+        "unwrap cov corrcoef",
         "m, 0.3; m, [0.25, 0.5], axis=0; v, x / 10": "quantile nanquantile percentile "
         "nanpercentile",
         "v, 1; m, 0, axis=0": "partition argpartition",

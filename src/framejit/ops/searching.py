@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from framejit import shapes
-from framejit.ir import PY_INT, Builder, Value
+from framejit.ir import Builder
 from framejit.ir.builder import MAX_EXTENT
 from framejit.ops.indexing import along
+from framejit.ops.insertion import insertion_points
 from framejit.ops.joining import pad
 from framejit.ops.operands import (
     BOOL,
@@ -28,8 +28,6 @@ from framejit.ops.operands import (
     computed_dtype,
     copied,
     delivered,
-    for_each_index,
-    kind_of,
     operand,
     require_all,
     require_writeable,
@@ -45,7 +43,6 @@ from framejit.ops.views import flat, windows
 from framejit.shapes import Size
 
 _MAX_COMPARED = 8
-_RUN_OF_KEYS = 128
 
 
 @row(np.flatnonzero, samples="mask; v; s")
@@ -188,77 +185,6 @@ def choose_(b: Builder, a: Any, choices: Any) -> Any:
     return operand(b, call(b, np.select, masks, choices, choices[0]))
 
 
-def _sorts_before(x: Traced, y: Traced) -> Traced:
-    return (x < y) | ((y != y) & (x == x)) if kind_of(x.dtype) == "f" else x < y
-
-
-def _insertion_points(table: Traced, keys: Traced, right: bool, guess: bool = True) -> Traced:
-    """Where each key goes in a sorted table.
-
-    Keys often come in order, so with `guess` each first tries the place of the one before, and the
-    next. That carries a dependence only along short runs of keys, so threads can share the runs.
-    """
-    b, size = table.b, table.size
-    if not b.decide(b.compare("greater", size, 0), True, "a sorted array is not empty"):
-        return arranged(cast(b, 0, INT64), keys.shape, None)
-    end, zeros = operand(b, size), b.scalar("leading_zeros", [b.size_value(size - 1)], PY_INT)
-
-    def is_passed(key: Traced, at: Traced) -> Traced:
-        entry = Traced(b, b.load(table.value, [at.value]))
-        return ~_sorts_before(key, entry) if right else _sorts_before(entry, key)
-
-    def bisect(key: Traced) -> Traced:
-        def halve(_: Value, carried: list[Value]) -> list[Value]:
-            base, length = (Traced(b, value) for value in carried)
-            half = apply("shift_right", length, 1)
-            middle = base + half
-            return [
-                apply("where", is_passed(key, middle), middle, base).value,
-                (length - half).value,
-            ]
-
-        inits = [cast(b, 0, INT64).value, end.value]
-        base = Traced(b, b.for_loop(64 - b.size(zeros), inits, halve)[0])
-        return base + is_passed(key, base)
-
-    def search(key: Traced, guesses: list[Traced]) -> Traced:
-        if not guesses:
-            return bisect(key)
-        at = guesses[0]
-        above = (at == 0) | is_passed(key, apply("maximum", at - 1, 0))
-        below = (at == end) | ~is_passed(key, apply("minimum", at, end - 1))
-        arms = lambda: [at.value], lambda: [search(key, guesses[1:]).value]
-        return Traced(b, b.branch((above & below).value, *arms)[0])
-
-    if not keys.ndim:
-        return bisect(keys)
-    result, length = b.empty(INT64, keys.shape), keys.shape[-1]
-    if not guess:
-
-        def search_one(index: Sequence[Size]) -> None:
-            b.put(result, index, bisect(Traced(b, b.load(keys.value, index))).value)
-
-        for_each_index(b, keys.shape, search_one)
-        return Traced(b, result)
-
-    def search_run(outer: Sequence[Size]) -> None:
-        first = outer[-1] * _RUN_OF_KEYS
-
-        def step(offset: Value, carried: list[Value]) -> list[Value]:
-            index, previous = [*outer[:-1], first + b.size(offset)], Traced(b, carried[0])
-            guesses = [previous, apply("minimum", previous + 1, end)]
-            found = search(Traced(b, b.load(keys.value, index)), guesses).value
-            b.put(result, index, found)
-            return [found]
-
-        count = b.size_function("minimum", length - first, _RUN_OF_KEYS)
-        b.for_loop(count, [cast(b, 0, INT64).value], step)
-
-    runs = b.size_function("floor_divide", length + _RUN_OF_KEYS - 1, _RUN_OF_KEYS)
-    for_each_index(b, [*keys.shape[:-1], runs], search_run)
-    return Traced(b, result)
-
-
 @row(
     np.searchsorted,
     np.ndarray.searchsorted,
@@ -274,7 +200,7 @@ def searchsorted(b: Builder, a: Any, v: Any, side: Any = "left") -> Any:
         or side not in ("left", "right")
     ):
         raise unsupported("this search is not fused")
-    return _insertion_points(cast(b, table, dtype), cast(b, keys, dtype), side == "right")
+    return insertion_points(cast(b, table, dtype), cast(b, keys, dtype), side == "right")
 
 
 @row(np.digitize, samples="x, [0, 1, 2]; m, np.sort(v); v, np.sort(v), True")
@@ -298,7 +224,7 @@ def interp(b: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = 
     if not b.decide(b.compare("greater", size, 1), True, "there are two points"):
         raise unsupported("an interpolation between fewer than two points is not fused")
     below = apply(
-        "maximum", apply("minimum", _insertion_points(knots, at, True) - 1, operand(b, size - 2)), 0
+        "maximum", apply("minimum", insertion_points(knots, at, True) - 1, operand(b, size - 2)), 0
     )
 
     x0, x1, y0, y1 = (taken(table, k) for table in (knots, values) for k in (below, below + 1))
@@ -398,7 +324,7 @@ def histogram(
             )
         common = [cast(b, each, result_type(edges, x)) for each in (edges, x)]
         index = (
-            _insertion_points(common[0], common[1], right=True, guess=False) - 1 - (x == edges[-1])
+            insertion_points(common[0], common[1], right=True, guess=False) - 1 - (x == edges[-1])
         )
         index = apply("where", index < 0, operand(b, count), index)
     else:
