@@ -8,6 +8,7 @@ import numpy as np
 import scipy.special  # noqa: F401
 
 from framejit import ops
+from framejit.frameeval.tracer.polyfills import STANDS_FOR
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "coverage.md"
 INTRODUCTION = """\
@@ -34,8 +35,8 @@ The table holds {total} functions, methods, attributes and operators, not counti
   other library's ufunc.
 - Indexing `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_` is fused.
 - `linalg.inv` and `det` of real matrices with a fixed size up to 4, and `solve` up to 6, are fused.
-- `sort` is native along an axis with a fixed length up to 8. `median` is fused over at most 27
-  values, and is otherwise an extern.
+- `sort` is fused along an axis with a fixed length up to 8, and `median` over at most 27 values.
+  Longer medians, and linear quantiles of float64 or integers, call only NumPy's sort.
 - On a CPU, `searchsorted`, `digitize`, `interp` and `histogram` test whether their table is evenly
   spaced, and then find each place without a search.
 - A few results are laid out differently from NumPy's. The arrays of `nonzero` are separate and
@@ -47,9 +48,10 @@ The table holds {total} functions, methods, attributes and operators, not counti
 BREAKS = """
 ## Breaks
 
-Any other dtype or array subclass breaks the graph, as does a function that takes a Python callable,
-such as `np.apply_along_axis`, or that returns text or an object. These members of `ndarray` and
-functions of `numpy` break it too:
+`np.vectorize`, `apply_along_axis`, `piecewise`, `fromfunction` and `fromiter` are compiled with the
+Python code that they call. Any other function that takes a callable, or that returns text or an
+object, breaks the graph, as does any other dtype or array subclass. So do these members of
+`ndarray` and functions of `numpy`:
 
 """
 
@@ -73,6 +75,7 @@ def page() -> str:
     members = [name for name in dir(np.ndarray) if not name.startswith("_")]
     members = [name for name in members if not ops.find_function(getattr(np.ndarray, name))]
     functions = {name: x for name in np.__all__ if inspect.isroutine(x := vars(np).get(name))}
+    functions = {name: x for name, x in functions.items() if id(x) not in STANDS_FOR}
     names = [name for name, function in functions.items() if not ops.find_function(function)]
     return f"{text}{BREAKS}- `ndarray`: {listed(members)}\n- `numpy`: {listed(names)}\n"
 

@@ -295,6 +295,11 @@ def _iter(t: Trace, iterable: Var, /) -> Var:
     return operators.get_iterator(t, var)
 
 
+@handles(polyfills.decline)
+def _decline(t: Trace, name: Var) -> Var:
+    refuse(f"`numpy.{name}` is not compiled with these arguments", "unsupported-argument")
+
+
 @handles(polyfills.is_computed)
 def _is_computed(t: Trace, var: Var) -> Var:
     return not is_constant(t.peek(var))

@@ -103,6 +103,8 @@ def call(t: Trace, callee: Var, args: Sequence[Var], kwargs: Keywords) -> Var:
         return call(t, t.inputs.attribute(function, "__framejit_original__"), args, kwargs)
     if is_instance_of(function, np.vectorize) and function.source is not None and not kwargs:
         return library.call_vectorized(t, function, args)
+    if is_instance_of(function, np.poly1d) and function.source is not None and not kwargs:
+        return call(t, np.polyval, [t.field(function, "coeffs"), *args], {})
     if attributes.is_user_instance(function):
         return operators.call_special(t, function, "__call__", *args, **kwargs)
     opaque(t.name_of(function))

@@ -212,6 +212,10 @@ def _compensated(total, error):
     return total
 
 
+def decline(name):
+    """The tracer leaves the call of this NumPy function to CPython, by a break."""
+
+
 def is_computed(value):
     """The tracer says whether it is anything but a constant."""
 
@@ -478,6 +482,25 @@ def apply_along_axis(func1d, axis, arr, *args, **kwargs):
         result[index] = func1d(lines[index], *args, **kwargs) if sum(index) else first
     inner = range(len(outer), result.ndim)
     return result.transpose(*range(axis), *inner, *range(axis, len(outer)))
+
+
+@stands_for(np.piecewise)
+def piecewise(x, condlist, funclist, *args, **kw):
+    conditions = [condlist] if type(condlist) is np.ndarray and condlist.ndim == 1 else condlist
+    masks, result, rest = [], np.zeros_like(x), np.ones(np.shape(x), bool)
+    if not len(conditions) or len(funclist) - len(conditions) not in (0, 1):
+        decline("piecewise")
+    for condition in conditions:
+        if not (type(x) is type(condition) is np.ndarray and condition.shape == x.shape != ()):
+            decline("piecewise")
+        masks.append(np.array(condition, bool))
+        rest = rest & ~masks[-1]
+    for mask, piece in zip([*masks, rest], funclist):  # noqa: B905
+        if not callable(piece):
+            result[mask] = piece
+        elif mask.any():
+            result[mask] = piece(x[mask], *args, **kw)
+    return result
 
 
 def vectorized(function, otypes, *args):

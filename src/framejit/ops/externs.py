@@ -295,24 +295,19 @@ def _result_type(
 def _add_rows() -> None:
     """Rows for the functions that the tests and the coverage page name. Any other works as well."""
     listed = {
-        "m; v": "nanmedian unique unique_values unique_counts unique_inverse sort_complex i0 "
-        "unwrap cov corrcoef",
-        "m, 0.3; m, [0.25, 0.5], axis=0; v, x / 10": "quantile nanquantile percentile "
-        "nanpercentile",
+        "m; v": "nanmedian unique unique_values unique_counts unique_inverse sort_complex i0",
+        "m, 0.3; m, [0.25, 0.5], axis=0; v, x / 10": "nanquantile nanpercentile",
         "v, 1; m, 0, axis=0": "partition argpartition",
         "v, w": "intersect1d union1d setdiff1d setxor1d polyadd polysub polymul",
-        "v": "polyder polyint poly vander histogram_bin_edges",
+        "v": "polyder polyint poly histogram_bin_edges",
         "v, w, 1": "polyfit",
-        "v, w, 3": "histogram2d",
         "(v, w)": "lexsort",
         "v, 1, 2": "insert",
-        "[[m, n], [n, m]]": "block",
         "m, (2, 7)": "resize",
         "mask": "packbits",
         "5; k": "hanning hamming blackman bartlett triu_indices tril_indices",
         "6, 2.0": "kaiser",
         "1, 100, 4": "geomspace",
-        "(i, i), (9, 9), mode='wrap'": "ravel_multi_index",
     }
     for samples, names in listed.items():
         for function in (getattr(np, name) for name in names.split()):

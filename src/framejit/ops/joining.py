@@ -57,6 +57,7 @@ from framejit.ops.views import at_least, expand_dims, flat, reshaped
 from framejit.shapes import Size
 
 _MAX_PARTS = 64
+_SMALL_BLOCKS = 2**18  # elements in all
 
 
 def joined(parts: Sequence[Traced], axis: int, order: Sequence[int] | None = None) -> Traced:
@@ -130,6 +131,33 @@ row(np.dstack, samples="[v, w]; (m, n)")(functools.partial(_stacked, 3, 2))
 def column_stack(b: Builder, tup: Any) -> Any:
     parts = [as_array(b, x) for x in _items(tup)]
     return concatenate(b, [at_least(2, b, x).T if x.ndim < 2 else x for x in parts], 1)
+
+
+@row(
+    np.block,
+    samples="[[m, n], [n, m]]; [v, x, w]; [[m, m[:, :1]], [v, 1]]; [m, n]; [[v], [w]]; [v, [w]]",
+)
+def block(b: Builder, arrays: Any) -> Any:
+    depth = 1 + (isinstance(arrays, list) and all(isinstance(line, list) for line in arrays))
+    lines = arrays if depth == 2 else [arrays]
+    if not lines or not all(
+        isinstance(line, list) and line and not any(class_of(x) in (list, tuple) for x in line)
+        for line in lines
+    ):
+        raise unsupported("`block` is fused for a list of blocks, or a list of such lists")
+    lines = [[as_array(b, x) for x in line] for line in lines]
+    parts = [x for line in lines for x in line]
+    ndim = max(depth, *(x.ndim for x in parts))
+    # NumPy joins large blocks in another way, which may give another order or dtype.
+    in_c_order = all(named_order("K", x.ndim, x) == list(range(x.ndim)) for x in parts)
+    is_plain = in_c_order and len({x.dtype for x in parts}) <= 2
+    if not is_plain and not assures(b, _SMALL_BLOCKS - sum(x.size for x in parts)):
+        raise unsupported("large blocks are fused if they are in C order, of one or two dtypes")
+    raised = [
+        [permuted(x, [*[None] * (ndim - x.ndim), *range(x.ndim)]) for x in line] for line in lines
+    ]
+    rows = [concatenate(b, line, -1) for line in raised]
+    return concatenate(b, rows, -2) if depth == 2 else rows[0]
 
 
 @row(np.append, samples="v, x; m, v; m, n, 0; v, [1, 2]")
@@ -329,6 +357,25 @@ def diff(
     for _ in range(steps):
         x = difference(x[along(axis, slice(1, None))], x[along(axis, slice(None, -1))])
     return x
+
+
+@row(np.unwrap, samples="v; m; m * 3, axis=0; v, 4; v, period=x; i * 3, period=4")
+def unwrap(
+    b: Builder, p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi
+) -> Any:
+    x = operand(b, p)
+    if not x.ndim or x.dtype != FLOAT64 or class_of(period) not in (int, float):
+        raise unsupported("`unwrap` is fused for float64 and a period that is a number")
+    if discont is not None and class_of(discont) not in (int, float):
+        raise unsupported("`unwrap` is fused for a threshold that is a number")
+    axis, half = as_axis(b, axis, x.ndim), period / 2
+    require(b, x.shape[axis] - 1, "there is a phase to start from")
+    steps = diff(b, x, axis=axis)
+    wrapped = (steps + half) % period - half
+    wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
+    jumps = np.where(abs(steps) < (half if discont is None else discont), 0.0, wrapped - steps)
+    rest = section(x, axis, 1, x.shape[axis] - 1) + jumps.cumsum(axis)
+    return joined([section(x, axis, 0, 1), rest], axis, named_order("K", x.ndim, x))
 
 
 @row(np.ediff1d, samples="v; m")

@@ -21,11 +21,12 @@ from framejit.ops.table import ROWS, Row
 
 _FAMILIES = """
     operators math_functions ufuncs ufunc_methods elementwise indexing selection views creation
-    matrices joining reductions statistics products einsum searching sorting linalg
-    queries externs
+    matrices joining reductions statistics products einsum searching histograms sorting quantiles
+    linalg queries externs
 """.split()  # noqa: SIM905
 _OPTIONAL_FAMILIES = {
     "numpy.fft": "fft",
+    "numpy.polynomial": "polynomials",
     "numpy.random": "random",
     "random": "standard_random",
     "scipy.special": "special",
@@ -51,7 +52,7 @@ def _registered(function: Any) -> Row | None:
 
 def all_rows() -> list[Row]:
     """Every row, with SciPy's only if it has been imported."""
-    _load(*_FAMILIES, "fft", "random", "standard_random")
+    _load(*_FAMILIES, "fft", "polynomials", "random", "standard_random")
     _registered(None)
     return list(dict.fromkeys(ROWS.values()))
 

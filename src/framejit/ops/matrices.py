@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from typing import Any
 
@@ -25,12 +26,15 @@ from framejit.ops.operands import (
     operand,
     permuted,
     require_writeable,
+    result_type,
     store,
 )
-from framejit.ops.sizes import as_shape, as_size, common_size, greatest, is_equal
+from framejit.ops.sizes import as_flag, as_shape, as_size, common_size, greatest, is_equal
 from framejit.ops.table import Traced, call, raises, row, unsupported
 from framejit.ops.views import diagonal_view, flat
 from framejit.shapes import Size
+
+_MOST_POWERS = 24
 
 
 def _band(b: Builder, compare: Any, shape: list[Size], k: Any) -> Traced:
@@ -67,6 +71,22 @@ def _triangle(compare: Any, b: Builder, m: Any, k: Any = 0) -> Any:
 
 row(np.tril, samples="m; t, -1; v, k")(functools.partial(_triangle, operator.le))
 row(np.triu, samples="m; t, -1; v, k")(functools.partial(_triangle, operator.ge))
+
+
+@row(np.vander, samples="v; v, 3; v, k, True; i, 1; v, 0; m")
+def vander(b: Builder, x: Any, N: Any = None, increasing: Any = False) -> Any:
+    points = operand(b, x)
+    if points.ndim != 1:
+        raise raises("the points are not a vector")
+    count = points.size if N is None else as_size(b, N)
+    if not isinstance(count, int) or not 0 < count <= _MOST_POWERS:
+        raise unsupported("`vander` is fused for a few powers")
+    points = cast(b, points, result_type(points, cast(b, 0, INT64)))
+    powers = [
+        call(b, np.ones_like, points),
+        *itertools.accumulate([points] * (count - 1), operator.mul),
+    ]
+    return call(b, np.stack, powers if as_flag(b, increasing) else powers[::-1], 1)
 
 
 @row(np.diag, samples="v; m; v, 1; v, -k; m, -1")

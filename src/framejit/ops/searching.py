@@ -1,4 +1,4 @@
-"""Looking up, picking, counting into bins and convolving."""
+"""Looking up, picking and convolving."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from framejit import shapes
 from framejit.ir import Builder
-from framejit.ir.builder import MAX_EXTENT
 from framejit.ops.indexing import along
 from framejit.ops.insertion import insertion_points
 from framejit.ops.joining import pad
@@ -28,11 +27,11 @@ from framejit.ops.operands import (
     computed_dtype,
     copied,
     delivered,
+    like_ufunc,
     operand,
     require_all,
     require_writeable,
     result_type,
-    section,
     weak_operand,
 )
 from framejit.ops.reductions import fold
@@ -73,6 +72,29 @@ def unravel_index(b: Builder, indices: Any, shape: Any) -> Any:
         require(b, size - 1, "a dimension is positive")
     require_all((index >= 0) & (index < shapes.product(sizes)), "a flat index is in bounds")
     return tuple(copied(x) for x in unravelled(cast(b, index, INT64), sizes))
+
+
+@row(
+    np.ravel_multi_index,
+    samples="(abs(i), i * i), (2, k); abs(i)[None], (3,); (1, k), m.shape; "
+    "(i, i), (9, 9), mode='wrap'; (i, i), (9, 9)",
+)
+def ravel_multi_index(b: Builder, multi_index: Any, dims: Any) -> Any:
+    sizes = [as_size(b, size) for size in as_sequence(dims)]
+    if class_of(multi_index) not in (tuple, list, np.ndarray) or not sizes:
+        raise unsupported("the coordinates are not a sequence")
+    if isinstance(multi_index, Traced) and (multi_index.is_object or not multi_index.ndim):
+        raise unsupported("the number of coordinates is not known")
+    coordinates = [cast(b, _integers(b, each), INT64) for each in multi_index]
+    if len(coordinates) != len(sizes):
+        raise raises("the coordinates and the sizes differ in number")
+    position, total = cast(b, 0, INT64), cast(b, 1, FLOAT64)
+    for index, size in zip(coordinates, sizes, strict=True):
+        require(b, size - 1, "a dimension is positive")
+        require_all((index >= 0) & (index < size), "a coordinate is in bounds")
+        position, total = position * size + index, total * size
+    require_all(total < 2.0**62, "the sizes fit in an index")
+    return like_ufunc(position, *coordinates)
 
 
 def _integers(b: Builder, indices: Any) -> Traced:
@@ -241,102 +263,6 @@ def interp(b: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = 
     ):
         result = apply("where", beyond, cast(b, operand(b, value), FLOAT64), result)
     return arranged(result, at.shape, None)
-
-
-def _binned(index: Traced, length: Size, weights: Traced | None) -> Traced:
-    """Totals by an index that is in range."""
-    b = index.b
-    terms = cast(b, 1, INT64) if weights is None else broadcast_to(weights, index.shape)
-    totals = b.fill(cast(b, 0, terms.dtype).value, [length])
-    b.scatter(totals, [index.value], terms.value, "add")
-    return Traced(b, totals)
-
-
-@row(np.bincount, samples="abs(i); abs(i), w[:4]; abs(i), minlength=k + 3; i; mask[0]")
-def bincount(b: Builder, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    index, least = operand(b, x), as_size(b, minlength)
-    if index.ndim != 1 or not np.can_cast(index.dtype, INT64):
-        raise unsupported("`bincount` takes a vector of integers")
-    index = cast(b, index, INT64)
-    require(b, least, "`minlength` is not negative")
-    lowest, largest = (fold(fn, index, [0]) for fn in ("minimum", "maximum"))
-    require_all((lowest >= 0) & (largest < MAX_EXTENT), "the counted integers are not negative")
-    if weights is not None:
-        weights = cast(b, operand(b, weights), FLOAT64)
-        require(b, common_shape(b, weights.shape, index.shape)[0] - 1, "there are weights to add")
-    highest = apply("minimum", largest, MAX_EXTENT).value
-    return _binned(index, b.size_function("maximum", b.size(highest) + 1, least), weights)
-
-
-def _even_bins(x: Traced, count: Size, limits: Any) -> tuple[Traced, Traced]:
-    """The edges of equal bins, and each element's bin, or `count` if it is in none."""
-    b = x.b
-    require(b, count - 1, "there is a bin")
-    if limits is None:
-        first, last = x.min(), x.max()
-    elif isinstance(limits, tuple | list) and len(limits) == 2:
-        first, last = (weak_operand(b, limit) for limit in limits)
-    else:
-        raise unsupported("a histogram's range is not a pair")
-    dtype = result_type(first, last, x)
-    dtype = dtype if dtype.kind == "f" else FLOAT64
-    edges = call(b, np.linspace, first, last, count + 1, dtype=dtype)
-    require_all(
-        (edges[:-1] < edges[1:]) & np.isfinite(edges[1:] - edges[:-1]),
-        "the bins have a finite width",
-    )
-    inside, x = (x >= first) & (x <= last), cast(b, x, dtype)
-    # The estimate may be one off beside an edge. The edges decide, as they do in NumPy.
-    origin, end, wide = (cast(b, each, FLOAT64) for each in (first, last, x))
-    estimate = apply("where", inside, (wide - origin) * (operand(b, count) / (end - origin)), 0.0)
-    index = apply("maximum", apply("minimum", cast(b, estimate, INT64), operand(b, count - 1)), 0)
-    lower, upper = (taken(edges, k) for k in (index, index + 1))
-    index = index - ((x < lower) & (index > 0)) + ((x >= upper) & (index < count - 1))
-    return edges, apply("where", inside, index, operand(b, count))
-
-
-@row(
-    np.histogram,
-    samples="m; v, 4, (0, 3); m, k, (-1, x), weights=n; v, [0, 1, 2.5, 9]; m, 3, density=True; "
-    "v, 'auto'; m, np.sort(v), weights=n",
-)
-def histogram(
-    b: Builder, a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
-    x = operand(b, a)
-    if x.dtype.kind not in "iuf" or x.dtype.itemsize < 4 * (x.dtype.kind == "f") or not x.ndim:
-        raise unsupported("this histogram is not fused")
-    if weights is not None:
-        weights = operand(b, weights)
-        common_shape(b, weights.shape, x.shape)
-        if weights.dtype.kind != "f":
-            raise unsupported("a histogram is fused only for real weights")
-    if class_of(bins) in (list, tuple, np.ndarray):
-        edges = as_array(b, bins)
-        if edges.ndim != 1 or edges.dtype.kind not in "iuf":
-            raise unsupported("a histogram's edges are not a real vector")
-        count = edges.size - 1
-        require(b, count - 1, "there is a bin")
-        require_all(edges[:-1] <= edges[1:], "the edges increase")
-        if weights is not None:
-            require_all(
-                np.isfinite(weights), "the weights are finite, as NumPy subtracts their sums"
-            )
-        common = [cast(b, each, result_type(edges, x)) for each in (edges, x)]
-        index = (
-            insertion_points(common[0], common[1], right=True, guess=False) - 1 - (x == edges[-1])
-        )
-        index = apply("where", index < 0, operand(b, count), index)
-    else:
-        count = as_size(b, bins)
-        edges, index = _even_bins(x, count, range)
-    totals = _binned(index, count + 1, None if weights is None else cast(b, weights, FLOAT64))
-    totals = copied(
-        cast(b, section(totals, 0, 0, count), totals.dtype if weights is None else weights.dtype)
-    )
-    if density:
-        totals = totals / cast(b, np.diff(edges), FLOAT64) / totals.sum()
-    return totals, edges
 
 
 def _correlated(flip: bool, b: Builder, a: Any, v: Any, mode: Any = ...) -> Any:

@@ -24,9 +24,9 @@ from framejit.ops.operands import (
     result_type,
 )
 from framejit.ops.reductions import SAMPLES, term_count
-from framejit.ops.sizes import as_axes, as_axis, as_size, common_shape, require
+from framejit.ops.sizes import as_axes, as_axis, as_flag, as_size, common_shape, require
 from framejit.ops.table import Traced, call, row, unsupported, wrap
-from framejit.shapes import value_range
+from framejit.shapes import SizeExpr, value_range
 
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -159,3 +159,45 @@ def average(
     if not returned:
         return result
     return result, scale if scale.shape == result.shape else arranged(scale, result.shape, None)
+
+
+def _variables(b: Builder, data: Any, rowvar: bool) -> Traced:
+    """One in each row."""
+    x = operand(b, data)
+    if x.ndim not in (1, 2) or not np.can_cast(x.dtype, FLOAT64):
+        raise unsupported("a covariance is fused for real vectors and matrices")
+    if x.ndim == 2 and not rowvar:
+        require(b, x.shape[0] - 2, "there are two observations")
+    return cast(b, x[None] if x.ndim == 1 else x if rowvar else x.T, FLOAT64)
+
+
+def _covariances(b: Builder, m: Any, y: Any, rowvar: Any, ddof: Any) -> Traced:
+    parts = [_variables(b, each, as_flag(b, rowvar)) for each in (m, y) if each is not None]
+    if not isinstance(count := sum(part.shape[0] for part in parts), SizeExpr) and count < 2:
+        raise unsupported("the covariance of one variable has no axes")
+    require(b, parts[0].shape[0] - 1, "there is a variable")
+    x = call(b, np.concatenate, parts) if len(parts) > 1 else parts[0]
+    require(b, x.shape[0] - 2, "there are two variables")
+    freedom = _count(x, 1, False, True, ddof)
+    centred = x - mean(b, x, 1, keepdims=True)
+    return centred @ centred.T * (1 / cast(b, operand(b, freedom), FLOAT64))
+
+
+_PAIRS = "m; v, w; m, v; m, rowvar=False; m.T, n.T, False; v"
+
+
+@row(np.cov, samples=_PAIRS + "; m, bias=True; m, ddof=k")
+def cov(
+    b: Builder, m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None
+) -> Any:
+    if ddof is not None and class_of(ddof) is not int:
+        raise unsupported("`ddof` is not an int")
+    result = _covariances(b, m, y, rowvar, int(not as_flag(b, bias)) if ddof is None else ddof)
+    return arranged(result, result.shape, None)
+
+
+@row(np.corrcoef, samples=_PAIRS)
+def corrcoef(b: Builder, x: Any, y: Any = None, rowvar: Any = True) -> Any:
+    table = _covariances(b, x, y, rowvar, 1)
+    spread = np.sqrt(table.diagonal())
+    return arranged((table / spread[:, None] / spread).clip(-1, 1), table.shape, None)

@@ -98,6 +98,7 @@ class Row:
     kind: str = FUSED
     samples: str = ""
     functions: tuple[Any, ...] = ()
+    falls_back: bool = False  # to calling the function itself, as a fused row always does
 
     def __call__(self, b: Builder, /, *args: Any, **kwargs: Any) -> Any:
         def unwrap(item: Any) -> Any:
@@ -123,7 +124,7 @@ class Row:
         except Unsupported as refusal:
             from framejit.ops.externs import call_unchanged, is_pure_function
 
-            retry = refusal.reason != "raises" and self.kind == FUSED
+            retry = refusal.reason != "raises" and (self.kind == FUSED or self.falls_back)
             if not (retry and self.functions and is_pure_function(self.functions[0])):
                 raise
             try:
@@ -155,11 +156,13 @@ def public_name(function: Any) -> str:
     return ".".join([*(part for part in module.lstrip("_").split(".") if part[0] != "_"), name])
 
 
-def row(*functions: Any, samples: str, kind: str = FUSED) -> Callable[[_Trace], _Trace]:
+def row(
+    *functions: Any, samples: str, kind: str = FUSED, falls_back: bool = False
+) -> Callable[[_Trace], _Trace]:
     """Add a row. A method or an attribute is named by its descriptor, as in `np.ndarray.sum`."""
 
     def register(trace: _Trace) -> _Trace:
-        added = Row(public_name(functions[0]), trace, kind, samples, functions)
+        added = Row(public_name(functions[0]), trace, kind, samples, functions, falls_back)
         ROWS.update(dict.fromkeys(map(id, functions), added))
         return trace
 
