@@ -51,6 +51,7 @@ def capture_limits() -> str:
         ("Values in one graph", limits.VALUES),
         ("Bytecode steps in one attempt at a capture", limits.STEPS),
         ("Attempts at one capture", limits.RESTARTS),
+        ("Items in a tuple", limits.TUPLE_ITEMS),
     ]
     return table(("Limit", "Value"), ((name, f"{value:,}") for name, value in rows))
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from framejit import device_arrays, logs, ops
 from framejit.frameeval.state import TraceOptions
-from framejit.frameeval.tracer import wide_integers
+from framejit.frameeval.tracer import limits, wide_integers
 from framejit.frameeval.tracer.regions import TraceBuilder
 from framejit.frameeval.tracer.variables import (
     FACTORIES,
@@ -41,7 +41,7 @@ from framejit.guards.sources import (
     TypeOf,
     describe,
 )
-from framejit.ir import ObjectType, Value, can_hold
+from framejit.ir import ObjectType, Unsupported, Value, can_hold
 from framejit.ir.aliasing import written_inputs
 from framejit.ir.types import PY_INT, free_symbols, scalar_type_of
 
@@ -240,6 +240,8 @@ class Inputs:
         is_named = issubclass(cls, tuple) and class_entry(cls, "_fields") is not EMPTY
         if cls is tuple or (is_named and not cls.__dictoffset__):
             self.require(guard.HasLength(source, tuple.__len__(value)))
+            if tuple.__len__(value) > limits.TUPLE_ITEMS:
+                raise Unsupported("limit", "A tuple is too long")
             items = tuple(self.item(outside, index) for index in range(tuple.__len__(value)))
             return items if cls is tuple else Compound("named", items, cls)
         if cls is slice or cls is range:

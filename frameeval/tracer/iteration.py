@@ -20,6 +20,7 @@ from framejit.frameeval.tracer.variables import (
     Obj,
     Outside,
     TracedIterator,
+    Union,
     Var,
     is_array,
     is_instance_of,
@@ -235,7 +236,7 @@ def is_over_objects(t: Trace, obj: Obj) -> bool:
     sequence = contents.parts[0]
     if is_array(sequence) or (is_instance_of(sequence, list) and containers.is_real(t, sequence)):
         return False
-    if is_kind(sequence, "view"):
+    if is_kind(sequence, "view") or type(sequence) is Union:
         return True
     parts = containers.items(t, sequence)
     examples = [part.example if type(part) is Outside else part for part in parts]
@@ -269,6 +270,8 @@ def require_unchanged(t: Trace, obj: Obj) -> None:
                 require_unchanged(t, part)
         return
     sequence = contents.parts[0]
+    if type(sequence) is Union:
+        refuse("Which container an iterator goes through depends on the data", "opaque-iterator")
     if is_instance_of(sequence, list) or is_kind(sequence, "view"):
         (position, stop, step), count = _position(t, contents), containers.length(t, sequence)
         intact = (

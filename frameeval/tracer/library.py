@@ -58,6 +58,14 @@ def _default_dict(t: Trace, factory: Var, /) -> Obj:
     return made
 
 
+def _ndindex(t: Trace, /, *shape: Var) -> Var:
+    """NumPy objects to a negative size at once, where a generator would wait."""
+    is_packed = len(shape) == 1 and issubclass(t.class_of(shape[0]), tuple)
+    for size in iteration.unpack(t, shape[0]) if is_packed else shape:
+        t.b.check(t.b.compare("greater_equal", t.size(size), 0), "a size is not negative")
+    return frames.polyfill(t, polyfills.ndindex, *shape)
+
+
 def _getter(cls: type) -> Handler:
     return lambda t, key, /: Compound("getter", (key,), cls)
 
@@ -196,6 +204,7 @@ HANDLERS: dict[Any, Handler] = {
     functools.partial: _partial,
     collections.defaultdict: _default_dict,
     np.errstate: _errstate,
+    np.ndindex: _ndindex,
     **{cls: _getter(cls) for cls in (operator.itemgetter, operator.attrgetter)},
     np.vectorize: _vectorize,
 }

@@ -31,5 +31,6 @@ PINNED_VARIANTS = 3
 # A longer list of numbers or arrays is read by the graph, and not item by item by the guards.
 GUARDED_ITEMS = 64
 VIRTUAL_ITEMS = 1024  # in a list that only the tracer holds
+TUPLE_ITEMS = 2**17
 SELECTED_ITEMS = 64  # in a container that is indexed by data
 SELECTED_OBJECTS = 8  # if they are not numbers, so that each takes a path

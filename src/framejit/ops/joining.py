@@ -84,6 +84,7 @@ def _items(arrays: Any) -> list[Any]:
 @row(
     np.concatenate,
     samples="[v, w]; (m, n), 1; [m, v[None], n]; [m, v], None; [v, [1, x]]; [v, i], dtype=complex; "
+    "[v[:1], w[1:]], out=w, dtype=w.dtype; "
     "m[:2]; [t, t], -2; [m, v]",
 )
 def concatenate(
@@ -97,6 +98,8 @@ def concatenate(
     casting: Any = "same_kind",
 ) -> Any:
     items = _items(arrays)
+    if out is not None and dtype is not None:
+        raise raises("both `out` and `dtype` are given")
     if any(map(is_python, items)):
         raise unsupported("a Python number is joined to arrays")
     parts = [flat(b, x) if axis is None else as_array(b, x) for x in items]

@@ -527,3 +527,33 @@ def test_a_dict_that_gains_keys_in_a_loop_stops_recompiling():
 
     assert_matches_numpy(count, np.arange(400) % 50, graphs=ANY, breaks=ANY)
     assert framejit.stats().recompiles < 4
+
+
+SENTENCES = [["a" * k, "b"] for k in range(6)]
+
+
+def test_an_iterator_over_one_of_more_lists_than_there_are_paths():
+    def run(x):
+        total = 0
+        for k, word in enumerate(SENTENCES[x.argmax()]):
+            total += len(word) + k
+        return total
+
+    assert_matches_numpy(run, np.arange(6.0), graphs=ANY, breaks=ANY)
+
+
+@pytest.mark.parametrize("rows", [2, -1])
+def test_ndindex_objects_to_a_negative_size_at_once(rows):
+    def run(x, rows):
+        try:
+            indices = np.ndindex((rows, 3))
+        except ValueError:
+            return -x
+        return x + sum(i * j for i, j in indices)
+
+    assert_matches_numpy(run, np.ones(3), rows, graphs=ANY, breaks=ANY)
+
+
+def test_a_huge_tuple_is_not_taken_apart():
+    long = (1,) * 10**6
+    assert_matches_numpy(lambda x: x * len(long), np.ones(3), breaks=1)
