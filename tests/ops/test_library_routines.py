@@ -71,3 +71,8 @@ def test_correlations_in_a_loop():
 )
 def test_other_forms_are_left_to_numpy(function):
     assert_matches_numpy(function, X, graphs=ANY, breaks=ANY)
+
+
+def test_a_ufunc_that_only_writes_to_its_input_is_not_dropped():
+    add = pytest.importorskip("numpy._core._operand_flag_tests").inplace_add
+    assert_matches_numpy(lambda x: (add(x, 3), x * 2), np.arange(4), breaks=1)

@@ -253,6 +253,8 @@ def foreign_row(ufunc: np.ufunc) -> Row | None:
     """The row of a ufunc that is not NumPy's."""
     if all("O" in types for types in ufunc.types):  # `np.frompyfunc` runs the user's Python.
         return None
+    if not ufunc.nout:  # it can only be there to write to its inputs
+        return None
     if ufunc.signature is not None:
         return Row(ufunc.__name__, lambda b, *args: call_unchanged(b, ufunc, *args), EXTERN)
     return Row(ufunc.__name__, functools.partial(call_ufunc, ufunc))
