@@ -36,7 +36,8 @@ The table holds {total} functions, methods, attributes and operators, not counti
 - Indexing `np.mgrid`, `np.ogrid`, `np.r_` and `np.c_` is fused.
 - `linalg.inv` and `det` of real matrices with a fixed size up to 4, and `solve` up to 6, are fused.
 - `sort` is fused along an axis with a fixed length up to 8, and `median` over at most 27 values.
-  Longer medians, and linear quantiles of float64 or integers, call only NumPy's sort.
+  Longer medians, and linear quantiles of float64 or integers, call only NumPy's sort
+  or partition.
 - On a CPU, `searchsorted`, `digitize`, `interp` and `histogram` test whether their table is evenly
   spaced, and then find each place without a search.
 - A few results are laid out differently from NumPy's. The arrays of `nonzero` are separate and

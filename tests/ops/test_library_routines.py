@@ -27,10 +27,10 @@ def routines_of(function, *args):
     ],
 )
 @pytest.mark.parametrize("table", [TABLE, RNG.integers(-128, 128, (41, 60), np.int8)])
-def test_quantiles_need_only_a_sort(function, table):
+def test_quantiles_need_only_a_sort_or_a_partition(function, table):
     with np.errstate(over="ignore"):
         assert_matches_numpy(function, table)
-    assert routines_of(function, table) == {"numpy.sort"}
+    assert routines_of(function, table) - {"numpy.partition"} == {"numpy.sort"}
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,4 @@
-"""Medians and quantiles: by a network for a few values, and otherwise by sorting.
-
-NumPy partitions instead, but only its sort is vectorised for several ranks, and that is the quicker
-up to at least ten million values.
-"""
+"""Medians and quantiles: by a network for a few values, and otherwise by selecting two ranks."""
 
 from __future__ import annotations
 
@@ -28,8 +24,8 @@ from framejit.ops.operands import (
     permuted,
     require_all,
 )
+from framejit.ops.ranks import at_ranks
 from framejit.ops.reductions import term_count, with_axes_kept
-from framejit.ops.selection import taken
 from framejit.ops.sizes import as_axes, as_flag, require
 from framejit.ops.sorting import is_short, places_along
 from framejit.ops.table import EXTERN, Traced, call, row, unsupported
@@ -57,22 +53,14 @@ class _Lines:
         if self.order != sorted(self.order):
             raise unsupported("the order of this quantile depends on the copies that NumPy makes")
 
-    def in_order(self) -> Traced:
-        """Sorted, along the first axis."""
-        b, last = self.x.b, len(self.kept)
-        lines = permuted(self.x, [*self.kept, *self.axes])
+    def at(self, low: Traced, high: Traced) -> list[Traced]:
+        b, lines = self.x.b, permuted(self.x, [*self.kept, *self.axes])
         if lines.dtype.itemsize < 4:
             lines = cast(b, lines, np.int32)
-        lines = call(b, np.sort, call(b, np.reshape, lines, (*self.shape, self.count)))
-        return permuted(lines, [last, *range(last)])
+        return at_ranks(call(b, np.reshape, lines, (*self.shape, self.count)), low, high)
 
 
-def _at_rank(ordered: Traced, rank: Traced) -> Traced:
-    return taken(ordered, rank) if rank.ndim else ordered[rank]
-
-
-def _unless_nan(result: Traced, ordered: Traced) -> Traced:
-    last = ordered[-1]
+def _unless_nan(result: Traced, last: Traced) -> Traced:
     return apply("where", last != last, last, result) if last.dtype.kind == "f" else result
 
 
@@ -106,10 +94,10 @@ def _short_medians(lines: _Lines) -> Traced:
 
 
 def _long_medians(lines: _Lines) -> Traced:
-    ordered, count = lines.in_order(), operand(lines.x.b, lines.count)
-    low, high = (_at_rank(ordered, rank) for rank in ((count - 1) >> 1, count >> 1))
+    count = operand(lines.x.b, lines.count)
+    low, high, last = lines.at((count - 1) >> 1, count >> 1)
     result = apply("where", (count & 1) == 1, _mean_of([low]), _mean_of([low, high]))
-    return arranged(_unless_nan(result, ordered), lines.shape, lines.order)
+    return arranged(_unless_nan(result, last), lines.shape, lines.order)
 
 
 def _median(b: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
@@ -130,18 +118,16 @@ def _quantile(whole: int, b: Builder, a: Any, q: Any, axis: Any = None) -> Any:
     if share.dtype != FLOAT64 or share.ndim > 1:
         raise unsupported("a quantile is compiled for a float64 or a vector of them")
     require_all((share >= 0) & (share <= 1), "a quantile is between 0 and 1")
-    ordered, last = lines.in_order(), operand(b, lines.count - 1)
+    last = operand(b, lines.count - 1)
     place = last * share
     rank = apply("maximum", apply("minimum", cast(b, place, INT64), last), 0)
-    below, above = (
-        cast(b, _at_rank(ordered, k), lines.x.dtype)
-        for k in (rank, apply("minimum", rank + 1, last))
-    )
+    *ranked, greatest = lines.at(rank, apply("minimum", rank + 1, last))
+    below, above = (cast(b, values, lines.x.dtype) for values in ranked)
     part, gap = place - rank, above - below
     if part.ndim:
         part = permuted(part, [0, *[None] * len(lines.shape)])
     result = apply("where", part >= 0.5, above - gap * (1 - part), below + gap * part)
-    return arranged(_unless_nan(result, ordered), [*share.shape, *lines.shape], None)
+    return arranged(_unless_nan(result, greatest), [*share.shape, *lines.shape], None)
 
 
 _MEDIANS = "m; v; m, 0; m, 1; t; t, -1; t, (0, 1); t, 1, keepdims=True; m[mask]; s"
