@@ -82,6 +82,11 @@ class ScalarBuilder:
         self._operation_had_effect = False
         self._constants: dict[Any, Const] = {}
 
+    @property
+    def runs_on_cpu(self) -> bool:
+        """Whether neither the `device` option nor a GPU's array sends the graph to a GPU."""
+        return self.device == "cpu" and not self.graph.on_device
+
     @staticmethod
     def _empty_snapshot() -> Snapshot:
         return Snapshot(1, [])

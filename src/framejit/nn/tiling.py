@@ -58,7 +58,7 @@ def typical(size: int) -> int:
     return size
 
 
-@_traced_as(lambda b: b.device == "cpu" and not getattr(b.graph, "on_device", False))
+@_traced_as(lambda b: b.runs_on_cpu)
 def wants_small_tiles() -> bool:
     """Whether a tile goes to one core. A GPU, like NumPy itself, prefers few and large steps."""
     return False

@@ -30,7 +30,7 @@ def insertion_points(table: Traced, keys: Traced, right: bool, guess: bool = Tru
     b = table.b
     if not b.decide(b.compare("greater", table.size, 0), True, "a sorted array is not empty"):
         return arranged(cast(b, 0, INT64), keys.shape, None)
-    if not keys.ndim or b.device != "cpu" or b.graph.on_device:
+    if not keys.ndim or not b.runs_on_cpu:
         return _searched(table, keys, right, guess)
     are_many = b.compare("greater_equal", 4 * (keys.size - _FEWEST_KEYS), table.size)
     (is_even,) = b.branch(

@@ -25,7 +25,7 @@ def at_ranks(lines: Traced, low: Traced, high: Traced) -> list[Traced]:
     The ranks are scalars, or vectors whose axis comes first in the values. `high` is `low` or next.
     """
     b, count = lines.b, lines.shape[-1]
-    if b.device != "cpu" or b.graph.on_device:
+    if not b.runs_on_cpu:
         return [Traced(b, value) for value in _by_sorting(lines, low, high)]
 
     def of_long_lines() -> list[Value]:

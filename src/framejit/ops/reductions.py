@@ -166,8 +166,7 @@ def _is_stored_mask(x: Traced) -> bool:
 
 
 def _is_stored_on_cpu(x: Traced) -> bool:
-    on_cpu = x.b.device == "cpu" and not x.b.graph.on_device
-    return on_cpu and x.value.root.op in (None, "extern")
+    return x.b.runs_on_cpu and x.value.root.op in (None, "extern")
 
 
 def _block_of(x: Traced, number: Size, width: int) -> Traced:
