@@ -50,10 +50,11 @@ class Header:
     __slots__ = ("__array_interface__", "keeper")
 
     def __init__(self, layout: Layout, keeper: object) -> None:
-        self.keeper = keeper
+        self.keeper, kind = keeper, f"|V{layout.dtype.itemsize}"
         self.__array_interface__ = {
             "version": 3,
-            "typestr": f"|V{layout.dtype.itemsize}",
+            "typestr": kind,
+            "descr": [("", kind)],  # NumPy 2.1.0 crashes without it
             # NumPy would give an empty array with no address memory of its own.
             "data": (layout.address or 256, not layout.is_writeable),
             "shape": layout.shape,
