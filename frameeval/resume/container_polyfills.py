@@ -7,7 +7,6 @@ import operator
 from framejit.frameeval.resume.polyfills import resumable
 
 
-@resumable
 def to_dict(pairs):
     made = {}
     for key, value in pairs:
@@ -39,7 +38,6 @@ def as_stored(value):
     return value
 
 
-@resumable
 def most_common(counts, n):
     ordered = sorted(counts.items(), key=operator.itemgetter(1), reverse=True)
     return ordered if n is None else ordered[: max(n, 0)]

@@ -58,12 +58,13 @@ _DROPPING = {dis.opmap[name] for name in ("STORE_SUBSCR", "STORE_ATTR", "FOR_ITE
 _REPEATING = {
     dis.opmap[name] for name in ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "FOR_ITER")
 }
-_POLYFILLS = os.path.join(os.path.dirname(__file__), "polyfills.py")
+_FOLDER = os.path.dirname(__file__)
 
 
 def _is_stand_in(code: CodeType) -> bool:
     """Making an instance takes a level of recursion in CPython too, and may have graph breaks."""
-    return code.co_filename == _POLYFILLS and code.co_name != "construct"
+    folder, name = os.path.split(code.co_filename)
+    return folder == _FOLDER and name.endswith("polyfills.py") and code.co_name != "construct"
 
 
 class Continuation(_frames.Continuation, Generic[Owner]):

@@ -16,7 +16,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from framejit.frameeval.bytecode import StepOp
-from framejit.frameeval.resume import array_forms, generators, polyfills, rebuilding
+from framejit.frameeval.resume import (
+    array_forms,
+    generators,
+    iterator_polyfills,
+    numpy_polyfills,
+    polyfills,
+    rebuilding,
+)
 from framejit.frameeval.state import (
     BreakSite,
     Call,
@@ -51,6 +58,7 @@ from framejit.guards.sources import EMPTY, Slot
 from framejit.ir import Snapshot, Unsupported, Value
 
 _EMPTY = Constant(EMPTY)
+_STAND_IN_FILES = polyfills.__file__, iterator_polyfills.__file__, numpy_polyfills.__file__
 _NONE = Constant(None)
 # Breaks after which the code that CPython runs may read the frames' locals by name.
 _MAY_INTROSPECT = ("opaque-call", "library-call", "explicit")
@@ -280,7 +288,7 @@ class _Recorder:
 
     def _can_be_copied(self, generator: Obj, saved: Suspended) -> bool:
         program = saved.program
-        if self.is_final and program.code.co_filename == polyfills.__file__:
+        if self.is_final and program.code.co_filename in _STAND_IN_FILES:
             return False  # it is not of the class that it stands for
         # A copy would not pass `throw` on to what it yields from.
         loop = program.loop_of.get(saved.pc)

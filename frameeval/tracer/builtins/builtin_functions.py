@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from framejit import ops
-from framejit.frameeval.resume import polyfills
+from framejit.frameeval.resume import iterator_polyfills, polyfills
 from framejit.frameeval.tracer import gpu_arrays, limits, variables
 from framejit.frameeval.tracer.builtin_calls import or_else
 from framejit.frameeval.tracer.data_model import (
@@ -322,7 +322,7 @@ def _reversed(t: Trace, sequence: Var, /) -> Result:
 def _enumerate(t: Trace, iterable: Var, start: Var = 0) -> Result:
     source = model(t, iterable)
     if source.needs_loop(t) or not iterators.counts_safely(t, start):
-        return polyfill(t, polyfills.enumerate_, iterable, start)
+        return polyfill(t, iterator_polyfills.enumerate_, iterable, start)
     return new_iterator(t, Enumerate(source.iterate(t), t.integer(t.size(start))))
 
 
@@ -330,7 +330,7 @@ def _enumerate(t: Trace, iterable: Var, start: Var = 0) -> Result:
 def _zip(t: Trace, /, *iterables: Var, strict: Var = False) -> Result:
     sources = [model(t, each) for each in iterables]
     if any(source.needs_loop(t) for source in sources):
-        return polyfill(t, polyfills.zip_, *iterables, strict=strict)
+        return polyfill(t, iterator_polyfills.zip_, *iterables, strict=strict)
     is_strict = bool(t.constant(strict, "`strict`"))
     is_private = not any(iterators.is_iterator(t, source.var) for source in sources)
     return new_iterator(t, Zip(is_strict, is_private, tuple(each.iterate(t) for each in sources)))

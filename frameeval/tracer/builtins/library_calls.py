@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from framejit.frameeval.resume import polyfills
+from framejit.frameeval.resume import numpy_polyfills, polyfills
 from framejit.frameeval.tracer import data_model, libraries
 from framejit.frameeval.tracer.data_model import Handler, Keywords, Model
 from framejit.frameeval.tracer.path_state import Result
@@ -33,7 +33,7 @@ def _ndindex(t: Trace, /, *shape: Var) -> Result:
     is_packed = len(shape) == 1 and issubclass(t.class_of(shape[0]), tuple)
     for size in unpack(t, shape[0]) if is_packed else shape:
         t.expect("greater_equal", t.size(size), 0, "a size is not negative")
-    return data_model.polyfill(t, polyfills.ndindex, *shape)
+    return data_model.polyfill(t, numpy_polyfills.ndindex, *shape)
 
 
 class ItemGetter(Compound, Model):

@@ -61,8 +61,7 @@ class Function(Model):
             return t.new(Generator(types.GeneratorType), Unstarted(self.var, tuple(arguments)))
         frame = self.new_frame(t, arguments)
         if frame.role is Role.POLYFILL:
-            is_exact = code.co_qualname.partition(".")[0] in polyfills.RESUMABLE
-            is_exact &= code.co_filename == polyfills.construct.__code__.co_filename
+            is_exact = (code.co_filename, code.co_qualname.partition(".")[0]) in polyfills.RESUMABLE
             frame.is_stand_in = frame.only_replays = self.var is not polyfills.construct
             frame.resumable = not frame.is_stand_in or (is_exact and t.feedback.resumes_anywhere)
         return Inline(frame)

@@ -10,7 +10,7 @@ import bisect
 import heapq
 from typing import Any
 
-from framejit.frameeval.resume import heap_access, polyfills
+from framejit.frameeval.resume import heap_access, heap_polyfills
 from framejit.frameeval.tracer import heap as references
 from framejit.frameeval.tracer import heap_types, real_lists
 from framejit.frameeval.tracer.data_model import handles, model, polyfill
@@ -54,7 +54,7 @@ def _in_parts(t: Trace, item: Var) -> Var | real_lists.Key:
 @handles(heapq.heappush)
 def _heap_push(t: Trace, heap: Var, new: Var, /) -> Result:
     if _compares_in_python(t, heap, new):
-        return polyfill(t, polyfills.heappush, heap, new)
+        return polyfill(t, heap_polyfills.heappush, heap, new)
     real_lists.access(
         t, routines.HeapPush, heap_access.heap_push, _ordered(t, heap, new), _in_parts(t, new)
     )
@@ -64,7 +64,7 @@ def _heap_push(t: Trace, heap: Var, new: Var, /) -> Result:
 @handles(heapq.heappop)
 def _heap_pop(t: Trace, heap: Var, /) -> Result:
     if _compares_in_python(t, heap):
-        return polyfill(t, polyfills.heappop, heap)
+        return polyfill(t, heap_polyfills.heappop, heap)
     least = _least(t, items := _ordered(t, heap))
     real_lists.access(t, routines.HeapPop, heap_access.heap_pop, items)
     return least
@@ -73,7 +73,7 @@ def _heap_pop(t: Trace, heap: Var, /) -> Result:
 @handles(heapq.heapreplace)
 def _heap_replace(t: Trace, heap: Var, new: Var, /) -> Result:
     if _compares_in_python(t, heap, new):
-        return polyfill(t, polyfills.heapreplace, heap, new)
+        return polyfill(t, heap_polyfills.heapreplace, heap, new)
     least = _least(t, items := _ordered(t, heap, new))
     real_lists.access(t, routines.HeapReplace, heap_access.heap_replace, items, _in_parts(t, new))
     return least
@@ -81,7 +81,7 @@ def _heap_replace(t: Trace, heap: Var, new: Var, /) -> Result:
 
 @handles(heapq.heappushpop)
 def _heap_push_pop(t: Trace, heap: Var, new: Var, /) -> Result:
-    return polyfill(t, polyfills.heappushpop, _list_with(t, heap, new).var, new)
+    return polyfill(t, heap_polyfills.heappushpop, _list_with(t, heap, new).var, new)
 
 
 def _least(t: Trace, heap: real_lists.Container) -> Var:
@@ -92,7 +92,7 @@ def _least(t: Trace, heap: real_lists.Container) -> Var:
 @handles(heapq.heapify)
 def _heapify(t: Trace, heap: Var, /) -> Result:
     if _compares_in_python(t, heap):
-        return polyfill(t, polyfills.heapify, heap)
+        return polyfill(t, heap_polyfills.heapify, heap)
     real_lists.access(t, routines.Heapify, heap_access.heapify, _ordered(t, heap))
     return None
 

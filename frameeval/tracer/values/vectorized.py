@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from framejit.frameeval.resume import polyfills, rebuilding
+from framejit.frameeval.resume import numpy_polyfills, rebuilding
 from framejit.frameeval.tracer import data_model, variables
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Keywords, Model, Object
 from framejit.frameeval.tracer.path_state import Result
@@ -73,7 +73,7 @@ def _element(t: Trace, operand: Var, index: Var) -> Var:
     return op_calls.call(t, np.ndarray.item, var) if data_model.is_numpy(var) else var
 
 
-@data_model.handles(polyfills.call_at)
+@data_model.handles(numpy_polyfills.call_at)
 def _call_at(t: Trace, call: ElementCall, index: Var) -> Result:
     given = dict(zip(call.places, call.arguments, strict=True))
     given |= {place: _element(t, given[place], index) for place in call.varying}
@@ -82,7 +82,7 @@ def _call_at(t: Trace, call: ElementCall, index: Var) -> Result:
     return data_model.call(t, call.function, args, kwargs)
 
 
-@data_model.handles(polyfills.store_at)
+@data_model.handles(numpy_polyfills.store_at)
 def _store_at(t: Trace, results: Vars, index: Var, found: Var) -> None:
     items = t.look(found) if len(results) > 1 else (found,)
     if type(items) is not tuple or len(items) != len(results):
@@ -112,7 +112,7 @@ def _call_vectorized(
         data_model.opaque("numpy.vectorize", numpy=True)
     dtypes = codes and tuple(map(np.dtype, codes))
     loop = _element_call(t, function, given, places)
-    return data_model.polyfill(t, polyfills.vectorized, *loop, dtypes)
+    return data_model.polyfill(t, numpy_polyfills.vectorized, *loop, dtypes)
 
 
 class NewVectorized(Compound, Model):
@@ -192,7 +192,7 @@ class ObjectArray(Object):
         data_model.refuse_operand(t, self)
 
 
-@data_model.handles(polyfills.as_objects)
+@data_model.handles(numpy_polyfills.as_objects)
 def _as_objects(t: Trace, values: Var, classes: Var) -> Var:
     return t.new(ObjectArray(np.ndarray), Numbers(values, classes))
 
@@ -209,7 +209,7 @@ class PythonUfunc(Model):
         if kwargs or not is_plain or (operands, results) != (len(args), 1):
             data_model.opaque("numpy.frompyfunc", numpy=True)
         loop = _element_call(t, function, dict(enumerate(args)), tuple(range(operands)))
-        return data_model.polyfill(t, polyfills.from_python, *loop)
+        return data_model.polyfill(t, numpy_polyfills.from_python, *loop)
 
     def attribute(self, t: Trace, name: str) -> Result:
         is_known = name == "accumulate"
@@ -220,7 +220,7 @@ class PythonUfunc(Model):
         is_vector = variables.is_array(x := t.look(array)) and len(x.shape) == 1
         if counts != [2, 1] or not is_vector or t.look(dtype) is not object:
             data_model.opaque("numpy.frompyfunc", numpy=True)
-        return data_model.polyfill(t, polyfills.accumulate_from_python, function, array)
+        return data_model.polyfill(t, numpy_polyfills.accumulate_from_python, function, array)
 
 
 class NewPythonUfunc(Compound, PythonUfunc):
