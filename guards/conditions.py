@@ -72,7 +72,7 @@ class SameObject(SourceGuard, eq=True):
 
 
 class Distinct(Struct, eq=True):
-    """No two of these values are one object."""
+    """No two of these values are one object, or keep their attributes or items in one dict."""
 
     sources: tuple[Source, ...]
 

@@ -216,8 +216,7 @@ def text_of(function: Any, *args: Any) -> str:
 
 
 def substring(string: Any, start: int, length: int | None) -> Any:
-    """The string is None for a member that its union does not have."""
-    return string if string is None or length is None else string[start : start + length]
+    return string if length is None else string[start : start + length]
 
 
 def code_point(string: Any, index: int) -> int:

@@ -9,7 +9,7 @@ Each layer imports only those above it:
     data_model                      the operations that every kind of value answers
     object_code                     tracing for size, where there are objects and no arrays
     snapshots, heap, real_lists     real objects, at an exit and in the graph
-    escapes                         new objects that become real
+    escapes, namespaces             new objects that become real; an object beside its `__dict__`
     builtin_calls, identities       C calls on whole containers; NaNs and finalisers
     error_modes, atomic_updates, fences     what NumPy's warnings, threads and processes need
     subgraphs                       a graph for each function that is called
@@ -38,6 +38,7 @@ from framejit.frameeval.tracer import (
     heap,
     identities,
     limits,
+    namespaces,
     snapshots,
     subgraphs,
 )
@@ -174,6 +175,7 @@ def _capture(t: Trace, points: Sequence[ResumePoint], slots: Sequence[Any]) -> C
     if any(map(error_modes.is_gradient, state.frames)):
         calls.give_up_calls(t)
     t.resume(state)
+    first_site = state.frame.site
     first = poll_points.checkpoint(t, state)
     start = first.snapshot if first else snapshots.replay(t, state)  # whose `Restart` says why not
     identities.watch_slots(t, state)
@@ -189,6 +191,7 @@ def _capture(t: Trace, points: Sequence[ResumePoint], slots: Sequence[Any]) -> C
     gpu_arrays.review(t)
     object_ops.review(t)
     heap.keep_apart(t)
+    namespaces.keep_apart(t, first_site)
     copiers = _extract_functions(t, assembler) if t.functions else []
     identities.leave_nans(t, graph, start)
     for function in graph.functions:

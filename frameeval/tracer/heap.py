@@ -18,7 +18,7 @@ from framejit import ir
 from framejit.frameeval.resume import heap_access
 from framejit.frameeval.tracer import heap_types, limits, object_code, variables
 from framejit.frameeval.tracer.heap_types import Kind, Kinds, Pinned, Place, Record, Referent
-from framejit.frameeval.tracer.known_reads import LENGTH
+from framejit.frameeval.tracer.known_reads import DICT_LENGTH, LENGTH
 from framejit.frameeval.tracer.outside_values import is_builtin_class
 from framejit.frameeval.tracer.path_state import Retrace, Stale
 from framejit.frameeval.tracer.trace import Trace, will_raise
@@ -86,13 +86,25 @@ def _family(cls: type) -> type:
     return dict if issubclass(cls, dict) else cls
 
 
+def all_nodes(t: Trace) -> list[ir.Node]:
+    """Of the finished graph, and of the functions that it calls."""
+    return [*t.b.graph.walk(), *(node for each in t.functions for node in each.root.walk())]
+
+
+def exclude(node: ir.Extern, others: Sequence[Value]) -> None:
+    """Have an unpacking leave at any of these objects."""
+    assert isinstance(node.routine, routines.Unpack)
+    node.arguments += others
+    args = routines.in_order(len(node.arguments))
+    node.routine = node.routine.changed(args=args, excluded=node.routine.excluded + len(others))
+
+
 def keep_apart(t: Trace) -> None:
     """See that no reference in the finished graph is to an object that is also in registers.
 
     That matters only for the classes that are written to, in either way.
     """
-    known, inputs, nodes = t.heap_types, t.inputs, list(t.b.graph.walk())
-    nodes += [node for function in t.functions for node in function.root.walk()]
+    known, inputs, nodes = t.heap_types, t.inputs, all_nodes(t)
     if any(known.is_real(obj.example) for obj in inputs.objects()):
         raise Retrace
     if known.is_stale:
@@ -119,9 +131,7 @@ def keep_apart(t: Trace) -> None:
     for node, referents in unpacked.items():
         families = {_family(referent.cls) for referent in referents}
         others = [inputs.object_input(x.source) for x in held if x.cls in families and x.source]
-        node.arguments += others
-        args = routines.in_order(len(node.arguments))
-        node.routine = node.routine.changed(args=args, excluded=len(others))
+        exclude(node, others)
 
 
 # Classes
@@ -238,7 +248,7 @@ def once(t: Trace, key: Hashable, read: Callable[[], Any]) -> Any:
 
 def remembered(t: Trace, owner: Value, name: Hashable, read: Callable[[], Any]) -> Any:
     """Like `once`, for a field or a length, which is kept for later steps too."""
-    if name is LENGTH and not t.heap_types.is_object_code:
+    if name in (LENGTH, DICT_LENGTH) and not t.heap_types.is_object_code:
         return once(t, (owner, name), read)
     is_known, var = t.b.known_reads.get(t.b.segment, owner, name)
     if not is_known:

@@ -17,7 +17,7 @@ from framejit.frameeval.tracer.variables import Var
 from framejit.guards.sources import EMPTY
 from framejit.ir import Node, Value, routines
 
-LENGTH = len  # in the place of a field's name
+LENGTH, DICT_LENGTH = len, dict  # in the place of a field's name
 
 
 class Scope(Protocol):
@@ -50,6 +50,7 @@ class KnownReads(Generic[_Scope]):
             constant = node.args[name.position]
             assert isinstance(constant, ir.Const)
             self._by_name.pop(constant.value, None)
+            self._by_name.pop(DICT_LENGTH, None)  # It may be that instance's.
         elif isinstance(routine, routines.ChangeContainer):
             if issubclass(routine.container, dict):  # It may be an instance's.
                 self.clear()

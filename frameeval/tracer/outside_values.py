@@ -106,6 +106,10 @@ class Inputs:
     def known(self, source: Source) -> Outside | None:
         return self._outsides.get(source)
 
+    def sources(self) -> list[Source]:
+        """All that have been fetched."""
+        return list(self._outsides)
+
     def attribute(self, owner: Outside | Obj, name: str) -> Outside:
         """An attribute that is known to take no Python code to read."""
         assert owner.source is not None

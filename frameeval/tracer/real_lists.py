@@ -20,7 +20,7 @@ from framejit import ir, shapes
 from framejit.frameeval.resume import heap_access, heap_checks, polyfills, rebuilding
 from framejit.frameeval.tracer import heap, heap_types, object_code, snapshots, variables
 from framejit.frameeval.tracer.data_model import model_of
-from framejit.frameeval.tracer.known_reads import LENGTH
+from framejit.frameeval.tracer.known_reads import DICT_LENGTH, LENGTH
 from framejit.frameeval.tracer.outside_values import class_entry, is_builtin_class
 from framejit.frameeval.tracer.path_state import Mismatch, Retrace
 from framejit.frameeval.tracer.trace import AnyObj, ItemType, ItemTypes, Trace, refuse
@@ -449,7 +449,8 @@ def length(t: Trace, obj: Container) -> Size:
         return count
 
     require_unchanging(t, obj, value := materialise(t, obj))
-    return shapes.SizeExpr.of(heap.remembered(t, value, LENGTH, add))
+    name = DICT_LENGTH if obj.cls is dict else LENGTH
+    return shapes.SizeExpr.of(heap.remembered(t, value, name, add))
 
 
 def read(t: Trace, obj: Container, index: Size) -> Var:

@@ -173,6 +173,7 @@ class Trace:
         # For `identities`: the slots that may hold a finaliser, and what has been let go of.
         self.mortal_slots: list[Outside] = []
         self.dropped: dict[Source, object] = {}
+        self.written_names: dict[str, None] = {}  # in outside objects: see `namespaces`
         self.out_of_memory: Snapshot | None = None
         self.resized: set[Obj] = set()  # outside lists, by other means than appending
         self.splits_method = False  # of an outside object: see `atomic_updates`
@@ -551,6 +552,8 @@ class Trace:
     def set_field(self, obj: Obj, key: Any, var: Var) -> None:
         if obj.source is not None and key not in self.fields(obj):
             self.let_go(self.initial_field(obj, key))
+            if type(key) is str:
+                self.written_names[key] = None
         fields = {**self.fields(obj), key: var}
         if var is EMPTY and obj.source is None:
             del fields[key]

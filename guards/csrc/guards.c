@@ -2,6 +2,8 @@
  * steps can crash: a load from something unsuitable gives EMPTY, and a test of it fails. */
 #include "program.h"
 
+#include "cpython.h"
+
 #define IN_MODULE (-1) /* as a slot's offset */
 
 static PyObject *or_empty(PyObject *found)
@@ -265,10 +267,14 @@ static bool is_array(PyObject *value, const Step *step)
 
 static bool are_distinct(PyObject *const *registers, const Numbers *members)
 {
-    for (Py_ssize_t i = 1; i < members->count; i++) {
-        PyObject *value = registers[members->items[i]];
+    for (Py_ssize_t i = 0; i < members->count; i++) {
+        PyObject *value = registers[members->items[i]], *own = namespace_of(value);
         for (Py_ssize_t j = 0; j < i; j++) {
             if (value == registers[members->items[j]])
+                return false;
+        }
+        for (Py_ssize_t j = 0; own != value && j < members->count; j++) {
+            if (j != i && own == namespace_of(registers[members->items[j]]))
                 return false;
         }
     }

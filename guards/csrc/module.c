@@ -270,6 +270,11 @@ static PyObject *shares_keys(PyObject *module, PyObject *item)
     return PyBool_FromLong(PyDict_Check(item) && ((PyDictObject *)item)->ma_values);
 }
 
+static PyObject *get_namespace(PyObject *module, PyObject *item)
+{
+    return namespace_of(item) == item ? Py_NewRef(item) : PyObject_GenericGetDict(item, NULL);
+}
+
 /* With no room for a frame, a key's `__eq__` or `__hash__` in Python raises before it starts. */
 static PyObject *contains_in_c(PyObject *module, PyObject *args)
 {
@@ -286,6 +291,7 @@ static PyObject *contains_in_c(PyObject *module, PyObject *args)
 
 static PyMethodDef functions[] = {
     {"contains_in_c", contains_in_c, METH_VARARGS, "`in`, which raises if it needs Python code."},
+    {"namespace_of", get_namespace, METH_O, "An object's `__dict__` if it has been made, or itself."},
     {"shares_keys", shares_keys, METH_O, "Whether it is a dict that holds an instance's fields."},
     {"lacks_finaliser", lacks_finaliser, METH_O,
      "Whether an object and the first few inside it have no finaliser and no weak reference."},

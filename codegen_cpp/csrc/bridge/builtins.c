@@ -166,7 +166,6 @@ intptr_t fj_new_letter(Run *run, PyObject *unused, const Part *parts) {
 /* The parts are a tuple of a string or bytes, a start, and a length or None. */
 intptr_t fj_new_substring(Run *run, PyObject *unused, const Part *parts) {
     (void)unused;
-    if (parts[1].integer == -1) return (intptr_t)Py_NewRef(Py_None);
     PyObject *text = parts[1].object;
     if (!parts[3].cls) return (intptr_t)Py_NewRef(text);
     Py_ssize_t start = parts[2].integer, stop = start + parts[3].integer;

@@ -178,9 +178,9 @@ def _load_global(t: Trace, frame: Frame, name: str) -> Var:
         example = function.__builtins__.get(name, EMPTY)
     if not isinstance(home, Obj) or home.source is None:  # a polyfill
         return example
+    found = t.inputs.outside(Global(home.source, name), example)  # first, for `namespaces`
     if (written := written_global(t, function.__globals__, name)) is not EMPTY:
         return written
-    found = t.inputs.outside(Global(home.source, name), example)
     return found if t.is_present(found) else will_raise(f"`{name}` is not defined")
 
 

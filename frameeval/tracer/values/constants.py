@@ -173,6 +173,7 @@ class Module(Constant):
         if t.state.frame.role is Role.POLYFILL:
             return getattr(module, name)
         if (written := written_global(t, names, name)) is not EMPTY:
+            t.inputs.pinned_attribute(module, name)  # which `namespaces` has to know of
             return written
         package = names.get("__name__")
         if is_lazy(package, name):

@@ -41,7 +41,7 @@ from framejit.frameeval.tracer.values.range_objects import Range
 from framejit.frameeval.tracer.values.table_iterators import TableIterator
 from framejit.frameeval.tracer.values.vectorized import OutsidePythonUfunc, OutsideVectorized
 from framejit.frameeval.tracer.values.wide_integers import Unsigned
-from framejit.frameeval.tracer.variables import Outside, Reference, Var, children
+from framejit.frameeval.tracer.variables import Contents, Outside, Reference, Var, children, same
 from framejit.guards import conditions as guard
 from framejit.guards.sources import Computed, Slot
 from framejit.guards.value_tests import is_big_int, is_unsigned_int, is_unsupported_array
@@ -61,6 +61,7 @@ _KINDS: dict[int, type[Object]] = {
     id(np.poly1d): OutsidePolynomial,
 }
 _NUMERIC_PACKAGES = "numpy", "scipy", "ml_dtypes", "cupy"
+_UNMEASURED = -2  # as a cursor's stop. No length is that, so a path that uses it leaves.
 _STATE = "the state of"
 _TABLE_ITERATORS = {
     id(type(iter(rebuilding.view(method, {})))): method for method in rebuilding.VIEWS
@@ -240,7 +241,29 @@ def adopt(t: Trace, var: Var, temporary: bool) -> Var:
         elif obj.cls is np.ndindex and rebuilding.array_progress(obj.example) is None:
             # One step later its place can be told, and this graph must not be taken then.
             t.look(t.inputs.outside(Computed(rebuilding.array_progress, obj.source, _STATE), None))
+    _measure(t, obj)
     return obj
+
+
+def _measure(t: Trace, iterator: Var) -> None:
+    """Each path reads a list's length for itself, since all share what was there on entry."""
+    if isinstance(iterator, Iterator) and iterator in t.initial:
+        contents = t.contents(iterator)
+        if (measured := _measured(t, contents)) is not contents:
+            t.update(iterator, measured)
+        for inner in contents.parts if isinstance(contents, Enumerate | Zip) else ():
+            _measure(t, inner)
+
+
+def _measured(t: Trace, contents: Contents) -> Contents:
+    if isinstance(contents, Mirrored) and isinstance(inner := contents.inner, Cursor):
+        measured = _measured(t, inner)
+        return contents if measured is inner else Mirrored(contents.generator, measured)
+    if isinstance(contents, Cursor) and same(contents.stop, _UNMEASURED):
+        items = model(t, contents.sequence)
+        assert isinstance(items, iterators.Indexed)
+        return Cursor(items.var, contents.position, t.integer(items.count(t)), 1)
+    return contents
 
 
 def _progress(t: Trace, iterator: Outside) -> iterators.Progress:
@@ -280,4 +303,5 @@ def _progress(t: Trace, iterator: Outside) -> iterators.Progress:
         refuse("A loop goes over a subclass of a sequence", "opaque-iterator")
     if cls is reversed:
         return Cursor(items.var, state[0], -1, -1)
-    return Cursor(items.var, state[0], t.integer(items.count(t)), 1)
+    stop = _UNMEASURED if items.is_resizable else t.integer(items.count(t))
+    return Cursor(items.var, state[0], stop, 1)

@@ -42,3 +42,26 @@ CORNERS = [
 @pytest.mark.parametrize("body", CORNERS)
 def test_it_agrees_with_cpython(body):
     assert judge.check(PROGRAM.format(textwrap.indent(body, " " * 8))).graphs
+
+
+ENTERED_MID_TRIP = """
+from tests.frameeval.tracer.object_programs.world import *
+
+def arguments(trial):
+    return numbers(70, trial), [0.5, 1, 2], [4.0, 1.5], []
+
+@functools.lru_cache(None, typed=True)
+def memo(i):
+    return i
+
+def run(data, xs, ys, things):
+    for i, k in enumerate(data):
+        things.append(memo(i))
+        if xs[k % 3] in ys and i > 9:
+            break
+    return i
+"""
+
+
+def test_a_path_that_leaves_a_resumed_loop_before_its_header():
+    assert judge.check(ENTERED_MID_TRIP).graph_breaks == 1

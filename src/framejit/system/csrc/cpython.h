@@ -102,6 +102,17 @@ static inline int has_last_rites(PyObject *item) {
            *(PyObject **)((char *)item + cls->tp_weaklistoffset);
 }
 
+/* The dict that has an object's attributes, or else the object. Unlike `vars`, it makes none. */
+static inline PyObject *namespace_of(PyObject *item) {
+    PyTypeObject *cls = Py_TYPE(item);
+    PyObject *dict = NULL;
+    if (PyType_HasFeature(cls, Py_TPFLAGS_MANAGED_DICT))
+        dict = ((PyObject **)item)[HAS_GIL ? -3 : -1];
+    else if (cls->tp_dictoffset > 0)
+        dict = *(PyObject **)((char *)item + cls->tp_dictoffset);
+    return dict && !((uintptr_t)dict & 1) ? dict : item; /* 3.12 marks an array of values so */
+}
+
 static inline int list_has_room(PyObject *list) {
     return Py_SIZE(list) < ((PyListObject *)list)->allocated;
 }

@@ -248,7 +248,7 @@ THEMES = {
         iterable="""tidy_up(k % 3) | watching($xs, 3) | walk($p, 3)
             (v + len($xs) for v in $xs[:3])""",
         statement="""$table[<key>] = <number> | $seen.add(<key>) | $xs.append(<int>)
-            $xs[0] += <int> | bisect.insort($ordered, <key>) | $n += max(k, $meddler) is k
+            $xs[0] += <int> | bisect.insort($ordered, <key>) | $n += max(k, $meddler) is $meddler
             $seen.discard(<key>)
             for v in $xs:\\n    $n += <int>\\n    if $n % 4 == 0 or len($xs) > 99:\\n        break
             for key in $table:\\n    if <test>:\\n        $table[k] = 1 | $table.pop(<key>, None)
