@@ -10,7 +10,7 @@ from the graph's outputs, and the place where CPython takes over.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, TypeAlias
@@ -217,6 +217,14 @@ class Assumption(Struct, eq=True):
     outcome: Any
 
 
+class Survey(Struct, eq=True):
+    """What the tracer's guesses about real objects rest on: see `guesses/surveys.py`."""
+
+    sources: tuple[Source, ...]
+    fields: tuple[tuple[str, str], ...]  # each with the name of its class
+    findings: Hashable
+
+
 @dataclass(eq=False, slots=True)
 class Capture:
     graph: Graph
@@ -233,6 +241,7 @@ class Capture:
     # The nanoseconds that CPython spends in a library's Python code, by the node that replaces it.
     spared: dict[Node, int] = field(default_factory=dict)
     needs_solitude: bool = False  # see `tracer/atomic_updates.py`
+    survey: Survey | None = None
 
 
 class Abandoned(Struct, eq=True):
@@ -240,3 +249,4 @@ class Abandoned(Struct, eq=True):
 
     guards: list[Guard]
     effort: int
+    survey: Survey | None = None

@@ -3,7 +3,7 @@
 Each layer imports only those above it:
 
     variables, path_state, trace    what a path holds, and the questions a step may ask of it
-    outside_values, heap_types      guards and graph inputs; what real objects hold
+    outside_values                  guards and graph inputs
     known_reads                     fields that need not be read again
     segments                        the place of forks and joins in the graph
     data_model                      the operations that every kind of value answers
@@ -30,6 +30,8 @@ from functools import partial
 from typing import Any
 
 from framejit.float_errors.checks import lower_hazards
+from framejit.frameeval.guesses.heap_types import HeapTypes
+from framejit.frameeval.guesses.surveys import survey_of
 from framejit.frameeval.state import Abandoned, Capture, ExitKind, ResumePoint, TraceOptions
 from framejit.frameeval.tracer import (
     atomic_updates,
@@ -51,7 +53,6 @@ from framejit.frameeval.tracer.control import (
     path_order,
     poll_points,
 )
-from framejit.frameeval.tracer.heap_types import HeapTypes
 from framejit.frameeval.tracer.path_state import (
     Frame,
     NotResumable,
@@ -86,7 +87,7 @@ def compile_frame(
             try:
                 return _capture(t, points, slots)
             except OutOfEffort:
-                return Abandoned(t.inputs.guards, most_effort)
+                return Abandoned(t.inputs.guards, most_effort, survey_of(feedback.heap_types))
             except Retrace as retrace:
                 if not retrace.keeps_plans:
                     feedback.plans.clear()
@@ -209,7 +210,5 @@ def _capture(t: Trace, points: Sequence[ResumePoint], slots: Sequence[Any]) -> C
     exits = {number: t.exits[number] for number in numbers if number >= 0}
     observed, effort = t.inputs.observed, t.feedback.effort
     spared = {node: t.spared[node] for node in graph.walk() if node in t.spared}
-    alone = atomic_updates.needs_solitude(t)
-    return Capture(
-        graph, guards, inputs, exits, observed, t.assumptions, noted, sums, effort, spared, alone
-    )
+    notes = t.assumptions, noted, sums, effort, spared, atomic_updates.needs_solitude(t)
+    return Capture(graph, guards, inputs, exits, observed, *notes, survey_of(t.heap_types))

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from framejit import ir
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses.heap_types import Referent
 from framejit.frameeval.resume import heap_access, heap_checks
-from framejit.frameeval.tracer import heap, heap_types, real_lists, variables
-from framejit.frameeval.tracer.heap_types import Referent
+from framejit.frameeval.tracer import heap, real_lists, variables
 from framejit.frameeval.tracer.real_lists import Container
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.variables import Obj, Reference, Var, Vars

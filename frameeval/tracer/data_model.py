@@ -19,9 +19,10 @@ from typing import Any, ClassVar, Generic, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
+from framejit.frameeval.guesses.classes import class_entry, package_of
 from framejit.frameeval.resume import polyfills
 from framejit.frameeval.tracer import variables
-from framejit.frameeval.tracer.outside_values import METHOD_DESCRIPTORS, class_entry, package_of
+from framejit.frameeval.tracer.outside_values import METHOD_DESCRIPTORS
 from framejit.frameeval.tracer.path_state import Inline, Result, Thrown
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.variables import Application, Compound, Obj, Symbolic, Var

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from framejit.frameeval.tracer import heap, heap_types, real_lists, variables
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.tracer import heap, real_lists, variables
 from framejit.frameeval.tracer.path_state import Mismatch, State
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.variables import Compound, Contents, Obj, Real, Reference, Union, Var

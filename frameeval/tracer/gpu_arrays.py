@@ -17,7 +17,7 @@ from collections import defaultdict
 import numpy as np
 
 from framejit import ir
-from framejit.frameeval.tracer.outside_values import class_entry
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.tracer.path_state import Retrace
 from framejit.frameeval.tracer.trace import Trace
 from framejit.guards.sources import EMPTY

@@ -15,11 +15,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeGuard
 
 from framejit import ir
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses.classes import is_builtin_class
+from framejit.frameeval.guesses.heap_types import Kind, Kinds, Pinned, Place, Record, Referent
 from framejit.frameeval.resume import heap_access
-from framejit.frameeval.tracer import heap_types, limits, object_code, variables
-from framejit.frameeval.tracer.heap_types import Kind, Kinds, Pinned, Place, Record, Referent
+from framejit.frameeval.tracer import limits, object_code, variables
 from framejit.frameeval.tracer.known_reads import DICT_LENGTH, LENGTH
-from framejit.frameeval.tracer.outside_values import is_builtin_class
 from framejit.frameeval.tracer.path_state import Retrace, Stale
 from framejit.frameeval.tracer.trace import Trace, will_raise
 from framejit.frameeval.tracer.variables import Boxed, Obj, Outside, Reference, Union, Var
@@ -75,7 +76,7 @@ def referent_of(t: Trace, obj: Obj | Reference) -> Referent:
     if isinstance(obj, Reference):
         return obj.referent.root
     if obj.source is not None:
-        return t.heap_types.referent_of(obj.example)
+        return t.heap_types.referent_of(obj.example, obj.source)
     referent = t.heap_types.labelled(obj.birth or obj.site, class_of(obj))
     referent.factory = referent.factory or obj.factory
     return referent
@@ -172,7 +173,7 @@ def note(t: Trace, place: Place, var: Var) -> None:
             for position in t.possible_members(var):
                 note(t, place, var.members[position])
         case Outside():
-            known.sample(place, var.example)
+            known.sample(place, var.example, var.source)
         case Reference():
             known.add(place, var.referent)
         case Boxed():
@@ -185,7 +186,7 @@ def note(t: Trace, place: Place, var: Var) -> None:
         case Value(type=ir.ObjectType(cls=cls)) if cls and heap_types.is_generator_class(cls):
             known.add(place, known.labelled(None, cls))
         case Obj(cls=types.FunctionType):
-            known.sample(place, var.example)
+            known.sample(place, var.example, var.source)
         case Obj():
             cls = class_of(var)
             is_known = heap_types.is_container(cls) or heap_types.is_plain_class(cls)
@@ -316,10 +317,10 @@ class _Unpacking:
             kinds = [Sole.ANY if isinstance(kind, ArrayType) else kind for kind in kinds]
         absent: list[Kind | Kinds] = [Sole.ABSENT] * (not depth and Sole.ABSENT in kinds)
         kinds = [kind for kind in dict.fromkeys(kinds) if kind is not Sole.ABSENT]
-        if len(kinds) > limits.BOXED_KINDS or not (kinds or absent):
+        if len(kinds) > heap_types.BOXED_KINDS or not (kinds or absent):
             return [*absent, Sole.ANY]
         is_nested = any(isinstance(kind, Record) for kind in kinds)
-        is_deep = depth > (1 if len(kinds) > 1 else limits.NESTED_PLACES)
+        is_deep = depth > (1 if len(kinds) > 1 else heap_types.NESTED_PLACES)
         is_varied = sum(map(_is_object, kinds)) > 1 or len(kinds) > limits.UNION_MEMBERS
         if is_varied or (is_nested and is_deep):
             return [*absent, Kinds(kinds)]
@@ -396,7 +397,7 @@ class _Unpacking:
             self.results.append(kind)
             return kind, next
         if isinstance(kind, Pinned):
-            var, value = _pinned(self.t, kind.example)
+            var, value = _pinned(self.t, kind)
             return ir.Operand(self._position(value)), lambda values: var
         if isinstance(kind, Referent) and heap_types.is_generator_class(kind.cls):
             self.results.append(ir.ObjectType(kind.cls))
@@ -420,10 +421,10 @@ class _Unpacking:
         return self.position_of(kind.cls), reference
 
 
-def _pinned(t: Trace, example: object) -> tuple[Var, Value]:
+def _pinned(t: Trace, kind: Pinned) -> tuple[Var, Value]:
     """The variable for an object that was sampled, and so has no source, and the object itself."""
-    name = getattr(example, "__name__" if callable(example) else "_name_", "a constant")
-    source = t.inputs.pinned.get(id(example)) or Fixed(example, name)
+    example = kind.example
+    source = t.inputs.pinned.get(id(example)) or Fixed(example, kind.name)
     outside = t.inputs.outside(source, example)
     t.inputs.pin(outside)
     return outside if callable(example) else t.look(outside), t.inputs.object_input(source)

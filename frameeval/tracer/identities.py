@@ -12,10 +12,11 @@ import weakref
 from collections.abc import Iterable, Iterator
 
 from framejit import ir
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses.classes import class_entry, package_of
 from framejit.frameeval.resume import heap_access
 from framejit.frameeval.state import ExitKind
-from framejit.frameeval.tracer import heap, limits
-from framejit.frameeval.tracer.outside_values import class_entry, package_of
+from framejit.frameeval.tracer import heap
 from framejit.frameeval.tracer.path_state import State
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.variables import Outside
@@ -99,8 +100,8 @@ def _may_hold_finaliser(example: object) -> bool:
     for item in found:
         if not _dispatch.lacks_finaliser(item):
             return True
-        if not issubclass(type(item), _LASTING) and len(found) < limits.SAMPLED_OBJECTS:
-            found += gc.get_referents(item)[: limits.SAMPLED_ITEMS]
+        if not issubclass(type(item), _LASTING) and len(found) < heap_types.SAMPLED_OBJECTS:
+            found += gc.get_referents(item)[: heap_types.SAMPLED_ITEMS]
     return False
 
 

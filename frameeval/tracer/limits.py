@@ -1,4 +1,7 @@
-"""Every limit on tracing. Past one, a loop stays rolled or the graph ends with a break."""
+"""The limits on tracing. Past one, a loop stays rolled or the graph ends with a break.
+
+Those on sampling real objects are in `guesses/heap_types.py`.
+"""
 
 INLINE_DEPTH = 48
 RECURSIVE_CALLS = 48  # inlined from one call site
@@ -19,7 +22,6 @@ PATHS = 48  # waiting at once
 # Paths whose arrays differ in type are traced apart, and so fuse, until there are this many.
 SEPARATE_PATHS = 4
 UNION_MEMBERS = 6
-BOXED_KINDS = 24  # that an object may be of, which is unpacked only where it is used
 UNBOXED_DEPTH = 6  # of tuples within each other, that one instruction looks into
 OWNED_DEPTH = 3  # of new objects within each other, that are passed field by field
 
@@ -52,11 +54,6 @@ COPIED_LETTERS = 8192  # in a string that a loop adds to
 GUARDED_ITEMS = 64
 CARRIED_ITEMS = 4  # in an outside list that stays in registers while a loop stores to it
 VIRTUAL_ITEMS = 1024  # in a list that only the tracer holds
-# What real objects hold is guessed from so many items of a container, and objects in a place.
-SCANNED_ITEMS, SAMPLED_ITEMS, SAMPLED_OBJECTS = 2**14, 32, 128
-NESTED_PLACES = 6
-RECORD_FIELDS = 16  # in a tuple that is taken apart when it is read
-TUPLE_LENGTHS = 4  # in one place or variable, beyond which they are read as lists are
 SEARCHED_CONSTANTS = 8  # in a set, beyond which a key is hashed and not compared with each
 TUPLE_ITEMS = 2**17
 LISTED_ITEMS = 256  # NumPy is given a longer tuple from outside whole, as a list

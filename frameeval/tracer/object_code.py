@@ -9,16 +9,12 @@ callers are called. If an array turns up after all, it starts once more, as it w
 
 from __future__ import annotations
 
-import collections
-import gc
-import sys
-
 import numpy as np
 
 from framejit.frameeval.bytecode import StepOp
-from framejit.frameeval.tracer import heap_types, limits, variables
-from framejit.frameeval.tracer.heap_types import HeapTypes
-from framejit.frameeval.tracer.outside_values import package_of
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses.heap_types import HeapTypes
+from framejit.frameeval.tracer import limits, variables
 from framejit.frameeval.tracer.path_state import Retrace, Role
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.variables import Obj, Outside, Reference, Var
@@ -78,13 +74,9 @@ def prefer_reference(known: HeapTypes, outside: Outside) -> None:
         return
     if isinstance(source, Attribute) and source.name.startswith("__") and cls is dict:
         return  # a namespace, or a function's defaults
-    if cls is list or cls is dict or cls is collections.defaultdict:
-        parts = list(example if cls is list else dict.values(example))
-        is_fit = cls is list or "__builtins__" not in example
-    else:
-        is_fit = heap_types.is_plain_class(cls) and package_of(cls) not in sys.stdlib_module_names
-        parts = gc.get_referents(example) if is_fit else []
-    if is_fit and all(map(heap_types.has_kind, parts[:: 1 + len(parts) // limits.SAMPLED_ITEMS])):
+    if heap_types.is_container(cls) or heap_types.is_plain_class(cls):
+        known.roots[source] = example
+    if heap_types.suits_reference(example):
         known.preferred[key] = True
 
 

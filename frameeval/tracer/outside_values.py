@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from framejit import logs
+from framejit.frameeval.guesses.classes import class_entry, is_builtin_class, package_of
 from framejit.frameeval.state import TraceOptions
 from framejit.frameeval.tracer import fences, limits
 from framejit.frameeval.tracer.segments import TraceBuilder
@@ -29,8 +30,6 @@ from framejit.ir.aliasing import written_inputs
 from framejit.ir.builder import MAX_EXTENT
 from framejit.ir.types import PY_INT, free_symbols, scalar_type_of
 
-_HEAP_TYPE = 1 << 9
-_IMMUTABLE_TYPE = 1 << 8
 _SMALL_INT = 2**31
 _SINGLETONS = (types.NoneType, bool, types.EllipsisType, types.NotImplementedType)
 METHOD_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -46,26 +45,9 @@ _MOST_COMPONENTS = 4  # elements of an axis that `dynamic=True` leaves static un
 _COMPONENTS_FROM = 1 << 14  # elements of an array for which that repays compiling again
 
 
-def is_builtin_class(cls: type) -> bool:
-    """Whether a class is written in C and cannot be changed, so that it needs no guards."""
-    return not cls.__flags__ & _HEAP_TYPE or bool(cls.__flags__ & _IMMUTABLE_TYPE)
-
-
 def are_names(keys: Iterable[object]) -> bool:
     """Whether a namespace can be searched without running the `__eq__` of a key."""
     return set(map(type, keys)) <= {str}
-
-
-def class_entry(cls: type, name: str) -> Any:
-    for base in type.__dict__["__mro__"].__get__(cls):
-        if name in (entries := type.__dict__["__dict__"].__get__(base)):
-            return entries[name]
-    return EMPTY
-
-
-def package_of(thing: type | types.FunctionType) -> str:
-    module = thing.__module__
-    return module.partition(".")[0] if type(module) is str else ""
 
 
 class Inputs:

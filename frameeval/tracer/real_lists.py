@@ -17,11 +17,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from framejit import ir, shapes
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses.classes import class_entry, is_builtin_class
 from framejit.frameeval.resume import heap_access, heap_checks, polyfills, rebuilding
-from framejit.frameeval.tracer import heap, heap_types, object_code, snapshots, variables
+from framejit.frameeval.tracer import heap, object_code, snapshots, variables
 from framejit.frameeval.tracer.data_model import model_of
 from framejit.frameeval.tracer.known_reads import DICT_LENGTH, LENGTH
-from framejit.frameeval.tracer.outside_values import class_entry, is_builtin_class
 from framejit.frameeval.tracer.path_state import Mismatch, Retrace
 from framejit.frameeval.tracer.trace import AnyObj, ItemType, ItemTypes, Trace, refuse
 from framejit.frameeval.tracer.variables import Boxed, Obj, Outside, Reference, Union, Var

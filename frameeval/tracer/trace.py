@@ -14,16 +14,17 @@ from framejit import ir, shapes
 from framejit.float_errors.hazards import HazardNote
 from framejit.frameeval.bytecode import FlowGraph, flow_graph
 from framejit.frameeval.bytecode.control_flow import NaturalLoop
-from framejit.frameeval.state import Assumption, Exit, ResumePoint, TraceOptions
-from framejit.frameeval.tracer import limits, path_state, variables
-from framejit.frameeval.tracer.heap_types import (
+from framejit.frameeval.guesses.classes import class_entry
+from framejit.frameeval.guesses.heap_types import (
     HeapTypes,
     Kinds,
     Place,
     Referent,
     is_tree,
 )
-from framejit.frameeval.tracer.outside_values import Inputs, Realiser, class_entry
+from framejit.frameeval.state import Assumption, Exit, ResumePoint, TraceOptions
+from framejit.frameeval.tracer import limits, path_state, variables
+from framejit.frameeval.tracer.outside_values import Inputs, Realiser
 from framejit.frameeval.tracer.path_state import Frame, Role, State
 from framejit.frameeval.tracer.segments import Segment, TraceBuilder, next_serial
 from framejit.frameeval.tracer.variables import Boxed, Obj, Outside, Site, Union, Var
@@ -291,7 +292,7 @@ class Trace:
         known = self.heap_types
         if not (known.is_object_code and type(var) is Outside and is_tree(var.example)):
             return var
-        known.sample(known.loose, var.example)
+        known.sample(known.loose, var.example, var.source)
         record = known.record(known.loose, self.inputs.class_of(var), len(var.example))
         assert record is not None
         return Boxed(Kinds([record]), self.inputs.object_input(var.source))

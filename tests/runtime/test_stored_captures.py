@@ -50,6 +50,27 @@ def test_a_capture_is_not_taken_for_a_list_of_other_classes():
         assert framejit.stats().side_exits == 0
 
 
+class Link:
+    def __init__(self, value, rest):
+        self.value, self.rest = value, rest
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: Link(x, None)], ids=["field", "deeper"])
+def test_a_capture_is_taken_only_for_fields_of_the_same_classes(wrap, traces):
+    def total(links):
+        found = 0.0
+        for link in links:
+            found += link.value.value if type(link.value) is Link else link.value
+        return found
+
+    for kind, count, is_traced in [(float, 99, 1), (float, 98, 0), (int, 99, 1), (int, 99, 0)]:
+        framejit.reset()
+        traces.clear()
+        links = [Link(wrap(kind(k)), None) for k in range(count)]
+        assert framejit.compile(total)(links) == total(links)
+        assert (len(traces), framejit.stats().side_exits) == (is_traced, 0)
+
+
 def check(source, breaks=0):
     """Each run of the source makes new functions and classes, as a new process would."""
     names = {"np": np, "framejit": framejit, "X": X, "__name__": "program"}

@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from framejit.frameeval.guesses.classes import class_entry, is_builtin_class
 from framejit.frameeval.resume import array_forms
 from framejit.frameeval.tracer.array_kinds import records, subclasses, times
 from framejit.frameeval.tracer.array_kinds.wrappers import Original
-from framejit.frameeval.tracer.outside_values import Inputs, class_entry, is_builtin_class
+from framejit.frameeval.tracer.outside_values import Inputs
 from framejit.frameeval.tracer.variables import Outside, Var
 from framejit.guards.conditions import Equals
 from framejit.guards.sources import Computed

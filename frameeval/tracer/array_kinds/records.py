@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from framejit import ops
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.resume import array_forms
 from framejit.frameeval.tracer import error_modes, variables
 from framejit.frameeval.tracer.array_kinds import text_fields, times, wrappers
@@ -22,7 +23,6 @@ from framejit.frameeval.tracer.array_kinds.wrappers import (
     functions,
     is_among,
 )
-from framejit.frameeval.tracer.outside_values import class_entry
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import op_calls

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from framejit import ops, private_numpy
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.resume import array_forms
 from framejit.frameeval.tracer import variables
 from framejit.frameeval.tracer.array_kinds import wrappers
@@ -26,7 +27,7 @@ from framejit.frameeval.tracer.array_kinds.wrappers import (
     functions,
     is_among,
 )
-from framejit.frameeval.tracer.outside_values import Inputs, class_entry
+from framejit.frameeval.tracer.outside_values import Inputs
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.variables import Application, Outside, Var

@@ -11,10 +11,10 @@ from typing import Any, ClassVar, NoReturn, TypeAlias
 import numpy as np
 
 from framejit import ops
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.resume import rebuilding
 from framejit.frameeval.tracer import variables
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Keywords, Lower, Model
-from framejit.frameeval.tracer.outside_values import class_entry
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Lazy, Trace, refuse
 from framejit.frameeval.tracer.values import op_calls

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from framejit import ops
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.resume import iterator_polyfills, polyfills
 from framejit.frameeval.tracer import gpu_arrays, limits, variables
 from framejit.frameeval.tracer.builtin_calls import or_else
@@ -27,7 +28,6 @@ from framejit.frameeval.tracer.data_model import (
     with_list,
 )
 from framejit.frameeval.tracer.joins import merging
-from framejit.frameeval.tracer.outside_values import class_entry
 from framejit.frameeval.tracer.path_state import Inline, Mismatch, Result, Thrown
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import builtin_methods, iterators, op_calls, python_operators

@@ -7,8 +7,8 @@ import types
 
 import numpy as np
 
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.tracer import data_model, limits, variables
-from framejit.frameeval.tracer.outside_values import class_entry
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values import dicts, op_calls, python_operators

@@ -17,18 +17,12 @@ from typing import NamedTuple
 
 from framejit import ir
 from framejit.frameeval.bytecode import StepOp
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses.classes import package_of
 from framejit.frameeval.resume import heap_access
-from framejit.frameeval.tracer import (
-    error_modes,
-    heap,
-    heap_types,
-    real_lists,
-    snapshots,
-    variables,
-)
+from framejit.frameeval.tracer import error_modes, heap, real_lists, snapshots, variables
 from framejit.frameeval.tracer.control import instructions, object_steps, speculation
 from framejit.frameeval.tracer.control.object_steps import BIG_INT, Operation
-from framejit.frameeval.tracer.outside_values import package_of
 from framejit.frameeval.tracer.path_state import Frame, Restart, Retrace, Role
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.callables import NewFunction, running_function

@@ -21,10 +21,10 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from framejit.frameeval.bytecode import StepOp
+from framejit.frameeval.guesses.classes import class_entry, is_builtin_class, package_of
 from framejit.frameeval.tracer import heap, variables
 from framejit.frameeval.tracer.control.instructions import callee_of, index_of, take
 from framejit.frameeval.tracer.data_model import BuiltinMethod
-from framejit.frameeval.tracer.outside_values import class_entry, is_builtin_class, package_of
 from framejit.frameeval.tracer.path_state import Frame
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.callables import BoundMethod

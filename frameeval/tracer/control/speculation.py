@@ -18,14 +18,15 @@ import numpy as np
 
 from framejit import ir
 from framejit.frameeval.bytecode import StepOp
-from framejit.frameeval.tracer import heap, heap_types, snapshots, variables
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses.heap_types import Kind, Pinned, Place
+from framejit.frameeval.tracer import heap, snapshots, variables
 from framejit.frameeval.tracer.control.object_steps import BIG_INT, QUIET_MODULES, known_class
-from framejit.frameeval.tracer.heap_types import Kind, Pinned, Place
 from framejit.frameeval.tracer.path_state import Frame, Role
 from framejit.frameeval.tracer.trace import Trace, will_raise
 from framejit.frameeval.tracer.values.callables import running_function
 from framejit.frameeval.tracer.variables import Obj, Outside, Union, Var
-from framejit.guards.sources import EMPTY
+from framejit.guards.sources import EMPTY, Global
 from framejit.ir import PY_FLOAT, PY_INT, ScalarType, Value, can_hold
 from framejit.ir.routines import Sole
 from framejit.ir.types import scalar_type_of
@@ -88,15 +89,16 @@ def _last_value(t: Trace, frame: Frame) -> Any:
     later = (program.steps[pc] for pc in (loop.body if loop else ()) if pc > frame.pc)
     if any(each.op is step.op and each.arg == step.arg for each in later):
         return None
-    if step.op is StepOp.STORE_GLOBAL:
+    last = slots[step.arg] if step.op is not StepOp.STORE_GLOBAL else None
+    if last is None:
         home = running_function(t, frame.function).home()
-        return home.example.__globals__.get(step.arg, EMPTY) if isinstance(home, Obj) else EMPTY
-    found = slots[step.arg].example
-    if step.op is StepOp.STORE_CELL and type(found) is types.CellType:
-        with contextlib.suppress(ValueError):
-            return found.cell_contents
-        return EMPTY
-    return found
+        if not (isinstance(home, Obj) and home.source):
+            return EMPTY
+        last = Outside(Global(home.source, step.arg), home.example.__globals__.get(step.arg, EMPTY))
+    elif step.op is StepOp.STORE_CELL and type(last.example) is types.CellType:
+        last = t.inputs.attribute(last, "cell_contents")
+    t.heap_types.roots[last.source] = last.example
+    return last.example
 
 
 def _like(t: Trace, result: Value, example: Any) -> Var:

@@ -16,7 +16,8 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 
 from framejit import shapes
-from framejit.frameeval.tracer import escapes, heap, heap_types, limits, object_code, variables
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.tracer import escapes, heap, limits, object_code, variables
 from framejit.frameeval.tracer.path_state import Mismatch, State
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.variables import Boxed, Obj, Outside, Reference, Union, Var, Vars
@@ -223,7 +224,7 @@ class Describer:
         """Tuples of many lengths, or beside one whose length is not known, are passed as real."""
         lengths = [key for key, group in groups.items() if type(group[0][0]) is tuple]
         tuples = [sample for key in lengths for sample in groups[key]]
-        is_ragged = RAGGED in groups or len(lengths) > limits.TUPLE_LENGTHS
+        is_ragged = RAGGED in groups or len(lengths) > heap_types.TUPLE_LENGTHS
         if not (tuples and is_ragged and self.boxes):
             return groups
         if not all(_is_boxable(part) for var, _ in tuples for part in variables.children(var)):
@@ -272,7 +273,7 @@ class Describer:
         for var, side in samples:
             side.enter()
             heap.note_passed(self.t, place, var)
-        if len(place.kinds) > limits.BOXED_KINDS:
+        if len(place.kinds) > heap_types.BOXED_KINDS:
             raise Mismatch("it has too many different types")
         return Parts(Boxed, (heap_types.Kinds(place.kinds.values()),), (Passed(ObjectType()),))
 
@@ -436,7 +437,7 @@ def _is_boxable(var: Var) -> bool:
         return all(map(_is_boxable, var.members))
     if _is_tuple(var):
         parts = variables.children(var)
-        return len(parts) <= limits.RECORD_FIELDS and all(map(_is_boxable, parts))
+        return len(parts) <= heap_types.RECORD_FIELDS and all(map(_is_boxable, parts))
     if isinstance(var, Outside | Obj):
         return var.source is not None and heap_types.has_kind(var.example)
     if type(var) in (Reference, Boxed) or variables.is_text(var):

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
 
+from framejit.frameeval.guesses.classes import package_of
 from framejit.frameeval.tracer.libraries.support import Support
-from framejit.frameeval.tracer.outside_values import package_of
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import array
 import numpy as np
 
 from framejit import ir
+from framejit.frameeval.guesses import heap_types
 from framejit.frameeval.resume import heap_access
-from framejit.frameeval.tracer import builtin_calls, data_model, heap_types, real_lists, variables
+from framejit.frameeval.tracer import builtin_calls, data_model, real_lists, variables
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values import builtin_methods

@@ -9,7 +9,7 @@ import operator
 import sys
 import types
 
-from framejit.frameeval.tracer.outside_values import class_entry
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.sequences import AnySequence

@@ -13,7 +13,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from framejit.frameeval.tracer import builtin_calls, data_model, heap, heap_types, real_lists
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.tracer import builtin_calls, data_model, heap, real_lists
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Keywords, Wrapper
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.real_lists import Container

@@ -8,12 +8,13 @@ import types
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeAlias
 
+from framejit.frameeval.guesses.classes import class_entry, package_of
 from framejit.frameeval.resume import polyfills, rebuilding
 from framejit.frameeval.resume.patches import counts_references
 from framejit.frameeval.tiering.libraries import is_opaque, library_of
 from framejit.frameeval.tracer import data_model, limits, variables
 from framejit.frameeval.tracer.data_model import Handler, Keywords, Model, Object, Wrapper
-from framejit.frameeval.tracer.outside_values import Inputs, class_entry, package_of
+from framejit.frameeval.tracer.outside_values import Inputs
 from framejit.frameeval.tracer.path_state import Frame, Inline, Restart, Result, Role, Suspended
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values.dicts import Dict, new_dict

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from framejit import ops
+from framejit.frameeval.guesses.classes import class_entry, is_builtin_class, package_of
 from framejit.frameeval.resume import polyfills
 from framejit.frameeval.tracer import array_kinds, heap, outside_values
 from framejit.frameeval.tracer.data_model import (
@@ -35,7 +36,6 @@ from framejit.frameeval.tracer.data_model import (
     refuse_operand,
     run_handler,
 )
-from framejit.frameeval.tracer.outside_values import class_entry, is_builtin_class, package_of
 from framejit.frameeval.tracer.path_state import Result, Role
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import op_calls, wide_integers

@@ -10,8 +10,10 @@ import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.resume import container_polyfills, rebuilding
-from framejit.frameeval.tracer import builtin_calls, heap, heap_types, limits, real_lists
+from framejit.frameeval.tracer import builtin_calls, heap, limits, real_lists
 from framejit.frameeval.tracer.data_model import (
     BuiltinMethod,
     Lower,
@@ -26,7 +28,6 @@ from framejit.frameeval.tracer.data_model import (
     polyfill,
     with_list,
 )
-from framejit.frameeval.tracer.outside_values import class_entry
 from framejit.frameeval.tracer.path_state import NeedsUnrolling, Result, Thrown
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import builtin_methods
@@ -71,7 +72,7 @@ def _is_plain_key(key: object) -> bool:
 
 def _any_compares_in_python(keys: Iterable[Any]) -> bool:
     """Whether searching among these keys could run the user's code."""
-    listed = list(itertools.islice(keys, limits.SCANNED_ITEMS))
+    listed = list(itertools.islice(keys, heap_types.SCANNED_ITEMS))
     classes = {id(cls): cls for cls in map(type, listed)}.values()
     if any(type(class_entry(cls, "__eq__")) is not types.WrapperDescriptorType for cls in classes):
         return True

@@ -10,9 +10,10 @@ import bisect
 import heapq
 from typing import Any
 
+from framejit.frameeval.guesses import heap_types
 from framejit.frameeval.resume import heap_access, heap_polyfills
 from framejit.frameeval.tracer import heap as references
-from framejit.frameeval.tracer import heap_types, real_lists
+from framejit.frameeval.tracer import real_lists
 from framejit.frameeval.tracer.data_model import handles, model, polyfill
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, refuse

@@ -12,18 +12,12 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses.classes import class_entry, is_builtin_class
 from framejit.frameeval.resume import polyfills, rebuilding
 from framejit.frameeval.resume.memos import WRAPPER
-from framejit.frameeval.tracer import (
-    data_model,
-    heap,
-    heap_types,
-    outside_values,
-    real_lists,
-    variables,
-)
+from framejit.frameeval.tracer import data_model, heap, outside_values, real_lists, variables
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Keywords, Model, Object, Wrapper
-from framejit.frameeval.tracer.outside_values import class_entry, is_builtin_class
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values.callables import BoundMethod, Partial

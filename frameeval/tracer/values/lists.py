@@ -11,16 +11,9 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from framejit.frameeval.guesses import heap_types
 from framejit.frameeval.resume import container_polyfills, heap_access, polyfills
-from framejit.frameeval.tracer import (
-    builtin_calls,
-    data_model,
-    heap,
-    heap_types,
-    limits,
-    real_lists,
-    variables,
-)
+from framejit.frameeval.tracer import builtin_calls, data_model, heap, limits, real_lists, variables
 from framejit.frameeval.tracer.builtin_calls import or_else
 from framejit.frameeval.tracer.data_model import Lower, Object, Wrapper
 from framejit.frameeval.tracer.joins import merging

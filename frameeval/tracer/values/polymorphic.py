@@ -12,10 +12,11 @@ import types
 from collections.abc import Callable, Hashable, Sequence
 
 from framejit import ir
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.resume import heap_access
-from framejit.frameeval.tracer import data_model, heap, heap_types, real_lists
+from framejit.frameeval.tracer import data_model, heap, real_lists
 from framejit.frameeval.tracer.data_model import Keywords, Model
-from framejit.frameeval.tracer.outside_values import class_entry
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.instances import has_generic

@@ -10,9 +10,9 @@ import operator
 from collections.abc import Sequence
 
 from framejit.frameeval.bytecode import StepOp
+from framejit.frameeval.guesses.classes import package_of
 from framejit.frameeval.tracer import data_model, variables
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Keywords, Object
-from framejit.frameeval.tracer.outside_values import package_of
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values import strings

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from framejit import ir, ops
+from framejit.frameeval.guesses.classes import class_entry
+from framejit.frameeval.guesses.heap_types import Pinned, Referent, is_plain_class
 from framejit.frameeval.resume import polyfills
 from framejit.frameeval.tracer import real_lists
 from framejit.frameeval.tracer.data_model import (
@@ -28,8 +30,6 @@ from framejit.frameeval.tracer.data_model import (
     probe,
     refuse_operand,
 )
-from framejit.frameeval.tracer.heap_types import Pinned, Referent, is_plain_class
-from framejit.frameeval.tracer.outside_values import class_entry
 from framejit.frameeval.tracer.path_state import Result, Thrown
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import op_calls, polymorphic, wide_integers

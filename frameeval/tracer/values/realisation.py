@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 
 from framejit import ops
-from framejit.frameeval.resume import rebuilding
-from framejit.frameeval.resume.memos import WRAPPER
-from framejit.frameeval.tracer import array_kinds, libraries, limits, object_code
-from framejit.frameeval.tracer.data_model import BuiltinMethod, Object, model
-from framejit.frameeval.tracer.heap_types import (
+from framejit.frameeval.guesses.classes import class_entry, package_of
+from framejit.frameeval.guesses.heap_types import (
     BUFFERS,
     HeapTypes,
     is_container,
     is_generator_class,
 )
-from framejit.frameeval.tracer.outside_values import Inputs, class_entry, package_of
+from framejit.frameeval.resume import rebuilding
+from framejit.frameeval.resume.memos import WRAPPER
+from framejit.frameeval.tracer import array_kinds, libraries, limits, object_code
+from framejit.frameeval.tracer.data_model import BuiltinMethod, Object, model
+from framejit.frameeval.tracer.outside_values import Inputs
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values import iterators, range_arithmetic
 from framejit.frameeval.tracer.values.array_iterators import Elements, Indices
@@ -90,14 +91,14 @@ def realise_object(known: HeapTypes, inputs: Inputs, outside: Outside) -> Var:
     object_code.prefer_reference(known, outside)
     if known.is_real(value):
         inputs.references[source] = cls
-        return Reference(cls, known.referent_of(value), inputs.object_input(source))
+        return Reference(cls, known.referent_of(value, source), inputs.object_input(source))
     if id(cls) in _TABLE_ITERATORS:
         table = rebuilding.table_under(value)
         if is_container(type(table)) and not (type(table) is dict and "__builtins__" in table):
             known.make_real(type(table), known.key_of(table))
             under = inputs.outside(Computed(rebuilding.table_under, source, "the table of"), table)
             inputs.realise(under)
-            method, referent = _TABLE_ITERATORS[id(cls)], known.referent_of(table)
+            method, referent = _TABLE_ITERATORS[id(cls)], known.referent_of(table, under.source)
             return TableIterator(method, referent, inputs.object_input(source))
     if cls is tuple or NamedTuple.is_class(cls):
         inputs.require(guard.HasLength(source, tuple.__len__(value)))

@@ -10,17 +10,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from framejit import ir
+from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.resume import container_polyfills, heap_access, polyfills, rebuilding
-from framejit.frameeval.tracer import (
-    builtin_calls,
-    data_model,
-    heap,
-    heap_types,
-    real_lists,
-    variables,
-)
+from framejit.frameeval.tracer import builtin_calls, data_model, heap, real_lists, variables
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Model, Wrapper, handles
-from framejit.frameeval.tracer.outside_values import class_entry
 from framejit.frameeval.tracer.path_state import Result, Thrown
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values import builtin_methods

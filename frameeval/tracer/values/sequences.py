@@ -5,16 +5,9 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from framejit.frameeval.guesses import heap_types
 from framejit.frameeval.resume import container_polyfills, polyfills
-from framejit.frameeval.tracer import (
-    builtin_calls,
-    data_model,
-    heap,
-    heap_types,
-    limits,
-    real_lists,
-    variables,
-)
+from framejit.frameeval.tracer import builtin_calls, data_model, heap, limits, real_lists, variables
 from framejit.frameeval.tracer.builtin_calls import COMPARISONS, or_else
 from framejit.frameeval.tracer.data_model import Lower, Object, Wrapper
 from framejit.frameeval.tracer.path_state import Result

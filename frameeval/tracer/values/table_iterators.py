@@ -8,8 +8,9 @@ from __future__ import annotations
 import collections
 
 from framejit import ir
+from framejit.frameeval.guesses import heap_types
 from framejit.frameeval.resume import heap_access, rebuilding
-from framejit.frameeval.tracer import heap, heap_types, real_lists, snapshots
+from framejit.frameeval.tracer import heap, real_lists, snapshots
 from framejit.frameeval.tracer.data_model import Model
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace

@@ -77,7 +77,7 @@ def trace(
             sketching = stored
     if isinstance(capture, Abandoned) or capture.effort > most_effort:
         if sketching:
-            sketching.sketch(Abandoned(capture.guards, most_effort))
+            sketching.sketch(Abandoned(capture.guards, most_effort, capture.survey))
         investment.give_up()
     if options.fullgraph:
         for node in capture.graph.walk():

@@ -29,7 +29,7 @@ from framejit import logs
 from framejit.cache import files, pickling
 from framejit.cache.object_identity import Described, NotStorable, address_of, at_address, name_of
 from framejit.frameeval import state
-from framejit.frameeval.state import Abandoned, Capture, ResumePoint, TraceOptions
+from framejit.frameeval.state import Abandoned, Capture, ResumePoint, Survey, TraceOptions
 from framejit.frameeval.tiering.libraries import modelled_releases
 from framejit.frameeval.tiering.policy import Prospect
 from framejit.guards.conditions import Guard, HasKeys, HasType, Is
@@ -58,6 +58,7 @@ class Sketch(Struct):
     files: dict[str, tuple[int, int] | None]
     effort: int
     prospect: Prospect | None  # None if tracing was given up
+    survey: Survey | None = None
 
 
 Record = TypeVar("Record", Capture, Abandoned, Sketch)
@@ -111,8 +112,9 @@ class StoredCapture:
         prospect = Prospect.of(record) if isinstance(record, Capture) else None
         for halvings in range(len(record.guards).bit_length() + 1):
             guards = record.guards[: len(record.guards) >> halvings]
-            with tolerate(*_NOT_STORED):
-                return self._write(Sketch(guards, stamps, record.effort, prospect))
+            for survey in [record.survey, None] if record.survey else [None]:
+                with tolerate(*_NOT_STORED):
+                    return self._write(Sketch(guards, stamps, record.effort, prospect, survey))
 
     def _write(self, record: Capture | Abandoned | Sketch) -> None:
         files.write(files.key_of(type(record).__name__, *self._call), self._written(record))
@@ -163,6 +165,8 @@ class StoredCapture:
         reader.read_rows([item for objects in iter(unpickler.load, []) for item in objects])
         if isinstance(record, Capture):
             _require_same_plan(record, fetch(self._slots, record.inputs))
+        if record.survey:
+            _require_same_guesses(record.survey, self._slots)
         if isinstance(record, Sketch) and any(_stamp(x) != old for x, old in record.files.items()):
             raise NotStorable("a file that it used has changed")
         return record
@@ -182,7 +186,6 @@ def _outline(value: Any) -> object:
     if type(value) is bool or (type(value) is int and value.bit_length() < 64):
         return value
     if type(value) is list or type(value) is dict:
-        # The tracer guesses from these what the graph will read, and no guard records that.
         items = itertools.islice(value.values() if type(value) is dict else value, _SCANNED_ITEMS)
         classes = {id(cls): cls.__name__ for cls in map(type, items)}
         return type(value).__name__, *sorted(classes.values())
@@ -232,6 +235,13 @@ def _require_same_plan(capture: Capture, inputs: Sequence[Any]) -> None:
         raise NotStorable("it was made for other sizes, numbers or overlaps")
     if any(each.function(*each.args) != each.outcome for each in capture.assumptions):
         raise NotStorable("a set has another order, or an abstract class other members")
+
+
+def _require_same_guesses(survey: Survey, slots: tuple[Any, ...]) -> None:
+    from framejit.frameeval.guesses.surveys import findings  # which numerical code never needs
+
+    if findings(fetch(slots, survey.sources), survey.fields) != survey.findings:
+        raise NotStorable("it was made for objects that hold other classes")
 
 
 class _Pickler(pickling.Pickler):

@@ -11,9 +11,9 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
+from framejit.frameeval.guesses.classes import package_of
 from framejit.frameeval.tracer import variables
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Keywords, Lower, Model, run_handler
-from framejit.frameeval.tracer.outside_values import package_of
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values.callables import break_for_counts

@@ -14,6 +14,7 @@ from types import FunctionType
 from typing import Any
 
 from framejit import ops
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.tracer import data_model
 from framejit.frameeval.tracer.data_model import Handler
 from framejit.frameeval.tracer.libraries.scipy import sparse_polyfills
@@ -24,7 +25,6 @@ from framejit.frameeval.tracer.libraries.scipy.sparse_matrices import (
     matrix_of,
 )
 from framejit.frameeval.tracer.libraries.scipy.sparse_methods import FUSED_METHODS, Call
-from framejit.frameeval.tracer.outside_values import class_entry
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.instances import Instance, new_instance

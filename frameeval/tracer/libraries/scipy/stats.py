@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import _continuous_distns, _covariance, _distn_infrastructure, _multivariate
 
+from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.tracer import error_modes, object_code
 from framejit.frameeval.tracer.data_model import (
     BuiltinMethod,
@@ -30,7 +31,6 @@ from framejit.frameeval.tracer.data_model import (
 from framejit.frameeval.tracer.libraries.scipy import stats_polyfills, stats_wrappers
 from framejit.frameeval.tracer.libraries.scipy.stand_ins import name_of, stand_in
 from framejit.frameeval.tracer.libraries.support import Support
-from framejit.frameeval.tracer.outside_values import class_entry
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values import op_calls

@@ -20,14 +20,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from framejit.frameeval.guesses.classes import class_entry, is_builtin_class, package_of
 from framejit.frameeval.resume.memos import WRAPPER
-from framejit.frameeval.tracer import limits
-from framejit.frameeval.tracer.outside_values import class_entry, is_builtin_class, package_of
-from framejit.guards.sources import EMPTY
+from framejit.guards.sources import EMPTY, Source
 from framejit.ir import PY_FLOAT, PY_INT, ArrayType, ScalarType, can_hold
 from framejit.ir.dataflow import reachable
 from framejit.ir.routines import Sole
 from framejit.ir.types import scalar_type_of
+
+# What real objects hold is guessed from so many items of a container, and objects in a place.
+SCANNED_ITEMS, SAMPLED_ITEMS, SAMPLED_OBJECTS = 2**14, 32, 128
+NESTED_PLACES = 6
+RECORD_FIELDS = 16  # in a tuple that is taken apart when it is read
+TUPLE_LENGTHS = 4  # in one place or variable, beyond which they are read as lists are
+BOXED_KINDS = 24  # that an object may be of, which is unpacked only where it is used
 
 MAPPINGS = dict, collections.defaultdict, collections.Counter
 BUFFERS = bytearray, array.array
@@ -145,6 +151,11 @@ class Pinned:
     def __init__(self, example: object) -> None:
         self.example = example
 
+    @property
+    def name(self) -> str:
+        attribute = "__name__" if callable(self.example) else "_name_"
+        return getattr(self.example, attribute, "a constant")
+
 
 Kind: TypeAlias = ScalarType | ArrayType | Sole | Record | Referent | Pinned
 
@@ -176,7 +187,7 @@ def is_plain_data(item: object) -> bool:
 def is_tree(item: Any, levels: int = 2) -> bool:
     """Whether it is a tuple with others like it, so many levels deep."""
     cls = type(item)
-    if not is_tuple_class(cls) or (length := tuple.__len__(item)) > limits.RECORD_FIELDS:
+    if not is_tuple_class(cls) or (length := tuple.__len__(item)) > RECORD_FIELDS:
         return False
     alike = (x for x in tuple.__iter__(item) if type(x) is cls and tuple.__len__(x) == length)
     return not levels or any(is_tree(each, levels - 1) for each in alike)
@@ -184,6 +195,18 @@ def is_tree(item: Any, levels: int = 2) -> bool:
 
 def has_kind(item: object) -> bool:
     return is_plain_data(item) or is_pinnable(item) or has_referent(type(item))
+
+
+def suits_reference(example: Any) -> bool:
+    """Whether it is a container or an instance that the graph could work with in place."""
+    cls = type(example)
+    if cls is list or cls is dict or cls is collections.defaultdict:
+        parts = list(example if cls is list else dict.values(example))
+        is_fit = cls is list or "__builtins__" not in example
+    else:
+        is_fit = is_plain_class(cls) and package_of(cls) not in sys.stdlib_module_names
+        parts = gc.get_referents(example) if is_fit else []
+    return is_fit and all(map(has_kind, parts[:: 1 + len(parts) // SAMPLED_ITEMS]))
 
 
 def python_class_of_number(cls: type | None) -> type | None:
@@ -266,7 +289,7 @@ def _key_of(kind: Kind) -> Hashable:
 def _recursive(place: Place, key: Hashable) -> Record | Referent | None:
     """A tuple within two others like it is taken for part of a tree, and so is a deep list."""
     outer = place.enclosing(key)
-    is_deep = len(outer) >= (2 if type(key) is tuple else 3) or place.depth >= limits.NESTED_PLACES
+    is_deep = len(outer) >= (2 if type(key) is tuple else 3) or place.depth >= NESTED_PLACES
     return outer[0] if outer and is_deep else None
 
 
@@ -280,6 +303,9 @@ class HeapTypes:
         self._pins_closures = pins_closures
         self.is_stale = False
         self.minds_nan = False  # see `heap.mind_nan`
+        # For `surveys`: the objects that guesses start from, and the fields that are read.
+        self.roots: dict[Source, object] = {}
+        self.field_names: dict[tuple[str, str], None] = {}
         self.sampled: dict[int, Referent] = {}  # containers, by identity
         self._scanned: list[tuple[Place, set[int]]] = []  # more, of which only that is known
         self._labelled: dict[Hashable, Referent] = {}
@@ -317,6 +343,9 @@ class HeapTypes:
     def has_instances(self, cls: type) -> bool:
         return bool(self._instances[id(cls)])
 
+    def sampled_classes(self) -> list[type]:
+        return [type(next(iter(each.values()))) for each in self._instances.values() if each]
+
     def is_real(self, example: Any) -> bool:
         """The tracer has no other way to hold some classes."""
         if id(cls := type(example)) in _ONLY_REAL:
@@ -343,14 +372,16 @@ class HeapTypes:
             self._labelled[key] = Referent(cls)
         return self._labelled[key].root
 
-    def referent_of(self, example: object) -> Referent:
+    def referent_of(self, example: object, source: Source | None = None) -> Referent:
+        if source is not None:
+            self.roots[source] = example
         found = self._referent_of(example, None)
         self._sample_fields()
         return found.root
 
     def field(self, cls: type, name: str) -> Place:
         if name not in (fields := self._fields[id(cls)]):
-            fields[name] = Place()
+            fields[name], self.field_names[cls.__qualname__, name] = Place(), None
             self._pending += [(x, name, fields[name]) for x in self._instances[id(cls)].values()]
             self._sample_fields()
         return fields[name].root
@@ -362,8 +393,8 @@ class HeapTypes:
         if key not in place.kinds and not is_ragged and (outer := _recursive(place, key)):
             self.add(place, outer)
         elif key not in place.kinds and not is_ragged:
-            is_long = length > limits.RECORD_FIELDS
-            if (is_long and cls is not tuple) or place.depth >= limits.NESTED_PLACES:
+            is_long = length > RECORD_FIELDS
+            if (is_long and cls is not tuple) or place.depth >= NESTED_PLACES:
                 self.add(place, Sole.ANY)
                 return None
             self.add(place, Referent(tuple, place) if is_long else Record(cls, length, place))
@@ -401,7 +432,7 @@ class HeapTypes:
         """Tuples of many lengths in one place are not taken apart, but read as lists are."""
         records = [x for x in place.kinds.values() if isinstance(x, Record) and x.cls is tuple]
         if id(tuple) not in place.kinds:
-            if isinstance(new, Record) and len(records) < limits.TUPLE_LENGTHS:
+            if isinstance(new, Record) and len(records) < TUPLE_LENGTHS:
                 return False
             for record in records:
                 del place.kinds[_key_of(record)]
@@ -438,7 +469,9 @@ class HeapTypes:
             self.merge(kept.keys, other.keys)
             self.merge(kept.items, other.items)
 
-    def sample(self, place: Place, example: object) -> None:
+    def sample(self, place: Place, example: object, source: Source | None = None) -> None:
+        if source is not None:
+            self.roots[source] = example
         self._sample(place, example)
         self._sample_fields()
 
@@ -450,18 +483,18 @@ class HeapTypes:
             return self.add(place, _SOLES.get(id(cls), Sole.ABSENT))
         place.samples += 1
         key = (id(cls), tuple.__len__(example)) if issubclass(cls, tuple) else id(cls)
-        if place.samples > limits.SAMPLED_OBJECTS and key in place.kinds:
+        if place.samples > SAMPLED_OBJECTS and key in place.kinds:
             return None
         if can_hold(example) and example.flags.c_contiguous and example.flags.writeable:
             self.add(place, ArrayType(example.dtype, example.shape, ()))
         elif is_tuple_class(cls):
             if record := self.record(place, cls, tuple.__len__(example)):
                 for field, item in zip(
-                    record.fields[: limits.SAMPLED_ITEMS], tuple.__iter__(example), strict=False
+                    record.fields[:SAMPLED_ITEMS], tuple.__iter__(example), strict=False
                 ):
                     self._sample(field, item)
         elif (
-            is_container(cls) and (place.depth < limits.NESTED_PLACES or _recursive(place, key))
+            is_container(cls) and (place.depth < NESTED_PLACES or _recursive(place, key))
         ) or has_referent(cls):
             self.add(place, self._referent_of(example, place))
         else:
@@ -496,15 +529,15 @@ class HeapTypes:
 
     def _sample_items(self, place: Place, items: Iterable[Any]) -> None:
         """Some from all over the container, and one of each class."""
-        listed = list(itertools.islice(items, limits.SCANNED_ITEMS))
+        listed = list(itertools.islice(items, SCANNED_ITEMS))
         by_class = dict(zip(map(id, map(type, listed)), listed, strict=True))
         if any(map(is_pinnable, by_class.values())):
             pinnable = {id(item): item for item in listed if is_pinnable(item)}
-            by_class |= itertools.islice(pinnable.items(), limits.BOXED_KINDS + 1)
+            by_class |= itertools.islice(pinnable.items(), BOXED_KINDS + 1)
         if not _CONTAINERS.isdisjoint(by_class):
             self._scanned.append((place, set(map(id, listed))))
         for item in (
-            *listed[:: 1 + len(listed) // limits.SAMPLED_ITEMS],
+            *listed[:: 1 + len(listed) // SAMPLED_ITEMS],
             *by_class.values(),
             *_by_length(listed),
         ):
@@ -520,7 +553,7 @@ class HeapTypes:
 
 def _by_length(items: list[Any]) -> list[Any]:
     """A few tuples, of different lengths."""
-    return list({len(x): x for x in items if type(x) is tuple}.values())[: limits.TUPLE_LENGTHS + 1]
+    return list({len(x): x for x in items if type(x) is tuple}.values())[: TUPLE_LENGTHS + 1]
 
 
 def _own_attribute(instance: object, name: str) -> Any:

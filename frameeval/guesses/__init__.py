@@ -1,0 +1,1 @@
+"""What the tracer guesses from real objects. A stored capture asks too, without the tracer."""
