@@ -116,6 +116,8 @@ int64_t fj_launch(Context *, Kernel, void *arguments, int64_t count, int64_t wor
 int fj_poll(Context *);
 /* Accounts for work that is about to be done, and returns whether to stop instead. */
 int fj_charge(Context *, double cycles);
+/* Whether the pool is at work, so that a loop launched by this thread would get no help. */
+int fj_pool_is_busy(void);
 /* If set, each worker calls it first. */
 extern void (*fj_prepare_worker)(void);
 /* How many threads a short loop may have now; and that one ran, with the time since the last. */
@@ -226,6 +228,10 @@ int fj_blas_limit(void);
  * elements. Returns whether to stop. */
 int fj_matmul(Context *, int64_t dtype, int64_t ndim, const int64_t *layout, char *a, char *b,
               char *out);
+/* Generated. The same for 8-bit operands and a 32-bit result. Bits 0 and 1 of `signs` say whether a
+ * and b are signed (byte_products.c). */
+int fj_matmul_bytes(Context *, int64_t signs, int64_t ndim, const int64_t *layout, char *a, char *b,
+                    char *out);
 /* Generated. The same for real or complex floats, but a zero in operand `absorbing`, 0 or 1, gives
  * a zero term even where the other is infinite or NaN (absorbing.c). */
 int fj_matmul_absorbing(Context *, int64_t dtype, int64_t ndim, const int64_t *layout, char *a,

@@ -342,6 +342,7 @@ def build(
         *["os/ordered.c"] * ("@fj_launch_in_order" in source),
         *["os/blas.c", "kernels/matmul.c", "kernels/products.c"] * ("@fj_matmul" in source),
         *["kernels/absorbing.c"] * ("@fj_matmul_absorbing" in source),
+        *["kernels/byte_products.c"] * ("@fj_matmul_bytes" in source),
     ]
     headers = _SOURCES / "runtime.h", _SOURCES / "kernels/products.h", building.SOURCES / "system.h"
     declared = {name for each in headers for name in re.findall(r"\bfj_\w+", each.read_text())}

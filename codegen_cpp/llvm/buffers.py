@@ -135,13 +135,17 @@ class Buffers(PrinterPart):
             layout = self.runtime.scratch("layout", 8 * len(sizes))
             for position, size in enumerate(map(self.printer.size, sizes)):
                 code.do(f"store {size.typed}, ptr {code.offset(layout, position)}")
-        dtype = _MATMUL_DTYPES.index(out.dtype.name.removeprefix("u"))
-        arguments = [f"i64 {dtype}", f"i64 {out.array.ndim}", f"ptr {layout}"]
+        dtype = f"i64 {_MATMUL_DTYPES.index(out.dtype.name.removeprefix('u'))}"
+        arguments = [f"i64 {out.array.ndim}", f"ptr {layout}"]
         arguments += [f"ptr {self.data(array)}" for array in arrays]
-        if node.absorbing is None:
-            self.runtime.call_or_stop("fj_matmul", *arguments)
+        if node.of_bytes:
+            signs = (node.left.dtype.kind == "i") + 2 * (node.right.dtype.kind == "i")
+            self.runtime.call_or_stop("fj_matmul_bytes", f"i64 {signs}", *arguments)
+        elif node.absorbing is None:
+            self.runtime.call_or_stop("fj_matmul", dtype, *arguments)
         else:
-            self.runtime.call_or_stop("fj_matmul_absorbing", *arguments, f"i64 {node.absorbing}")
+            arguments.append(f"i64 {node.absorbing}")
+            self.runtime.call_or_stop("fj_matmul_absorbing", dtype, *arguments)
         self.runtime.shared.is_threaded = True
 
 

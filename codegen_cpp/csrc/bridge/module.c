@@ -243,7 +243,7 @@ static PyObject *symbols(PyObject *module, PyObject *unused) {
                  SYMBOL(fj_unwind),      SYMBOL(fj_recursion_room),
                  SYMBOL(fj_text_length), SYMBOL(fj_code_point), SYMBOL(fj_extern_with_callback),
                  SYMBOL(fj_release_all), SYMBOL(fj_launch),      SYMBOL(fj_poll),
-                 SYMBOL(fj_matmul_absorbing),
+                 SYMBOL(fj_matmul_absorbing), SYMBOL(fj_matmul_bytes),
                  SYMBOL(fj_matmul),      SYMBOL(fj_view),        SYMBOL(fj_extern),
                  SYMBOL(fj_release_gil), SYMBOL(fj_draw_one),    SYMBOL(fj_hold_gil),
                  SYMBOL(fj_retain_object), SYMBOL(fj_unbox_int), SYMBOL(fj_operate),

@@ -5,20 +5,20 @@
  * split here. An element's bits depend on the size of the piece that BLAS is given, so its pieces
  * depend only on the shapes and the machine. Our own kernels give the same bits however cut.
  */
-#include "../runtime.h"
-
 #include <string.h>
 
 #include "products.h"
 
 #define MIRRORED_ROWS 8
 #define LEAST_CUT_CYCLES 1e4
+#define LONG_TILE_CYCLES 2e6
 
 static const int64_t item_sizes[FJ_DTYPES] = {4, 8, 8, 16, 2, 1, 1, 2, 4, 8};
 
 typedef struct {
     Product whole; /* of the first item of the batch */
     int dtype, batch_axes, by_columns;
+    int64_t items, operand_size, result_size;
     const int64_t *batch, *a_strides, *b_strides, *out_strides;
     /* Each product is cut into pieces by rows or by columns, and the other way into bands. */
     int64_t pieces, bands;
@@ -41,44 +41,44 @@ static void call_numpy(const Product *p, int dtype) {
     fj_blas.loops[dtype](operands, dimensions, steps, fj_blas.data[dtype]);
 }
 
-/* Where a part of a side begins. Kernels take whole vectors of columns, 6 or 12 rows deep. */
+/* Where a part of a side begins. Kernels take whole vectors of columns, and 6 or 12 rows. */
 static int64_t edge(int64_t length, int64_t part, int64_t parts, int of_columns) {
     int64_t unit = of_columns ? 16 : 12;
     return part == parts ? length : (length * part / parts + unit / 2) / unit * unit;
 }
 
-static void keep_parts(Product *p, int64_t size, int of_columns, int64_t first, int64_t last,
+static void keep_parts(const Plan *plan, Product *p, int of_columns, int64_t first, int64_t last,
                        int64_t parts) {
     if (parts == 1) return;
+    int64_t size = plan->operand_size;
     int64_t *length = of_columns ? &p->n : &p->m, start = edge(*length, first, parts, of_columns);
     *length = edge(*length, last, parts, of_columns) - start;
     if (of_columns) p->b += start * p->b_column * size;
     else p->a += start * p->a_row * size;
-    p->out += start * (of_columns ? p->out_column : p->out_row) * size;
+    p->out += start * (of_columns ? p->out_column : p->out_row) * plan->result_size;
 }
 
 static void run_pieces(Context *context, void *arguments, int64_t begin, int64_t end,
                        void *unused) {
     (void)context, (void)unused;
     const Plan *plan = arguments;
-    int64_t size = item_sizes[plan->dtype];
     while (begin < end) {
         Product p = plan->whole;
         int64_t item = begin / plan->pieces, first = begin % plan->pieces;
         int64_t last = first + end - begin < plan->pieces ? first + end - begin : plan->pieces;
         begin += last - first;
-        keep_parts(&p, size, plan->by_columns, first, last, plan->pieces);
+        keep_parts(plan, &p, plan->by_columns, first, last, plan->pieces);
         if (plan->bands > 1) {
             int64_t band = item % plan->bands;
-            keep_parts(&p, size, !plan->by_columns, band, band + 1, plan->bands);
+            keep_parts(plan, &p, !plan->by_columns, band, band + 1, plan->bands);
             item /= plan->bands;
         }
         for (int axis = plan->batch_axes - 1; axis >= 0; axis--) {
             int64_t index = item % plan->batch[axis];
             item /= plan->batch[axis];
-            p.a += index * plan->a_strides[axis] * size;
-            p.b += index * plan->b_strides[axis] * size;
-            p.out += index * plan->out_strides[axis] * size;
+            p.a += index * plan->a_strides[axis] * plan->operand_size;
+            p.b += index * plan->b_strides[axis] * plan->operand_size;
+            p.out += index * plan->out_strides[axis] * plan->result_size;
         }
         if (plan->own) plan->own(&p);
         else call_numpy(&p, plan->dtype);
@@ -154,12 +154,14 @@ static int multiply_symmetric(Context *context, Plan *plan, double cycles) {
 }
 
 /* Halves the longer side for as long as that is cheap. */
-static void cut_for_blas(Plan *plan, int64_t items, double cycles) {
+static void cut_for_blas(Plan *plan, double cycles) {
     const Product *p = &plan->whole;
+    plan->by_columns = p->n > p->m;
     int64_t along = plan->by_columns ? p->n : p->m, across = plan->by_columns ? p->m : p->n;
     /* Nothing is packed for a vector, and the matrix's lines stay whole. */
     int is_free = across == 1 && (plan->by_columns ? p->b_row : p->a_column) == 1;
-    for (int64_t tiles = items; !shares_out(tiles, fj_blas.processors) && cycles >= LEAST_CUT_CYCLES;
+    for (int64_t tiles = plan->items;
+         !shares_out(tiles, fj_blas.processors) && cycles >= LEAST_CUT_CYCLES;
          tiles *= 2, cycles /= 2) {
         int64_t piece = along / plan->pieces, band = across / plan->bands;
         if ((piece >= band ? piece : band) / 2 < least_side(is_free ? 1 : 2 * tiles)) return;
@@ -167,12 +169,39 @@ static void cut_for_blas(Plan *plan, int64_t items, double cycles) {
     }
 }
 
-static void cut_freely(Plan *plan, int64_t items, int threads) {
-    const Product *p = &plan->whole;
-    /* Each piece of rows packs all of b, so a wide b gets as few as can be busy. */
-    int64_t wanted = plan->dtype <= FJ_FLOAT64 && !plan->by_columns && p->n > 32 ? threads : 64;
-    int64_t most = plan->by_columns ? (p->n + 24) / 48 : (p->m + 6) / 12;
-    if (!shares_out(items, wanted) && most > 1) plan->pieces = wanted < most ? wanted : most;
+/* The time of the largest tile. Packing b costs as much as some more rows would, and fetching a as
+ * much as some more columns. */
+static double tile_time(const Product *p, int64_t pieces, int64_t bands) {
+    int64_t rows = ((p->m + 11) / 12 + pieces - 1) / pieces * 12;
+    int64_t columns = ((p->n + 15) / 16 + bands - 1) / bands * 16;
+    return (double)((rows < p->m ? rows : p->m) + 24) * (double)(columns + 16);
+}
+
+/* The best grid of up to this many tiles for our own kernels. Gives its `tile_time`. */
+static double best_grid(const Product *p, int64_t tiles, int64_t *pieces, int64_t *bands) {
+    int64_t most_pieces = p->m < 12 ? 1 : p->m / 12;
+    double best = 0;
+    for (int64_t across = 1; across <= tiles && (across == 1 || across <= p->n / 16); across++) {
+        int64_t down = tiles / across < most_pieces ? tiles / across : most_pieces;
+        double time = tile_time(p, down, across);
+        if (across == 1 || time < best) best = time, *pieces = down, *bands = across;
+    }
+    return best;
+}
+
+/* A tile for each thread; and more where that is nearly free, so that a slow core holds up less. */
+static void cut_freely(Plan *plan, int64_t threads, double cycles) {
+    while (threads > 1 && (double)threads > 1 + cycles * (double)plan->items / LEAST_CUT_CYCLES)
+        threads /= 2;
+    int64_t tiles = 1;
+    while (!shares_out(tiles * plan->items, threads)) tiles++;
+    double coarse = best_grid(&plan->whole, tiles, &plan->pieces, &plan->bands);
+    for (int64_t each = 2; threads > 1 && each <= 8; each *= 2) {
+        int64_t pieces = 1, bands = 1;
+        if (cycles / (double)(each * tiles) < LONG_TILE_CYCLES) return;
+        if ((double)each * best_grid(&plan->whole, each * tiles, &pieces, &bands) <= 1.06 * coarse)
+            plan->pieces = pieces, plan->bands = bands;
+    }
 }
 
 /* An axis of length 1 may have any stride, and BLAS accepts only some. */
@@ -181,14 +210,15 @@ static void tidy_strides(int64_t rows, int64_t columns, int64_t *row, int64_t *c
     if (rows == 1) *row = *column == 1 ? columns : 1;
 }
 
-int fj_matmul(Context *context, int64_t dtype, int64_t ndim, const int64_t *layout, char *a,
-              char *b, char *out) {
+/* Gives whether there is anything to compute. */
+static int read_layout(Plan *plan, int64_t ndim, const int64_t *layout, char *a, char *b,
+                       char *out) {
     int axes = (int)ndim - 2;
     const int64_t *sa = layout + ndim + 1, *sb = sa + ndim, *so = sb + ndim;
-    Plan plan = {
+    *plan = (Plan){
         .whole = {a, b, out, layout[axes], layout[axes + 1], layout[axes + 2], sa[axes],
-                  sa[axes + 1], sb[axes], sb[axes + 1], so[axes], so[axes + 1]},
-        .dtype = (int)dtype,
+                  sa[axes + 1], sb[axes], sb[axes + 1], so[axes], so[axes + 1], 0},
+        .items = 1,
         .pieces = 1,
         .bands = 1,
         .batch = layout,
@@ -196,40 +226,69 @@ int fj_matmul(Context *context, int64_t dtype, int64_t ndim, const int64_t *layo
         .b_strides = sb,
         .out_strides = so,
     };
-    Product *p = &plan.whole;
+    Product *p = &plan->whole;
     /* A stack of matrices times one matrix is one tall product. */
     for (; axes && (layout[axes - 1] == 1 || (!sb[axes - 1] && sa[axes - 1] == p->m * p->a_row &&
                                               so[axes - 1] == p->m * p->out_row));
          axes--)
         p->m *= layout[axes - 1];
-    plan.batch_axes = axes;
-    int64_t items = 1;
-    for (int axis = 0; axis < axes; axis++) items *= layout[axis];
-    if (!items || !p->m || !p->n) return 0;
+    plan->batch_axes = axes;
+    for (int axis = 0; axis < axes; axis++) plan->items *= layout[axis];
     tidy_strides(p->m, p->k, &p->a_row, &p->a_column);
     tidy_strides(p->k, p->n, &p->b_row, &p->b_column);
     tidy_strides(p->m, p->n, &p->out_row, &p->out_column);
+    return plan->items && p->m && p->n;
+}
 
-    int has_blas = dtype <= FJ_COMPLEX128 && fj_blas.loops[dtype];
-    int64_t alignment =
-        item_sizes[dtype] / (dtype == FJ_COMPLEX64 || dtype == FJ_COMPLEX128 ? 2 : 1);
-    int is_aligned = !(((intptr_t)a | (intptr_t)b) & (alignment - 1));
-    plan.own = fj_product_kernel((int)dtype, p, fj_blas.loops[dtype] && is_aligned);
-    double terms = (double)p->m * (double)p->n * (double)p->k;
-    double touched = (double)p->k * (double)(p->m + p->n) + (double)p->m * (double)p->n;
-    double cycles = 60 + touched * (double)item_sizes[dtype] / 32 +
-                    terms * (dtype > FJ_COMPLEX128 ? 1.0 : (double)item_sizes[dtype] / 64);
-    int uses_blas = has_blas && !plan.own;
+static double terms_in(const Product *p) { return (double)p->m * (double)p->n * (double)p->k; }
+
+static double cycles_for(const Plan *plan, double per_term) {
+    const Product *p = &plan->whole;
+    double read = (double)p->k * (double)(p->m + p->n) * (double)plan->operand_size;
+    double written = (double)p->m * (double)p->n * (double)plan->result_size;
+    return 60 + (read + written) / 32 + terms_in(p) * per_term;
+}
+
+static int launch_pieces(Context *context, Plan *plan, double cycles, int parallel, int holds_blas) {
+    return launch(context, run_pieces, plan, plan->items * plan->bands * plan->pieces,
+                  cycles * (double)plan->items, parallel, holds_blas);
+}
+
+/* Within a threaded loop a product stays whole, since each piece would pack b again. */
+static int multiply_freely(Context *context, Plan *plan, double cycles) {
+    if (cycles >= LEAST_CUT_CYCLES && !fj_pool_is_busy()) cut_freely(plan, context->threads, cycles);
+    return launch_pieces(context, plan, cycles, 1, 0);
+}
+
+static int multiply_by_blas(Context *context, Plan *plan, double cycles) {
+    const Product *p = &plan->whole;
     /* A BLAS whose threads we cannot stop is left to use them. */
-    int ours = !uses_blas || fj_blas_can_hold() || cycles < 3e4;
-
-    int is_symmetric = a == b && p->m == p->n && p->a_row == p->b_column && p->a_column == p->b_row;
-    plan.by_columns = p->n > p->m;
+    int ours = fj_blas_can_hold() || cycles < 3e4;
     if (ours && cycles >= LEAST_CUT_CYCLES) {
-        if (!uses_blas) cut_freely(&plan, items, context->threads);
-        else if (!is_symmetric) cut_for_blas(&plan, items, cycles);
-        else if (items == 1 && p->m >= 16) return multiply_symmetric(context, &plan, cycles);
+        if (!is_symmetric(p)) cut_for_blas(plan, cycles);
+        else if (plan->items == 1 && p->m >= 16) return multiply_symmetric(context, plan, cycles);
     }
-    return launch(context, run_pieces, &plan, items * plan.bands * plan.pieces,
-                  cycles * (double)items, ours, uses_blas && ours && terms > 2000);
+    return launch_pieces(context, plan, cycles, ours, ours && terms_in(p) > 2000);
+}
+
+int fj_matmul(Context *context, int64_t dtype, int64_t ndim, const int64_t *layout, char *a,
+              char *b, char *out) {
+    Plan plan;
+    if (!read_layout(&plan, ndim, layout, a, b, out)) return 0;
+    int64_t size = plan.operand_size = plan.result_size = item_sizes[dtype];
+    int64_t alignment = size / (dtype == FJ_COMPLEX64 || dtype == FJ_COMPLEX128 ? 2 : 1);
+    int is_aligned = !(((intptr_t)a | (intptr_t)b) & (alignment - 1));
+    plan.dtype = (int)dtype;
+    plan.own = fj_product_kernel((int)dtype, &plan.whole, fj_blas.loops[dtype] && is_aligned);
+    double cycles = cycles_for(&plan, dtype > FJ_COMPLEX128 ? 1.0 : (double)size / 64);
+    if (dtype <= FJ_COMPLEX128 && !plan.own) return multiply_by_blas(context, &plan, cycles);
+    return multiply_freely(context, &plan, cycles);
+}
+
+int fj_multiply_bytes(Context *context, ProductKernel kernel, int signs, int64_t ndim,
+                      const int64_t *layout, char *a, char *b, char *out) {
+    Plan plan;
+    if (!read_layout(&plan, ndim, layout, a, b, out)) return 0;
+    plan.own = kernel, plan.whole.signs = signs, plan.operand_size = 1, plan.result_size = 4;
+    return multiply_freely(context, &plan, cycles_for(&plan, 1.0 / 64));
 }

@@ -1,70 +1,61 @@
 /* Our own kernels for one matrix product.
  *
- * BLAS spends as long preparing a small product as computing it, and has nothing for integers.
- * These kernels also serve a program that is linked without NumPy.
+ * BLAS spends as long preparing a small product as computing it, packs both operands again for each
+ * thread's tile, and has nothing for integers. These kernels also serve a program that is linked
+ * without NumPy.
  */
-#include "products.h"
-
 #include <complex.h>
-#if defined(__x86_64__)
-#include <immintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
 
-#include "../runtime.h"
-
-/* Left alone, GCC loads every row's factor first, and then has too few registers for the sums. */
-#if defined(__x86_64__)
-#define IN_ORDER(vector) __asm__ volatile("" : "+x"(vector))
-#else
-#define IN_ORDER(vector)
-#endif
+#include "product_blocks.h"
 
 /* The compiler may not contract, so the kernels fuse by name where the instruction set can. */
 #define BY_TYPE(vector, single, twice) _Generic((vector)[0], float: single, double: twice)
 #if defined(__aarch64__)
 #define FUSED(x, y, sum) BY_TYPE(sum, vfmaq_f32, vfmaq_f64)(sum, x, y)
+#define VECTORS 4
 #else
 #define FUSED(x, y, sum) ((sum) + (x) * (y))
+#define VECTORS 2
 #endif
 
 #define TARGET
-#define BYTES 16
-#define ROWS 6
 #define T float
+#define LANES 4
 #define NAME(name) name##_float_baseline
-#include "product_tiles.h"
+#include "float_kernel.h"
 #define T double
+#define LANES 2
 #define NAME(name) name##_double_baseline
-#include "product_tiles.h"
+#include "float_kernel.h"
 
 #if defined(__x86_64__)
 #undef TARGET
-#undef BYTES
 #undef FUSED
 #define TARGET __attribute__((target("avx2,fma")))
 #define FUSED(x, y, sum) BY_TYPE(sum, _mm256_fmadd_ps, _mm256_fmadd_pd)(x, y, sum)
-#define BYTES 32
 #define T float
+#define LANES 8
 #define NAME(name) name##_float_avx2
-#include "product_tiles.h"
+#include "float_kernel.h"
 #define T double
+#define LANES 4
 #define NAME(name) name##_double_avx2
-#include "product_tiles.h"
+#include "float_kernel.h"
 
 #undef TARGET
-#undef BYTES
 #undef FUSED
+#undef VECTORS
 #define TARGET __attribute__((target("avx512f")))
 #define FUSED(x, y, sum) BY_TYPE(sum, _mm512_fmadd_ps, _mm512_fmadd_pd)(x, y, sum)
-#define BYTES 64
+#define VECTORS 4
 #define T float
+#define LANES 16
 #define NAME(name) name##_float_avx512
-#include "product_tiles.h"
+#include "float_kernel.h"
 #define T double
+#define LANES 8
 #define NAME(name) name##_double_avx512
-#include "product_tiles.h"
+#include "float_kernel.h"
 #endif
 
 /* Row by row, so that the inner loop runs along b and out. */
@@ -103,6 +94,17 @@ static ProductKernel tiled_kernel(int is_double) {
     return is_double ? matrices_double_baseline : matrices_float_baseline;
 }
 
+/* We never pack a, so its rows have to be contiguous. */
+static int beats_blas(const Product *p, double terms) {
+    if (p->a_column != 1) return 0;
+    /* BLAS would copy all of a to use each element only a few times. */
+    if (p->n <= 32 && p->k >= 16 && p->m >= 32) return 1;
+    if ((p->b_column != 1 && p->b_row != 1) || is_symmetric(p)) return 0;
+    /* With narrower vectors we only draw level, and that while the operands stay in cache. */
+    int is_cached = p->m >= 32 && terms <= 2e7 && (double)p->k * (double)p->n <= 2e5;
+    return fj_vector_bytes() == 64 || (fj_vector_bytes() == 32 && is_cached);
+}
+
 ProductKernel fj_product_kernel(int dtype, const Product *p, int has_numpy) {
     static const ProductKernel plain[FJ_DTYPES] = {
         [FJ_COMPLEX64] = complex_floats,
@@ -118,12 +120,6 @@ ProductKernel fj_product_kernel(int dtype, const Product *p, int has_numpy) {
         int is_better = dtype > FJ_BOOL ? p->n >= 4 && p->b_column == 1 : terms <= 64;
         return !has_numpy || is_better ? plain[dtype] : NULL;
     }
-    /* BLAS would copy all of a to use each element only a few times. */
-    int is_narrow = p->n <= 32 && p->k >= 16 && p->a_column == 1 && p->m >= 32;
-    /* We keep up with BLAS while the operands stay in cache, and can be cut into finer pieces. */
-    int is_cached = fj_vector_bytes() > 16 && p->a_column == 1 && p->b_column == 1 &&
-                    p->m >= 32 && terms <= 2e7 && (double)p->k * (double)p->n <= 2e5;
-    int is_better =
-        terms <= 512 || (p->m > 1 && p->n > 1 && (terms <= 2e5 || is_narrow || is_cached));
+    int is_better = terms <= 512 || (p->m > 1 && p->n > 1 && (terms <= 2e5 || beats_blas(p, terms)));
     return !has_numpy || is_better ? tiled_kernel(dtype == FJ_FLOAT64) : NULL;
 }

@@ -2,6 +2,8 @@
  *
  * Small blocks are kept on per-thread lists by size class. Large ones are mappings in one shared
  * cache, since a fresh mapping costs a page fault per page and results are freed by any thread.
+ * The tiles of a threaded loop would queue for its lock, and get blocks that are in another core's
+ * cache. So each thread keeps the last few that it freed in such a loop.
  */
 #include "../runtime.h"
 
@@ -13,6 +15,8 @@
 #define UNTOUCHED_ZEROS ((size_t)32 << 20)
 #define PAGE ((size_t)4096)
 #define LARGE_BLOCKS 128
+#define KEPT_BLOCKS 8
+#define KEPT_LIMIT ((size_t)4 << 20)
 #define SLACK ((size_t)16 << 20)
 
 _Static_assert(sizeof(Buffer) <= FJ_HEADER, "the header must fit before the data");
@@ -20,7 +24,9 @@ _Static_assert(sizeof(Buffer) <= FJ_HEADER, "the header must fit before the data
 typedef struct {
     Buffer *lists[CLASSES];
     size_t bytes;
-    int registered;
+    Buffer *kept[KEPT_BLOCKS]; /* large ones, oldest first, which count as live */
+    size_t kept_bytes;
+    int kept_count, registered;
 } ThreadCache;
 
 static _Thread_local ThreadCache thread_cache;
@@ -43,8 +49,23 @@ static void empty_thread_cache(ThreadCache *cache) {
     cache->bytes = 0;
 }
 
+static void recycle_large(Buffer *);
+
+static Buffer *take_kept(ThreadCache *cache, int index) {
+    Buffer *block = cache->kept[index];
+    for (cache->kept_count--; index < cache->kept_count; index++)
+        cache->kept[index] = cache->kept[index + 1];
+    cache->kept_bytes -= block->mapped;
+    return block;
+}
+
+static void return_kept(ThreadCache *cache) {
+    while (cache->kept_count) recycle_large(take_kept(cache, 0));
+}
+
 static void end_thread_cache(void *cache) {
     empty_thread_cache(cache);
+    return_kept(cache);
     ((ThreadCache *)cache)->registered = 0;
 }
 
@@ -144,6 +165,21 @@ static inline Buffer *handed_out(Buffer *block) {
     return block;
 }
 
+static Buffer *find_kept(ThreadCache *cache, size_t bytes) {
+    for (int index = cache->kept_count - 1; index >= 0; index--) {
+        size_t capacity = cache->kept[index]->capacity;
+        if (capacity >= bytes && capacity <= bytes + bytes / 2) return take_kept(cache, index);
+    }
+    return NULL;
+}
+
+static void keep(ThreadCache *cache, Buffer *block) {
+    while (cache->kept_count == KEPT_BLOCKS || cache->kept_bytes + block->mapped > KEPT_LIMIT)
+        recycle_large(take_kept(cache, 0));
+    cache->kept[cache->kept_count++] = block;
+    cache->kept_bytes += block->mapped;
+}
+
 Buffer *fj_allocate(size_t bytes) {
     Buffer *block;
     if (FJ_LIKELY(bytes <= SMALL_LIMIT)) {
@@ -156,14 +192,14 @@ Buffer *fj_allocate(size_t bytes) {
         } else {
             block = new_small(size_class, capacity);
         }
-    } else {
+    } else if (!(block = find_kept(&thread_cache, bytes))) {
         block = allocate_large(bytes, false);
     }
     return handed_out(block);
 }
 
 void fj_recycle(Buffer *block) {
-    if (block->mapped) {
+    if (block->mapped && (block->mapped > KEPT_LIMIT / 2 || !fj_pool_is_busy())) {
         recycle_large(block);
         return;
     }
@@ -171,6 +207,10 @@ void fj_recycle(Buffer *block) {
     if (FJ_UNLIKELY(!cache->registered)) {
         fj_at_thread_exit(end_thread_cache, cache);
         cache->registered = 1;
+    }
+    if (block->mapped) {
+        keep(cache, block);
+        return;
     }
     /* Start afresh, so that sizes which are no longer wanted do not keep the others out. */
     if (FJ_UNLIKELY(cache->bytes > THREAD_CACHE_LIMIT)) empty_thread_cache(cache);
@@ -181,6 +221,7 @@ void fj_recycle(Buffer *block) {
 
 void fj_trim(void) {
     empty_thread_cache(&thread_cache);
+    return_kept(&thread_cache);
     lock_large();
     while (large.count) evict_oldest();
     large.peak = large.live;
@@ -189,7 +230,7 @@ void fj_trim(void) {
 
 size_t fj_cached_bytes(void) {
     lock_large();
-    size_t bytes = large.cached + thread_cache.bytes;
+    size_t bytes = large.cached + thread_cache.bytes + thread_cache.kept_bytes;
     unlock_large();
     return bytes;
 }

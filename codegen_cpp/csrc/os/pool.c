@@ -75,6 +75,10 @@ static int poll_host(Context *context, int long_work) {
     return stopped(context);
 }
 
+int fj_pool_is_busy(void) {
+    return is_worker || atomic_load_explicit(&pool.busy, memory_order_relaxed);
+}
+
 int fj_poll(Context *context) { return poll_host(context, 0); }
 
 int fj_charge(Context *context, double cycles) {

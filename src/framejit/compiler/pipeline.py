@@ -70,7 +70,7 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
         _rewrite_loops(graph, budget, on_cpu)
     else:
         _drop_checkpoints(graph)
-    if on_cpu and sum(isinstance(node, ir.Matmul) for node in graph.body.walk()) > 1:
+    if on_cpu and len(_products(graph)) > 1:
         from framejit.compiler.passes.batching.shared_matrices import share_matrix_reads
 
         share_matrix_reads(graph)
@@ -86,6 +86,10 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
         fold_into_tiles(graph)
     yield "tiles"
 
+    if on_cpu and any(node.result.dtype.kind in "iu" for node in _products(graph)):
+        from framejit.compiler.passes.byte_products import multiply_as_bytes
+
+        multiply_as_bytes(graph)
     if on_cpu:
         large_zeros.leave_zeros_untouched(graph)
     schedule(graph, target, fastmath, has_blas)
@@ -149,6 +153,10 @@ def _shorten_recurrences(graph: Graph) -> None:
         from framejit.compiler.passes.loops.recent_terms import split_off_recent_terms
 
         split_off_recent_terms(graph)
+
+
+def _products(graph: Graph) -> list[ir.Matmul]:
+    return [node for node in graph.body.walk() if isinstance(node, ir.Matmul)]
 
 
 def _in_for_loops(graph: Graph) -> list[ir.Node]:

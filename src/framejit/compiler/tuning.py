@@ -136,6 +136,8 @@ MAX_FUSION_CANDIDATES = 8  # loops, the latest on each array, that a stage tries
 MAX_FUSION_SEARCH = 2000  # nodes searched for a path between two loops, before one is assumed
 ASSUMED_LANES = 4  # lanes that work loses by standing beside an inner loop instead of in its own
 GEMV_FROM = 1 << 18  # elements of a matrix that BLAS streams past a vector faster than our loop
+BYTE_PRODUCT_SIDE = 4  # the least side of a product of 8-bit integers that repays packing them
+BYTE_PRODUCT_TERMS = 1 << 12  # and its fewest terms in all
 
 # Unrolling
 

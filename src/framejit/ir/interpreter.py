@@ -305,7 +305,7 @@ class Interpreter:
     def run_matmul(self, node: ops.Matmul) -> None:
         with np.errstate(all="ignore"):
             left, right = self.carried(node)
-            product = np.matmul(left, right)
+            product = np.matmul(left, right, dtype=np.int32 if node.of_bytes else None)
             if node.absorbing is not None:
                 for *item, row in zip(*np.nonzero(np.isnan(product).any(-1)), strict=True):
                     factors = left[(*item, row)][:, None], right[tuple(item)]

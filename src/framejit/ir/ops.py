@@ -230,12 +230,18 @@ class Nonzero(NewArray, op="nonzero", stages=_UNTIL_LAUNCHED):
 
 
 class Matmul(NewArray, LongWork, op="matmul"):
-    """(..., m, k) by (..., k, n), with equal batch shapes and dtypes."""
+    """(..., m, k) by (..., k, n), with equal batch shapes, and equal dtypes unless `of_bytes`."""
 
     left, right = operand(0), operand(1)
     absorbing: int | None = None  # the operand whose zeros give zero, even times inf or NaN
     recompute = False  # whether a gradient should run it again, rather than keep its result
     is_block = False  # whether its matrix is a few rows of a large one, which suits BLAS
+
+    @property
+    def of_bytes(self) -> bool:
+        """Whether it sums the products of 8-bit integers in int32. Only lowering makes such."""
+        are_bytes = all(x.dtype.kind in "iu" and x.dtype.itemsize == 1 for x in self.args)
+        return are_bytes and self.result.dtype == "int32"
 
 
 # Abstract ops

@@ -72,8 +72,12 @@ def correlate(
     groups: int,
     multiply: Callable[[Array, Array], Array],
     dtype: Any,
+    border: int = 0,
 ) -> Array:
-    """`conv` without a bias, where `multiply` is the matrix product and gives that dtype."""
+    """`conv` without a bias, where `multiply` is the matrix product and gives that dtype.
+
+    The padding has the value `border`.
+    """
     dims, groups = _spatial_axes(x, weight), whole_numbers("groups", (fixed(groups),), 1)[0]
     out_channels, group_channels, *kernel = fixed(weight.shape)
     if x.shape[1] != group_channels * groups or out_channels % groups:
@@ -84,7 +88,7 @@ def correlate(
     stride, dilation = steps("stride", stride, dims), steps("dilation", dilation, dims)
     spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
     pads = _pads(padding, x.shape[2:], spans, stride)
-    padded = np.pad(x, ((0, 0), (0, 0), *pads))
+    padded = np.pad(x, ((0, 0), (0, 0), *pads), constant_values=border)
     counts = []
     for size, span, step in zip(padded.shape[2:], spans, stride, strict=True):
         if size < span:

@@ -1,4 +1,4 @@
-"""Products of float8 and int8 arrays. They are widened to float32, in which each term is exact."""
+"""Products of float8 and int8 arrays, in which each term is exact."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from framejit.nn.arguments import float_dtypes, per_channel
 from framejit.nn.convolution import Padding, PerAxis, correlate, with_bias
-from framejit.nn.tiling import Array, fixed
+from framejit.nn.tiling import Array, fixed, wants_small_tiles
 
 # A float32 holds any sum of this many products of a 9-bit and an 8-bit integer: 512 * 255 * 128.
 _EXACT_TERMS = 512
@@ -90,12 +90,24 @@ def quantized_conv(
         raise TypeError(f"The weight of quantized_conv must be int8, not {weight.dtype}.")
     if not low <= zero_point <= high:
         raise ValueError(f"zero_point must be a value of {x.dtype}, not {zero_point}.")
-    centred, filters = x.astype(np.float32) - int(zero_point), weight.astype(np.float32)
-    sums = correlate(centred, filters, stride, padding, dilation, groups, _exact_product, np.int32)
+    geometry, zero = (stride, padding, dilation, groups), int(zero_point)
+    if wants_small_tiles():
+        # x less its zero point would not fit in a byte, so that is taken from the sums instead.
+        sums = correlate(x, weight, *geometry, _byte_product, np.int32, border=zero)
+        totals = weight.reshape(len(weight), -1).sum(axis=1, dtype=np.int32)
+        sums = sums - per_channel("weight", totals * np.int32(zero), sums)
+    else:
+        centred, filters = x.astype(np.float32) - zero, weight.astype(np.float32)
+        sums = correlate(centred, filters, *geometry, _exact_product, np.int32)
     scale = np.asarray(weight_scale, np.float32) * np.float32(x_scale)
     if scale.ndim:
         scale = per_channel("weight_scale", scale, sums)
     return with_bias(sums.astype(np.float32) * scale, bias)
+
+
+def _byte_product(a: Array, b: Array) -> Array:
+    """The compiler multiplies the bytes themselves, on a CPU."""
+    return a.astype(np.int32) @ b.astype(np.int32)
 
 
 def _exact_product(a: Array, b: Array) -> Array:

@@ -1,4 +1,6 @@
 import os
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import pytest
 import framejit
 from framejit.codegen_cpp.host import process
 from framejit.shapes import free_symbols
+from framejit.system import building
 from tests.codegen_cpp.nests import Nest, sample
 from tests.compiler.schedule.plans import Plan
 from tests.support import assert_matches_numpy
@@ -63,6 +66,17 @@ def test_batches(batch, shared, threads):
     x, y = sample("f8", (*batch, 31, 40)), sample("f8", (*batch, 40, 27), 1)
     y = np.broadcast_to(sample("f8", (40, 27)), y.shape) if shared else y
     check([(x, y)], dynamic=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["FLOATS", "BYTES"])
+def test_the_kernels_of_each_instruction_set(family, tmp_path):
+    runtime = Path(framejit.codegen_cpp.__file__).with_name("csrc")
+    sources = Path(__file__).with_name("product_kernels.c"), building.layer_source()
+    options = *building.flags(), "-O1", f"-D{family}", f"-I{runtime}", f"-I{building.SOURCES}"
+    subprocess.run([*building.compiler(), *options, *sources, "-o", tmp_path / "main"], check=True)
+    done = subprocess.run([tmp_path / "main"], capture_output=True, text=True)
+    assert (done.returncode, set(done.stdout.splitlines())) == (0, {"right"})
 
 
 def test_blas_gets_its_threads_back():

@@ -58,7 +58,9 @@ def _complex_part(b: Builder, operand: Value) -> Value | None:
 def _is_better_as_loops(b: Builder, node: ir.Matmul, has_blas: bool) -> bool:
     """BLAS wins only by reusing operands, which needs three axes that are not tiny."""
     sides, dtype = (*node.left.shape[-2:], node.right.shape[-1]), node.left.dtype
-    if is_narrow_float(dtype) or not (1 in sides or is_tiny(sides) or dtype.kind not in "fc"):
+    if is_narrow_float(dtype) or node.of_bytes:
+        return False
+    if not (1 in sides or is_tiny(sides) or dtype.kind not in "fc"):
         return False
     return not (has_blas and _suits_gemv(b, node))
 

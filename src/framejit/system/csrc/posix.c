@@ -13,6 +13,9 @@
 #ifdef __GLIBC__
 #include <sys/syscall.h>
 #endif
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
 
 #define SECOND 1000000000
 #define INTERRUPT SIGURG /* which does nothing by default */
@@ -130,6 +133,12 @@ int fj_core_count(void) {
     long count = sysconf(_SC_NPROCESSORS_ONLN);
     return count < 1 ? 1 : (int)count;
 }
+
+#if defined(__aarch64__) && defined(__linux__)
+bool fj_has_arm_dot_product(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#elif defined(__aarch64__)
+bool fj_has_arm_dot_product(void) { return true; } /* as all Apple's computers do */
+#endif
 
 #ifdef __linux__
 int fj_current_core(void) { return sched_getcpu(); }

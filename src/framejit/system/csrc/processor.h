@@ -47,6 +47,16 @@ static inline int fj_find_vector_bytes(void) {
     return !(b & bit_AVX2) ? 16 : b & bit_AVX512F && (saved & SAVES_ZMM) == SAVES_ZMM ? 64 : 32;
 }
 
+/* Intel's processors list their caches in leaf 4. Some have the wrong size in AMD's leaf. */
+static inline int fj_find_level2_bytes(void) {
+    unsigned a, b, c, d;
+    for (unsigned cache = 0; cache < 8 && __get_cpuid_count(4, cache, &a, &b, &c, &d); cache++) {
+        unsigned ways = (b >> 22) + 1, line = (b & 0xFFF) + 1, sets = c + 1;
+        if (a & 0x1F && (a >> 5 & 7) == 2) return (int)(ways * line * sets);
+    }
+    return __get_cpuid(0x80000006, &a, &b, &c, &d) ? (int)(c >> 16 << 10) : 0;
+}
+
 #elif defined(__aarch64__)
 enum { FJ_INVALID_FLAG = 1, FJ_DIVIDE_FLAG = 2, FJ_OVERFLOW_FLAG = 4 };
 
@@ -74,6 +84,8 @@ static inline void fj_set_float_mode(uint32_t mode) {
 static inline void fj_relax(void) { __asm__ volatile("isb"); }
 
 static inline int fj_find_vector_bytes(void) { return 16; }
+/* Only the system may read it. */
+static inline int fj_find_level2_bytes(void) { return 512 << 10; }
 
 #else
 #error "framejit's native part is for x86-64 and 64-bit Arm"
@@ -84,6 +96,16 @@ static inline int fj_vector_bytes(void) {
     static _Atomic int known;
     int bytes = atomic_load_explicit(&known, memory_order_relaxed);
     return bytes ? bytes : (known = fj_find_vector_bytes());
+}
+
+/* The size of a core's level-2 cache, within what is likely. It may steer only speed. */
+static inline int fj_level2_bytes(void) {
+    enum { LEAST = 256 << 10, MOST = 2 << 20 };
+    static _Atomic int known;
+    int bytes = atomic_load_explicit(&known, memory_order_relaxed);
+    if (bytes) return bytes;
+    bytes = fj_find_level2_bytes();
+    return known = bytes < LEAST ? LEAST : bytes > MOST ? MOST : bytes;
 }
 
 /* The status flags that `framejit.float_errors` looks at after a run. */

@@ -69,6 +69,9 @@ void fj_call_or_stay(void (*call)(void *), void *argument);
 #define FJ_MAX_CORES 1024
 
 int fj_core_count(void);
+#ifdef __aarch64__
+bool fj_has_arm_dot_product(void);
+#endif
 /* The next three only help, and do nothing where threads cannot be placed. The core is then -1. */
 int fj_current_core(void);
 void fj_leave_core(int core);
