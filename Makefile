@@ -33,7 +33,7 @@ site: $(VENV)/installed-publish
 	$(BIN)/python -m mkdocs build
 
 benchmark: $(VENV)/installed-rivals
-	$(BIN)/python tools/benchmark/run.py --engines framejit,numba-rewrite,jax-rewrite
+	$(BIN)/python tools/benchmark/run.py --engines framejit,rivals
 
 check-install: $(VENV)/installed-publish
 	$(BIN)/python tools/check_install.py

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import framejit
-from tools.benchmark import run as harness
+from tools.benchmark import checking as harness
 
 PROGRAMS = Path(harness.__file__).parent / "programs"
 
