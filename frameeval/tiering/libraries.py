@@ -73,7 +73,7 @@ def library_of(filename: str) -> str | None:
     """The name of the installed package that a source file belongs to."""
     if filename.startswith("<frozen"):
         return filename
-    folders = filename.split(os.sep)
+    folders = os.path.normpath(filename).split(os.sep)
     for home, package in zip(folders[-2::-1], folders[::-1], strict=False):
         if home in _HOMES:
             return package

@@ -6,7 +6,7 @@
  */
 #include "bridge.h"
 
-#include <math.h>
+#include "python_math.h"
 
 typedef struct {
     double t, end, direction, step, longest_step, exponent, safety, least_factor, most_factor;

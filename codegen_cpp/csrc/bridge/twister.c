@@ -7,7 +7,7 @@
  */
 #include "natives.h"
 
-#include <math.h>
+#include "python_math.h"
 
 enum { WORDS = 624, SHIFT = 397 };
 

@@ -1,6 +1,7 @@
 """A hot function that compiled code cannot speed up is called as it was written; no other is."""
 
 import time
+import timeit
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from framejit.runtime import backends
 
 X = np.linspace(1.0, 2.0, 8)
 CALLS = 1000
+# Far longer than any of the plain functions takes, under an emulator too.
+DELAY = max(3e-4, 6 * min(timeit.repeat(lambda: np.i0(X), number=1, repeat=9)))
 step = np.i0
 
 
@@ -20,7 +23,7 @@ class Runs(list):
         """Every graph is made to lose any race on short arrays."""
         self.append(np.size(x))
         if np.size(x) <= X.size:
-            until = time.perf_counter() + 3e-4  # A sleep takes milliseconds on Windows.
+            until = time.perf_counter() + DELAY  # A sleep takes milliseconds on Windows.
             while time.perf_counter() < until:
                 pass
 

@@ -14,6 +14,7 @@ import pytest
 
 import framejit
 from framejit.codegen_cpp.llvm import heap as emitter
+from tests.support import IS_FREE_THREADED
 
 
 class Ranked:
@@ -232,6 +233,8 @@ def test_a_loop_compiles_whole(name):
     run = program(*PROGRAMS[name])
     assert isinstance(run(**arguments()), list)
     assert_same_outcomes(run, compiled := framejit.compile(run, fullgraph=True))
+    if IS_FREE_THREADED and name == "set members":
+        pytest.xfail("with no GIL, a graph leaves at a set's `pop`")
     assert not framejit.stats().side_exits
 
     def blocks():

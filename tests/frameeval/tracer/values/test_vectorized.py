@@ -76,7 +76,7 @@ def test_changed_options_are_noticed(must_compile):
     compiled = framejit.compile(lambda x: scaled(x, k=x))
     assert np.array_equal(compiled(USE), USE * USE)
     scaled.excluded.add("k")
-    scaled.otypes = "l"
+    scaled.otypes = np.dtype(int).char
     assert np.array_equal(compiled(HOUR), HOUR * HOUR.sum()) and compiled(USE).dtype == int
 
 
