@@ -1,6 +1,6 @@
 """Compare generated programs of objects and containers with CPython, and print those that differ.
 
-    python -m tools.fuzz_programs 0 1000 [--backend eager]
+    python -m tools.fuzz_programs 0 1000 [--backend eager] [--jobs 8]
 
 The interpreter is the quicker back end, but has no object ops and is not checked for leaks.
 A program counts only if a graph of it ran. A crash or a hang is reported, and the run goes on.
@@ -9,6 +9,7 @@ A program counts only if a graph of it ran. A crash or a hang is reported, and t
 import argparse
 import faulthandler
 import multiprocessing
+import multiprocessing.connection
 import signal
 import sys
 import traceback
@@ -18,6 +19,7 @@ import framejit
 from tests.frameeval.tracer.object_programs import judge, writer
 
 HUNG_SECONDS = 15  # of CPU time
+BATCH = 500  # seeds for one process, since machine code is never unloaded
 
 
 class Progress:
@@ -48,6 +50,28 @@ def work(progress: Progress, stop: int, backend: str) -> None:
             except Exception:
                 progress.fail(traceback.format_exc(limit=-6))
             progress.seed.value += 1
+    signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def run(start: int, stop: int, backend: str, jobs: int) -> list[Progress]:
+    """Hands batches of seeds to so many processes. One that crashes is followed by another."""
+    size = max(1, min(BATCH, (stop - start) // jobs))
+    batches = [(Progress(first), min(first + size, stop)) for first in range(start, stop, size)]
+    waiting, running = batches[::-1], {}
+    while waiting or running:
+        while waiting and len(running) < jobs:
+            batch = waiting.pop()
+            worker = multiprocessing.Process(target=work, args=(*batch, backend))
+            worker.start()
+            running[worker.sentinel] = worker, batch
+        for sentinel in multiprocessing.connection.wait(list(running)):
+            worker, (progress, end) = running.pop(sentinel)
+            worker.join()
+            if worker.exitcode and progress.seed.value < end:
+                progress.fail(f"The process ended with status {worker.exitcode}")
+                progress.seed.value += 1
+                waiting.append((progress, end))
+    return [progress for progress, _ in batches]
 
 
 def main() -> int:
@@ -55,18 +79,13 @@ def main() -> int:
     parser.add_argument("start", type=int, help="the first seed")
     parser.add_argument("stop", type=int, help="the seed after the last")
     parser.add_argument("--backend", choices=["native", "eager"], default="native")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes run at once")
     options = parser.parse_args()
-    progress = Progress(options.start)
-    while progress.seed.value < options.stop:
-        # A fresh process now and then, since machine code is never unloaded.
-        stop = min(options.stop, progress.seed.value + 2000)
-        worker = multiprocessing.Process(target=work, args=(progress, stop, options.backend))
-        worker.start()
-        worker.join()
-        if worker.exitcode:
-            progress.fail(f"The process ended with status {worker.exitcode}")
-            progress.seed.value += 1
-    agreed, failed = progress.agreed.value, progress.failed.value
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    batches = run(options.start, options.stop, options.backend, options.jobs)
+    agreed = sum(each.agreed.value for each in batches)
+    failed = sum(each.failed.value for each in batches)
     plain = options.stop - options.start - agreed - failed
     print(f"{options.backend}: {agreed} agree, {failed} differ, and {plain} had no graph")
     return int(failed > 0)
