@@ -21,6 +21,8 @@ LIGHT_ARRAY = 2**14  # elements: work on no more than these is over before any p
 PATHS = 48  # waiting at once
 # Paths whose arrays differ in type are traced apart, and so fuse, until there are this many.
 SEPARATE_PATHS = 4
+# Or, in a loop, until the trace is this long: each traces all the loops after it, in each pass.
+SEPARATE_STEPS = 4_000
 UNION_MEMBERS = 6
 UNBOXED_DEPTH = 6  # of tuples within each other, that one instruction looks into
 OWNED_DEPTH = 3  # of new objects within each other, that are passed field by field

@@ -114,6 +114,7 @@ def run(t: Trace, start: list[State], span: LoopSpan | None, trace_loop: TraceLo
         position, ready = queue[0][0], []
         while queue and queue[0][0] == position:
             ready.append(heapq.heappop(queue)[2])
-        ready = _merged(t, ready, len(ready) > limits.SEPARATE_PATHS)
+        is_long = span is not None and t.steps > limits.SEPARATE_STEPS
+        ready = _merged(t, ready, is_long or len(ready) > limits.SEPARATE_PATHS)
         if span is not None and position == (*span.prefix, span.last):
             return ready, left

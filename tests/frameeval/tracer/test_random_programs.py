@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import framejit
-from framejit.frameeval.tracer import limits
 from framejit.runtime import driver
 from tests.frameeval.tracer import random_programs
 from tests.support import ANY, assert_matches_numpy
@@ -29,9 +28,7 @@ def test_with_graph_breaks(seed):
     check(seed, with_breaks=True, backend="eager")
 
 
-def test_paths_that_meet_inside_different_generators(monkeypatch):
-    """With no warm-up, its nest of loops is traced at length from each of many places."""
-    monkeypatch.setattr(limits, "STEPS", 8_000)
+def test_paths_that_meet_inside_different_generators():
     check(90221, with_breaks=True, backend="eager")
 
 
