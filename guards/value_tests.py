@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+import enum
 import gc
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from framejit.guards import _dispatch
 from framejit.ir.types import can_hold, scalar_type_of
+
+_LASTING = type, ModuleType, FunctionType, enum.Enum
+_SEARCHED_OBJECTS, _SEARCHED_PARTS = 128, 32
+
+
+def may_hold_finaliser(whole: object) -> bool:
+    """Whether it, or one of the first objects inside it, has a finaliser or a weak reference."""
+    found = [whole]
+    for item in found:
+        if not _dispatch.lacks_finaliser(item):
+            return True
+        if not issubclass(type(item), _LASTING) and len(found) < _SEARCHED_OBJECTS:
+            found += gc.get_referents(item)[:_SEARCHED_PARTS]
+    return False
 
 
 def is_big_int(value: object) -> bool:

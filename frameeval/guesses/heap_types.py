@@ -22,7 +22,9 @@ import numpy as np
 
 from framejit.frameeval.guesses.classes import class_entry, is_builtin_class, package_of
 from framejit.frameeval.resume.memos import WRAPPER
+from framejit.guards._dispatch import lacks_finaliser
 from framejit.guards.sources import EMPTY, Source
+from framejit.guards.value_tests import may_hold_finaliser
 from framejit.ir import PY_FLOAT, PY_INT, ArrayType, ScalarType, can_hold
 from framejit.ir.dataflow import reachable
 from framejit.ir.routines import Sole
@@ -302,6 +304,7 @@ class HeapTypes:
         self.loose = Place()  # has the tuples that are boxed only to be passed on
         self._pins_closures = pins_closures
         self.is_stale = False
+        self.has_mortals = False  # whether a sample has met a finaliser: see `tracer/lifetimes`
         self.minds_nan = False  # see `heap.mind_nan`
         # For `surveys`: the objects that guesses start from, and the fields that are read.
         self.roots: dict[Source, object] = {}
@@ -482,6 +485,8 @@ class HeapTypes:
         if example is EMPTY or id(cls) in _SOLES:
             return self.add(place, _SOLES.get(id(cls), Sole.ABSENT))
         place.samples += 1
+        if may_hold_finaliser(example) if place.samples == 1 else not lacks_finaliser(example):
+            self._meet_mortal()
         key = (id(cls), tuple.__len__(example)) if issubclass(cls, tuple) else id(cls)
         if place.samples > SAMPLED_OBJECTS and key in place.kinds:
             return None
@@ -499,6 +504,10 @@ class HeapTypes:
             self.add(place, self._referent_of(example, place))
         else:
             self.add(place, Pinned(example) if self._can_pin(example) else Sole.ANY)
+
+    def _meet_mortal(self) -> None:
+        self.is_stale |= not self.has_mortals
+        self.has_mortals = True
 
     def _can_pin(self, example: Any) -> bool:
         """A closure may be made anew for each call, and its graph would then never last."""
@@ -534,6 +543,8 @@ class HeapTypes:
         if any(map(is_pinnable, by_class.values())):
             pinnable = {id(item): item for item in listed if is_pinnable(item)}
             by_class |= itertools.islice(pinnable.items(), BOXED_KINDS + 1)
+        if not (all(map(scalar_type_of, by_class.values())) or all(map(lacks_finaliser, listed))):
+            self._meet_mortal()
         if not _CONTAINERS.isdisjoint(by_class):
             self._scanned.append((place, set(map(id, listed))))
         for item in (

@@ -35,7 +35,7 @@ def findings(roots: Sequence[object], fields: Sequence[tuple[str, str]]) -> Hash
     ]:
         met |= {(cls.__qualname__, name, id(cls)): known.field(cls, name) for cls, name in wanted}
     places += [met[key] for key in sorted(met, key=lambda key: key[:2])]
-    return tuple(map(heap_types.suits_reference, roots)), _outline(places)
+    return tuple(map(heap_types.suits_reference, roots)), known.has_mortals, _outline(places)
 
 
 def _outline(places: Sequence[Place]) -> Hashable:

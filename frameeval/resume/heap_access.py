@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from framejit.guards.sources import EMPTY
+from framejit.guards.value_tests import may_hold_finaliser
 from framejit.ir import Operand, ScalarType
 from framejit.ir.routines import Act, Alternative, ObjectOp, Pattern, Sole, payload_dtypes
 
@@ -105,7 +106,9 @@ def compare(left: Any, right: Any, number: int) -> bool:
 
 
 def let_go(*operands: object) -> None:
-    raise LookupError("only C can tell whether these would die")
+    if any(map(may_hold_finaliser, operands)):
+        del operands  # or the traceback would keep them alive
+        raise LookupError("only C can tell whether these would die")
 
 
 def _on_a_copy(items: list[Any], function: Any, *args: Any) -> None:

@@ -215,6 +215,13 @@ def text_of(function: Any, *args: Any) -> str:
     return function(*args)
 
 
+class Remains:
+    """In the place of a local that is never read again, it keeps alive what that held."""
+
+    def __init__(self, *objects: object) -> None:
+        self.objects = objects
+
+
 def substring(string: Any, start: int, length: int | None) -> Any:
     return string if length is None else string[start : start + length]
 

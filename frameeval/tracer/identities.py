@@ -6,29 +6,24 @@ tests are added to the finished graph, since only that shows which are needed.
 
 from __future__ import annotations
 
-import gc
 import types
 import weakref
 from collections.abc import Iterable, Iterator
 
 from framejit import ir
-from framejit.frameeval.guesses import heap_types
 from framejit.frameeval.guesses.classes import class_entry, package_of
-from framejit.frameeval.resume import heap_access
 from framejit.frameeval.state import ExitKind
-from framejit.frameeval.tracer import heap
+from framejit.frameeval.tracer import heap, lifetimes
 from framejit.frameeval.tracer.path_state import State
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.variables import Outside
 from framejit.guards import _dispatch
 from framejit.guards.conditions import Satisfies
 from framejit.guards.sources import EMPTY
+from framejit.guards.value_tests import may_hold_finaliser
 from framejit.ir import Graph, Node, Snapshot, Value, routines
 from framejit.ir.dataflow import incoming_values, reachable, regions_within
 from framejit.ir.types import scalar_type_of
-
-_LASTING = type, types.ModuleType, types.FunctionType
-
 
 # NaN. A container finds one only by its identity.
 
@@ -95,16 +90,6 @@ def leave_nans(t: Trace, graph: Graph, start: Snapshot | None = None) -> None:
 # Finalisers. What the graph drops from a frame or from an object in registers goes only at an exit.
 
 
-def _may_hold_finaliser(example: object) -> bool:
-    found = [example]
-    for item in found:
-        if not _dispatch.lacks_finaliser(item):
-            return True
-        if not issubclass(type(item), _LASTING) and len(found) < heap_types.SAMPLED_OBJECTS:
-            found += gc.get_referents(item)[: heap_types.SAMPLED_ITEMS]
-    return False
-
-
 def _is_only_counted(example: object) -> bool:
     """pandas refers weakly to all its objects, but only to count them, as our guards know."""
     owner = example.__self__ if type(example) is types.MethodType else example
@@ -120,7 +105,7 @@ def watch_slots(t: Trace, state: State) -> None:
     for frame in state.frames if t.is_continuation else ():
         for var in (*frame.locals, *frame.stack):
             if type(var) is Outside and class_entry(type(var.example), "__next__") is EMPTY:
-                if _may_hold_finaliser(var.example) and not _is_only_counted(var.example):
+                if may_hold_finaliser(var.example) and not _is_only_counted(var.example):
                     t.mortal_slots.append(var)
 
 
@@ -134,12 +119,11 @@ def leave_finalisers(t: Trace, start: Snapshot) -> None:
     inputs, operands = t.inputs, []
     for source, example in t.dropped.items():
         is_data = type(example) in (str, bytes, type(None)) or scalar_type_of(example)
-        if _may_hold_finaliser(example):
-            operands.append(inputs.object_input(source))
+        if may_hold_finaliser(example):
+            operands += [inputs.object_input(source)] * 2  # its holder's reference, and the guards'
         elif not (is_data and inputs.has_known_class(source)):
             test = _dispatch.lacks_finaliser
             inputs.require(Satisfies(source, test, "has no finaliser"), test)
     if operands:
-        order = routines.in_order(len(operands))
-        routine = routines.LetGo("object.let_go", heap_access.let_go, order, container=object)
+        routine = lifetimes.finaliser_test(len(operands))
         t.b.graph.body.nodes.insert(0, ir.Extern(operands, routine=routine, snapshot=start))

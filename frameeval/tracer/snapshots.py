@@ -41,7 +41,7 @@ from framejit.frameeval.state import (
     ResumePoint,
     Store,
 )
-from framejit.frameeval.tracer import variables
+from framejit.frameeval.tracer import lifetimes, variables
 from framejit.frameeval.tracer.path_state import (
     Callee,
     Calling,
@@ -344,7 +344,7 @@ class _Recorder:
             return var.source is not None or self.t.contents(var, self.state).is_kept_alive()
         return type(var) is Outside or (var is not EMPTY and variables.is_atom(var))
 
-    def _is_missed(self, var: Var, frame: Frame) -> bool:
+    def _is_missed(self, var: Var, frame: Frame, is_break: bool) -> bool:
         """Whether a weak reference could tell that a dead local has let go of this object."""
         if frame.role is Role.POLYFILL:  # The built-in that it stands for has no such local.
             return False
@@ -353,6 +353,8 @@ class _Recorder:
         )
         if is_real and self.t.has_object_ops:
             return True
+        if lifetimes.is_missed(self.t, self.state, var, is_break):
+            return True
         return (is_real or isinstance(var, Obj)) and any(var is each for each in frame.stack)
 
     def add_frame(self, exit_: Exit, frame: Frame, live: int, depth: int | None = None) -> None:
@@ -360,7 +362,8 @@ class _Recorder:
         slots = [self.recipe(frame.function)]
         cells = frame.code.co_cellvars + frame.code.co_freevars
         for index, (name, var) in enumerate(zip(frame.program.names, frame.locals, strict=True)):
-            if live >> index & 1 or self._needs_no_graph(var) or self._is_missed(var, frame):
+            is_kept = live >> index & 1 or self._needs_no_graph(var)
+            if is_kept or self._is_missed(var, frame, exit_.kind is ExitKind.BREAK):
                 slots.append(self.recipe(var))
             else:
                 slots.append(Call(types.CellType, ()) if name in cells else _EMPTY)

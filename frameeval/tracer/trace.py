@@ -173,6 +173,7 @@ class Trace:
         self.step_reads: dict[Hashable, Any] = {}  # see `heap.once`
         # For `identities`: the slots that may hold a finaliser, and what has been let go of.
         self.mortal_slots: list[Outside] = []
+        self.mortality: dict[Outside, bool] = {}  # see `lifetimes`
         self.dropped: dict[Source, object] = {}
         self.written_names: dict[str, None] = {}  # in outside objects: see `namespaces`
         self.out_of_memory: Snapshot | None = None

@@ -241,7 +241,8 @@ typedef struct {
 static int add_to_sample(PyObject *item, void *argument)
 {
     Sample *sample = argument;
-    if (!PyType_Check(item) && !PyModule_Check(item) && !PyFunction_Check(item))
+    if (!PyType_Check(item) && !PyModule_Check(item) && !PyFunction_Check(item) &&
+        !is_enum_member(item))
         sample->items[sample->count++] = Py_NewRef(item);
     return sample->count > MOST_VISITS;
 }

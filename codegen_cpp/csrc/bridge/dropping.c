@@ -86,7 +86,7 @@ static inline int is_tuple_of_atoms(PyObject *item) {
 /* Guards refer weakly to functions and to the members of an enum, which its class holds. */
 static int outlives_graph(PyObject *item) {
     if (PyFunction_Check(item)) return Py_REFCNT(item) > 1 + HELD_BY_GRAPH;
-    return !strcmp(Py_TYPE(Py_TYPE(item))->tp_name, "EnumType");
+    return is_enum_member(item);
 }
 
 int fj_is_inert(PyObject *item) {
@@ -114,15 +114,15 @@ int fj_can_drop(PyObject *const *items, Py_ssize_t count, Py_ssize_t step) {
     return finish(&trial, is_over);
 }
 
-/* The parts are a tuple of objects. Each loses its holder's reference, and that of the guards. */
+/* The parts are a tuple of objects. Each loses a reference, unless a union does not have it. */
 intptr_t fj_let_go(Run *run, PyObject *unused, const Part *parts) {
     (void)run, (void)unused;
     Trial trial;
     begin(&trial, -1);
     trial.doubt = 0;
     int is_over = 0;
-    for (int64_t k = 0; !is_over && k < 2 * parts->integer; k++)
-        if (Py_REFCNT(parts[1 + k / 2].object)) is_over = lower(parts[1 + k / 2].object, &trial);
+    for (const Part *part = parts + 1; !is_over && part <= parts + parts->integer; part++)
+        if (part->integer != -1 && Py_REFCNT(part->object)) is_over = lower(part->object, &trial);
     return finish(&trial, is_over) ? 0 : LEAVE;
 }
 

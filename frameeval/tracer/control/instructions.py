@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from framejit.frameeval.bytecode import StepOp
 from framejit.frameeval.resume import polyfills
+from framejit.frameeval.tracer import lifetimes
 from framejit.frameeval.tracer.builtins.builtin_functions import is_instance
 from framejit.frameeval.tracer.data_model import Object, call, immediate, model, polyfill
 from framejit.frameeval.tracer.path_state import Frame, Inline, Result
@@ -123,7 +124,8 @@ def _load_local(t: Trace, frame: Frame, index: int) -> Var:
 
 @action(StepOp.STORE_LOCAL)
 def _store_local(t: Trace, frame: Frame, index: int) -> None:
-    frame.locals[index] = frame.stack.pop()
+    old, frame.locals[index] = frame.locals[index], frame.stack.pop()
+    lifetimes.let_go(t, [old])
 
 
 @producer(StepOp.TAKE_LOCAL)
@@ -135,7 +137,8 @@ def _take_local(t: Trace, frame: Frame, index: int) -> Var:
 @action(StepOp.DELETE_LOCAL)
 def _delete_local(t: Trace, frame: Frame, index: int) -> None:
     _load_local(t, frame, index)
-    frame.locals[index] = EMPTY
+    old, frame.locals[index] = frame.locals[index], EMPTY
+    lifetimes.let_go(t, [old])
 
 
 @action(StepOp.MAKE_CELL)

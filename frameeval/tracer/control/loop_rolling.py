@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 
 from framejit import ir
-from framejit.frameeval.tracer import escapes, limits, real_lists, snapshots, variables
+from framejit.frameeval.tracer import escapes, lifetimes, limits, real_lists, snapshots, variables
 from framejit.frameeval.tracer.control import poll_points, stepping
 from framejit.frameeval.tracer.control.attempts import Attempt, LoopPlan
 from framejit.frameeval.tracer.control.path_order import Outcome
@@ -21,7 +21,6 @@ from framejit.frameeval.tracer.segments import Segment, next_serial
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values import iterators
 from framejit.frameeval.tracer.variables import Fields, Heap, Obj, Real, Var
-from framejit.guards.sources import EMPTY
 from framejit.ir import PY_INT, Const, Region, Type, Value
 from framejit.shapes import Size
 
@@ -252,7 +251,7 @@ def roll(
     frame = entry.frame
     for index in frame.program.loops[frame.pc].assigned:
         if not frame.program.live[frame.pc] >> index & 1:
-            frame.locals[index] = EMPTY
+            frame.locals[index] = lifetimes.remains_of(t, entry, frame.locals[index])
     layout, inherit = None, True
     assumed_outside = t.assumed_item_types
     for _ in range(limits.FIXED_POINT_PASSES):

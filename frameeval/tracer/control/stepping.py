@@ -17,6 +17,7 @@ from framejit.frameeval.bytecode import StepOp
 from framejit.frameeval.tracer import (
     escapes,
     identities,
+    lifetimes,
     limits,
     object_code,
     path_state,
@@ -344,6 +345,10 @@ def _yield(t: Trace, frame: Frame, _: None) -> None:
 
 
 def _return(t: Trace, frame: Frame, _: None) -> None:
+    if lifetimes.matter(t) and type(frame.stack[-1]) is not Ending:
+        dropped, frame.locals = frame.locals, [EMPTY] * len(frame.locals)
+        lifetimes.let_go(t, dropped)
+        frame.locals = dropped  # A callee's exit may yet need its cells.
     if t.callee and len(t.state.frames) == 1:
         t.callee.returns[t.b.add(ir.Return(snapshot=ir.Snapshot(ir.RETURNED, [])))] = t.state.copy()
         t.state.frames.clear()

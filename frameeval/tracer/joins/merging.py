@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from framejit import ir
-from framejit.frameeval.tracer import escapes
+from framejit.frameeval.tracer import escapes, lifetimes
 from framejit.frameeval.tracer.joins import forms, passing
 from framejit.frameeval.tracer.joins.forms import Describer, Either, Form, Kept, Predecessor
 from framejit.frameeval.tracer.joins.passing import Take
@@ -19,6 +20,7 @@ from framejit.ir import PY_INT, Const, Type, Value
 from framejit.ir.ranges import range_of
 
 _UNBOUND = Kept(EMPTY)
+_REMAINS = forms.Passed(ir.OBJECT)  # see `lifetimes`
 
 
 def slots_of(state: State) -> list[tuple[Var, bool]]:
@@ -41,7 +43,8 @@ def _generator_slots(state: State) -> Iterator[int]:
 
 
 def predecessor_of(t: Trace, state: State) -> Predecessor:
-    return Predecessor(t, state, [var if live else EMPTY for var, live in slots_of(state)])
+    roots = [var if live else lifetimes.remains_of(t, state, var) for var, live in slots_of(state)]
+    return Predecessor(t, state, roots)
 
 
 @dataclass
@@ -67,18 +70,20 @@ class StateForm:
         columns = [slots_of(side.state) for side in sides]
         if len({len(column) for column in columns}) > 1:
             raise Mismatch("the stacks differ")
-        for row in zip(*columns, strict=True):
+        for index, row in enumerate(zip(*columns, strict=True)):
             first, live = row[0]
             if live:
                 samples = [(var, side) for (var, _), side in zip(row, sides, strict=True)]
                 slots.append(describer.describe(samples))
-            elif first is EMPTY or not all(same(first, var) for var, _ in row):
-                slots.append(_UNBOUND)
-            elif isinstance(first, Obj) and t.contents(first, sides[0].state).is_kept_alive():
-                slots.append(describer.describe([(first, side) for side in sides]))
-            else:
-                free = all(type(leaf) is Value and is_visible(leaf) for leaf in leaves(first))
-                slots.append(Kept(first) if free else _UNBOUND)
+                continue
+            form: Form = _UNBOUND
+            if first is not EMPTY and all(same(first, var) for var, _ in row):
+                if isinstance(first, Obj) and _is_kept_alive(t, first, sides[0].state):
+                    form = describer.describe([(first, side) for side in sides])
+                elif all(type(leaf) is Value and is_visible(leaf) for leaf in leaves(first)):
+                    form = Kept(first)
+            has_remains = form is _UNBOUND and any(x.roots[index] is not EMPTY for x in sides)
+            slots.append(_REMAINS if has_remains and not for_callee else form)
         if any(isinstance(slots[k], Either) for k in _generator_slots(sides[0].state)):
             raise Mismatch("the paths are inside different generators")
         contexts = slots[1]
@@ -130,6 +135,13 @@ class StateForm:
                 replace(frame, function=function, generator=generator, locals=locals_, stack=stack)
             )
         return state
+
+
+def _is_kept_alive(t: Trace, obj: Obj, state: State) -> bool:
+    """Of a dead local. A cell has no remains, and so stays whole."""
+    if obj.cls is types.CellType:
+        return lifetimes.is_missed(t, state, obj)
+    return t.contents(obj, state).is_kept_alive()
 
 
 def _objects(contexts: Var) -> tuple[Obj, ...]:

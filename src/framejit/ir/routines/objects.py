@@ -296,7 +296,7 @@ class BuiltinWrite(BuiltinCall, HeapWrite): ...
 
 
 class LetGo(NeedsLayout, HeapRead):
-    """Of inputs that their holders are to drop. It leaves if a finaliser would then run."""
+    """Of objects that are each to lose a reference. It leaves if a finaliser would then run."""
 
     native_times = 0, 30
 

@@ -102,6 +102,10 @@ static inline int has_last_rites(PyObject *item) {
            *(PyObject **)((char *)item + cls->tp_weaklistoffset);
 }
 
+static inline int is_enum_member(PyObject *item) {
+    return !strcmp(Py_TYPE(Py_TYPE(item))->tp_name, "EnumType");
+}
+
 /* The dict that has an object's attributes, or else the object. Unlike `vars`, it makes none. */
 static inline PyObject *namespace_of(PyObject *item) {
     PyTypeObject *cls = Py_TYPE(item);

@@ -46,6 +46,7 @@ VARIABLES = _table(
         array.array('d', [1.5] * 4) | array.array('b', [120, -3, 7])
         array.array('f', [0.1] * 3)""",
     u="Vector(1, 2) | Vector(0.5, 3)",
+    fields="vars($u) | {'x': 1, 'y': 2}",
     w="$u | Vector(3, 1)",
     pair="(1, 2) | Point(0, 1.5) | Point(2, 3)",
     path="() | (1,) | (3, 1, 2)",
@@ -109,7 +110,9 @@ THEMES = {
         statement="""$nodes[<small>] = <class>(k) | $nodes.append(Mortal(k)) | $p = <node>
             if len($nodes) > 3:\\n    del $nodes[<small>] | <node>.link = Mortal(i)
             <node>.link = None | $index[k % 3] = <class>(i) | $index.pop(k % 3, None)
-            $ref = weakref.ref($nodes[-1]) | <node>.bump() | $index.clear() | $q = Mortal(k, $p)""",
+            $ref = weakref.ref($nodes[-1]) | <node>.bump() | $index.clear() | $q = Mortal(k, $p)
+            held = <node> | held = (k, <node>.link) | held = Node([<node>])
+            held = $index.get(k)""",
     ),
     "operators": _table(
         number="""<vector>.x | <vector>[k % 2] | $pair[<small>] | (<vector> + <vector>).y
@@ -268,7 +271,8 @@ THEMES = {
             $p.__class__ = (Node, Derived)[k % 2] | $q = copy.copy(<node>) | $function = <node>.bump
             setattr(<node>, ('count', 'value')[i % 2], k) | $u.__dict__.update(x=k)
             $n += $function(k) | $p.value = [$p.count] | $p.value, $q.value = $q.value, $p.value
-            $p.__init__(k, $q)""",
+            $p.__init__(k, $q) | $fields['x'] += $u.y | $u.y = $fields['x'] % 7 + k
+            $fields['xy'[k % 2]] = $w.x + 1""",
     ),
     "corners": _table(
         statement="""$table.update((v, len($table)) for v in range(k % 3))
