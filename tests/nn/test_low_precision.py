@@ -90,3 +90,20 @@ def test_quantized_sums_are_exact_beyond_float32(device):
     sums = torch.nn.functional.conv2d(centred, filters, padding=1, stride=(1, 2)).numpy()
     for run in convolve, framejit.compile(convolve, fullgraph=True, device=device):
         np.testing.assert_array_equal(run(x, weight, factors), sums * factors[:, None, None] / 2)
+
+
+@pytest.mark.parametrize(("dtype", "groups"), [(np.int8, 1), (np.uint8, 2), (np.int8, 12)])
+def test_quantized_conv_multiplies_bytes_for_any_zero_point(dtype, groups):
+    generator = np.random.default_rng(0)
+    x = generator.integers(0, 256, (2, 12, 20, 21), np.uint8).view(dtype)
+    weight = generator.integers(-128, 128, (12, 12 // groups, 3, 3), np.int8)
+
+    def convolve(x, weight, zero_point):
+        return nn.quantized_conv(x, weight, 1, 1, zero_point=zero_point, padding=2, groups=groups)
+
+    compiled = framejit.compile(convolve, fullgraph=True)
+    for zero_point in np.iinfo(dtype).min, 5, np.iinfo(dtype).max:
+        expected = convolve(x, weight, zero_point)
+        np.testing.assert_array_equal(compiled(x, weight, zero_point), expected, strict=True)
+    source = framejit.capture(convolve, x, weight, 5).source("llvm")
+    assert ("@fj_matmul_bytes" in source) == (groups < 12)

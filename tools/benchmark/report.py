@@ -58,9 +58,8 @@ def rows_by_threads(records: list[Record]) -> dict[int, list[Row]]:
         if "steady" in record:
             rows, name = found.setdefault(record["threads"], {}), record["name"]
             seconds = rows.setdefault(name, Row(name, record["family"])).seconds
-            seconds[record["engine"]] = min(
-                record["steady"], seconds.get(record["engine"], math.inf)
-            )
+            engine = record["engine"]
+            seconds[engine] = min(record["steady"], seconds.get(engine, math.inf))
     return {threads: list(found[threads].values()) for threads in sorted(found)}
 
 
