@@ -16,6 +16,7 @@ from framejit.codegen_gpu import _launch
 from framejit.codegen_gpu.devices.device import Device
 from framejit.codegen_gpu.emitters import emit
 from framejit.codegen_gpu.host.residency import LaunchPlan
+from framejit.codegen_gpu.kernels.tensor_ops import MAX_RANK
 from framejit.codegen_gpu.sessions import DeviceSession, Interface, Session
 from framejit.interop.array_libraries import Library
 from framejit.interop.mapped_files import are_mapped_twice
@@ -25,6 +26,8 @@ Array = np.ndarray[Any, Any]
 Observer = Callable[[str, Any], None]
 
 _WRITTEN, _VECTORISED = 1, 2
+# CUtensorMapDataType by the size of an element, and CUtensorMapSwizzle by that of a line.
+_MAP_TYPES, _TF32, _SWIZZLES = {1: 0, 2: 1, 4: 2}, 11, {32: 1, 64: 2, 128: 3}
 functions: weakref.WeakSet[GpuFunction] = weakref.WeakSet()
 
 
@@ -35,10 +38,18 @@ def _table(plan: LaunchPlan) -> bytes:
     for kernel in plan.kernels:
         starts.append(len(plan.kernels) + len(rows))
         rows += (kernel.threads, len(kernel.arrays), len(kernel.scalars))
+        rows += (len(kernel.maps), kernel.arena_bytes)
         for array in kernel.arrays:
             written, vectorised = array in kernel.written, array in kernel.vectorised
             rows += (plan.slots[array], _WRITTEN * written + _VECTORISED * vectorised)
         rows += (scalar.dtype.itemsize for scalar in kernel.scalars)
+        for array, map_ in kernel.maps:
+            type_, padding = (
+                _TF32 if map_.rounds else _MAP_TYPES[map_.dtype.itemsize],
+                [0] * (MAX_RANK - len(map_.box)),
+            )
+            rows += (kernel.arrays.index(array), type_, _SWIZZLES[map_.swizzle], len(map_.box))
+            rows += (*map_.box[::-1], *padding, *map_.steps[::-1], *padding)
     return np.array(starts + rows, np.int64).tobytes()
 
 

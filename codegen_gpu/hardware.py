@@ -19,6 +19,8 @@ class GpuTarget:
     architecture: str = ""
     has_blas: bool = False
     fastmath: bool = False  # whether floats may be added in the order in which threads arrive
+    processors: int = 1
+    shared_bytes: int = 48 << 10  # the most that one group may ask for
 
     def __post_init__(self) -> None:
         # Sizes are often powers of two, and one that nearly fills the device should count as full.
@@ -29,8 +31,19 @@ class GpuTarget:
         return self.language != "metal"
 
     @property
-    def blas_takes_bfloat16(self) -> bool:
-        return self.architecture not in ("sm_60", "sm_70", "sm_75")
+    def has_mma(self) -> bool:
+        """Whether it has the tensor cores of compute capability 8.0, which take bfloat16 too."""
+        return self.language == "ptx" and self.architecture not in ("", "sm_60", "sm_70", "sm_75")
+
+    @property
+    def has_tf32(self) -> bool:
+        """Whether products may round float32 operands for the tensor cores."""
+        return self.has_mma and self.fastmath
+
+    @property
+    def has_wgmma(self) -> bool:
+        """Whether it has Hopper's products of a warpgroup, which later chips lack, and TMA."""
+        return self.architecture == "sm_90a"
 
     @property
     def atomic_bytes(self) -> tuple[int, ...]:

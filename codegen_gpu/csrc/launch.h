@@ -49,6 +49,9 @@ typedef struct {
     int (*launch_graph)(void *executable, void *stream);
     int (*destroy_executable)(void *);
     int (*destroy_graph)(void *);
+    int (*encode_tensor_map)(void *, int type, uint32_t rank, void *address, const uint64_t *shape,
+                             const uint64_t *strides, const uint32_t *box, const uint32_t *steps,
+                             int interleave, int swizzle, int promotion, int fill);
 } Driver;
 
 typedef struct {
@@ -105,6 +108,7 @@ typedef struct {
     void *function;
     unsigned groups, threads;
     size_t first, count; /* its parameters among the batch's cells */
+    unsigned shared_bytes;
 } Launch;
 
 #define BATCH_LAUNCHES 128
@@ -126,8 +130,9 @@ enum { WRITTEN = 1, VECTORISED = 2 };
 typedef struct {
     PyObject_HEAD
     Device *device;
-    /* For each kernel, where its row starts. A row is the threads, the numbers of arrays and of
-     * scalars, a slot and flags for each array, and the size of each scalar. */
+    /* For each kernel, where its row starts. A row is the threads, the numbers of arrays, of
+     * scalars and of tensor maps, the bytes of dynamic shared memory, a slot and flags for each
+     * array, the size of each scalar, and a `MapLayout` for each map. */
     int64_t *table;
     Py_ssize_t count;
     void **functions; /* for aligned operands, and then for any, which are loaded on first need */
@@ -142,6 +147,19 @@ int batch_add(Batch *, Launch, const char *cells);
 int batch_submit(Kernels *, Batch *, void *stream);
 int recording_instantiate(Device *, Recording *);
 void recording_destroy(Device *, Recording *);
+
+/* tensor_maps.c */
+
+#define MAX_RANK 5
+#define MAP_CELLS (128 / CELL_BYTES)
+
+/* What is fixed when the kernel is compiled. Axes are fastest first, as the driver has them. */
+typedef struct {
+    int64_t array, type, swizzle, rank, box[MAX_RANK], steps[MAX_RANK];
+} MapLayout;
+
+/* `words` has a cell for each number that describes the array: see `TensorMap` in tensor_ops.py. */
+int tensor_map_encode(Device *, void *map, const MapLayout *, uint64_t root, const char *words);
 
 /* session.c */
 

@@ -13,14 +13,15 @@ static NodeParameters describe(const Launch *launch, const char *cells, void **p
     return (NodeParameters){.function = launch->function,
                             .grid = {launch->groups, 1, 1},
                             .block = {launch->threads, 1, 1},
+                            .shared_bytes = launch->shared_bytes,
                             .parameters = pointers};
 }
 
 int launch_now(Device *device, void *stream, const Launch *launch, const char *cells) {
     void *pointers[MAX_PARAMETERS];
     describe(launch, cells, pointers);
-    return device->driver.launch(launch->function, launch->groups, 1, 1, launch->threads, 1, 1, 0,
-                                 stream, pointers, NULL);
+    return device->driver.launch(launch->function, launch->groups, 1, 1, launch->threads, 1, 1,
+                                 launch->shared_bytes, stream, pointers, NULL);
 }
 
 int batch_add(Batch *batch, Launch launch, const char *cells) {

@@ -150,6 +150,17 @@ static int64_t receive(Session *session, int64_t slot, int64_t position) {
     return session->status;
 }
 
+static int64_t alias(Session *session, int64_t slot, int64_t source) {
+    slot_assign(session, &session->slots[slot], session->slots[source].mirror, session->slots[source].offset);
+    return session->status;
+}
+
+/* This one returns no status. A mirror that has no address yet will be given an aligned one. */
+static int64_t misalignment(Session *session, int64_t slot) {
+    const Slot *source = &session->slots[slot];
+    return source->mirror ? (int64_t)((source->mirror->address + (uint64_t)source->offset) % 16) : 0;
+}
+
 static int64_t to_host(Session *session, int64_t slot, int64_t writes) {
     Mirror *mirror = session->slots[slot].mirror;
     if (mirror && !mirror_to_host(session, mirror) && writes) mirror->device_is_stale = true;
@@ -186,7 +197,7 @@ static int64_t launch(Session *session, int64_t number, int64_t groups, int64_t 
                       const char *scalars) {
     if (groups <= 0) return session->status;
     Kernels *kernels = session->kernels;
-    const int64_t *row = kernels->table + kernels->table[number], *arrays = row + 3;
+    const int64_t *row = kernels->table + kernels->table[number], *arrays = row + 5;
     uint64_t cells[MAX_PARAMETERS][CELL_BYTES / 8];
     for (int64_t k = 0; k < row[1]; k++) {
         cells[k][0] = operand(session, arrays[2 * k], arrays[2 * k + 1] & WRITTEN);
@@ -197,6 +208,15 @@ static int64_t launch(Session *session, int64_t number, int64_t groups, int64_t 
     memset(cells[row[1]], 0, (size_t)row[2] * CELL_BYTES);
     for (int64_t k = 0; k < row[2]; k++)
         memcpy(cells[row[1] + k], scalars + k * CELL_BYTES, (size_t)arrays[2 * row[1] + k]);
+    /* The maps are one parameter, which runs on through the cells after its first. */
+    size_t count = (size_t)(row[1] + row[2]);
+    const MapLayout *map = (const MapLayout *)(arrays + 2 * row[1] + row[2]);
+    const char *words = scalars + row[2] * CELL_BYTES;
+    for (int64_t k = 0; k < row[3] && !session->status; k++, count += MAP_CELLS) {
+        int encoded = tensor_map_encode(session->device, cells[count], &map[k], cells[map[k].array][0], words);
+        session_fail(session, encoded, "describing an array's tiles");
+        words += 2 * map[k].rank * CELL_BYTES;
+    }
     void **function = &kernels->functions[number + (misaligned ? kernels->count : 0)];
     if (!session->status && !*function) {
         PyGILState_STATE state = PyGILState_Ensure();
@@ -208,7 +228,7 @@ static int64_t launch(Session *session, int64_t number, int64_t groups, int64_t 
     }
     if (session->status) return session->status;
 
-    Launch next = {*function, (unsigned)groups, (unsigned)row[0], 0, (size_t)(row[1] + row[2])};
+    Launch next = {*function, (unsigned)groups, (unsigned)row[0], 0, count, (unsigned)row[4]};
     session->device->counters[LAUNCHES]++;
     int result = session->batch ? batch_add(session->batch, next, (char *)cells)
                                 : launch_now(session->device, session->stream, &next, (char *)cells);
@@ -218,7 +238,7 @@ static int64_t launch(Session *session, int64_t number, int64_t groups, int64_t 
 
 /* In the order of `blas_arguments` in library/matmul.py. */
 typedef struct {
-    int64_t slots[3], offsets[3], type, precision, m, n, k;
+    int64_t slots[3], offsets[3], type, result_type, precision, m, n, k;
     struct {
         int64_t is_transposed, leading;
     } operands[2];
@@ -245,7 +265,7 @@ static int64_t gemm(Session *session, const Product *p) {
         result = device->blas.gemm(
             device->blas.handle, (int)p->operands[0].is_transposed, (int)p->operands[1].is_transposed,
             p->m, p->n, p->k, one, at[0], type, at_least_one(p->operands[0].leading), p->steps[0],
-            at[1], type, at_least_one(p->operands[1].leading), p->steps[1], zero, at[2], type,
+            at[1], type, at_least_one(p->operands[1].leading), p->steps[1], zero, at[2], (int)p->result_type,
             at_least_one(p->leading), p->steps[2], p->batch, (int)p->precision, -1);
     fj_unlock(&device->blas_lock);
     device->counters[LAUNCHES]++;
@@ -255,7 +275,7 @@ static int64_t gemm(Session *session, const Product *p) {
 PyObject *entry_points(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
 #define ENTRY(name) #name, (unsigned long long)(uintptr_t)name
-    return Py_BuildValue("{sKsKsKsKsKsKsKsKsKsK}", ENTRY(create), ENTRY(release), ENTRY(pass),
+    return Py_BuildValue("{sKsKsKsKsKsKsKsKsKsKsKsK}", ENTRY(create), ENTRY(release), ENTRY(pass),
                          ENTRY(receive), ENTRY(to_host), ENTRY(peek), ENTRY(status), ENTRY(launch),
-                         ENTRY(gemm), ENTRY(refresh));
+                         ENTRY(gemm), ENTRY(refresh), ENTRY(alias), ENTRY(misalignment));
 }

@@ -40,6 +40,7 @@ ENTRY_POINTS = {
     "launch_graph": "cuGraphLaunch",
     "destroy_executable": "cuGraphExecDestroy",
     "destroy_graph": "cuGraphDestroy",
+    "encode_tensor_map": "cuTensorMapEncodeTiled",
 }
 ffi = cffi.FFI()
 ffi.cdef(
@@ -56,6 +57,8 @@ ffi.cdef(
     int cuPointerGetAttribute(void *value, int attribute, unsigned long long address);
     int cuModuleLoadData(void **module, const void *image);
     int cuModuleGetFunction(void **function, void *module, const char *name);
+    int cuFuncSetAttribute(void *function, int attribute, int value);
+    int cuDriverGetVersion(int *version);
     int cuModuleUnload(void *module);
     int cublasCreate_v2(void **handle);
     int cublasSetMathMode(void *handle, int mode);
@@ -65,11 +68,12 @@ ffi.cdef(
     + "".join(f"int {name}(void);" for name in ENTRY_POINTS.values())
 )
 MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR, MAJOR_VERSION, MINOR_VERSION = 16, 39, 75, 76
-POINTER_DEVICE_ORDINAL = 9
+POINTER_DEVICE_ORDINAL, MOST_SHARED_BYTES, DYNAMIC_SHARED_BYTES = 9, 97, 8
 # By default cuBLAS may round the partial sums of a float16 product to float16.
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 # PTX for an older chip runs on any newer one.
 _ARCHITECTURES = (60, 70, 75, 80, 86, 89, 90)
+_HOPPER, _HOPPERS_DRIVER = 90, 12040  # sm_90a runs on that chip alone, and we write it in PTX 8.4
 
 
 class CudaDevice(ModuleDevice):
@@ -92,13 +96,21 @@ class CudaDevice(ModuleDevice):
         version = 10 * attribute(MAJOR_VERSION) + attribute(MINOR_VERSION)
         if version < _ARCHITECTURES[0]:
             raise DeviceError(f"{self.description} is older than compute capability 6.0")
+        architecture = f"sm_{max(known for known in _ARCHITECTURES if known <= version)}"
+        if version == _HOPPER and self.ask("int", "DriverGetVersion") >= _HOPPERS_DRIVER:
+            architecture += "a"
         self.target = GpuTarget(
             "ptx",
             resident=attribute(MULTIPROCESSORS) * attribute(THREADS_PER_MULTIPROCESSOR),
-            architecture=f"sm_{max(known for known in _ARCHITECTURES if known <= version)}",
+            architecture=architecture,
+            processors=attribute(MULTIPROCESSORS),
+            shared_bytes=attribute(MOST_SHARED_BYTES),
         )
+        needed = dict(ENTRY_POINTS)
+        if not hasattr(driver, needed["encode_tensor_map"]) and not self.target.has_wgmma:
+            del needed["encode_tensor_map"]
         try:
-            addresses = {k: address_of(ffi, getattr(driver, f)) for k, f in ENTRY_POINTS.items()}
+            addresses = {k: address_of(ffi, getattr(driver, f)) for k, f in needed.items()}
         except AttributeError as missing:
             raise DeviceError(f"NVIDIA's driver is too old ({missing})") from None
         # The primary context is the one that CuPy and every other library use.
@@ -128,6 +140,15 @@ class CudaDevice(ModuleDevice):
     def number_at(self, address: int) -> int:
         step = "asking where an array is"
         return self.ask("int", "PointerGetAttribute", POINTER_DEVICE_ORDINAL, address, step=step)
+
+    def load(self, source: str, kernels: Sequence[Kernel]) -> tuple[list[int], object]:
+        handles, module = super().load(source, kernels)
+        for handle, kernel in zip(handles, kernels, strict=True):
+            if size := kernel.arena_bytes:
+                function = ffi.cast("void *", handle)
+                status = self.driver.cuFuncSetAttribute(function, DYNAMIC_SHARED_BYTES, size)
+                self.check(status, "loading kernels")
+        return handles, module
 
     def image_of(self, source: str, kernels: Sequence[Kernel]) -> bytes:
         return source.encode() + b"\0"

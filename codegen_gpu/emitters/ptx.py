@@ -11,6 +11,7 @@ import numpy as np
 
 from framejit import ir
 from framejit.cache import files
+from framejit.codegen_gpu.emitters.ptx_tensor import TensorOps
 from framejit.codegen_gpu.hardware import VECTOR_BYTES, GpuTarget
 from framejit.codegen_gpu.kernels import gpu_ops
 from framejit.codegen_gpu.kernels.kernel import Kernel
@@ -53,7 +54,8 @@ def llvm_module(kernels: Sequence[Kernel], aligned: bool, fastmath: bool) -> str
 
 
 def to_ptx(module: str, target: GpuTarget) -> str:
-    machine = targets.Target(_TRIPLE, target.architecture or "sm_75", "+ptx78")
+    version = "+ptx84" if target.has_wgmma else "+ptx78"
+    machine = targets.Target(_TRIPLE, target.architecture or "sm_75", version)
     key = files.key_of(toolchain.version(), repr(machine), module)
     if (stored := files.read(key)) is not None:
         return stored.decode()
@@ -83,6 +85,7 @@ class _KernelOps(PrinterPart):
         super().__init__(printer)
         self.kernel, self.aligned = kernel, aligned
         self.pointers: dict[Value, str] = {}
+        self.tensor_ops = TensorOps(printer, kernel, self.pointers)
 
     def define(self, branches: Branches) -> None:
         kernel, code, parameters = self.kernel, self.code, []
@@ -100,11 +103,13 @@ class _KernelOps(PrinterPart):
             else:
                 self.values[scalar] = from_memory(code, name, dtype)
             parameters.append(f"{type_} {name}")
+        parameters += self.tensor_ops.parameters()
         after = branches.new_label(ir.Break, kernel.launch, [])
         self.printer.run(kernel.body.nodes)
         code.start(after.block)
         code.end("ret void")
         head = f'({", ".join(parameters)}) convergent nounwind "nvvm.maxntid"="{kernel.threads}"'
+        head += self.tensor_ops.attributes()
         # The name is part of the text, or else two equal kernels would be defined once.
         body = f"{head}{code.body()} ; {kernel.name}"
         self.code.module.define(kernel.name, "define ptx_kernel void ", body, exact_name=True)

@@ -12,6 +12,7 @@ from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.codegen_gpu.kernels.nest import Nest
 from framejit.codegen_gpu.kernels.planner import plan_loop
 from framejit.codegen_gpu.library import PLANNERS, cupy_calls
+from framejit.codegen_gpu.library.product_fusion import plan_fused_products
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
 from framejit.compiler.passes.loops.hoisting import take_invariant_arithmetic
@@ -60,8 +61,12 @@ class Placement:
     def _visit(self, region: Region) -> None:
         b = self.b
         nodes, region.nodes = region.nodes, []
+        fused = plan_fused_products(b, nodes)
         for node in nodes:
             b.origin = node.origin
+            if node in fused:
+                region.nodes += fused[node]
+                continue
             if isinstance(node, ir.For) and self._is_launch_bound(node):
                 explain(node, "The loop", "each of its many steps is less work than a launch")
                 self.hosted.add(node)

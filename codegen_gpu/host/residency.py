@@ -33,7 +33,8 @@ from framejit.ir.scalar_builder import Scope
 from framejit.shapes import Size
 
 _INT64 = PY_INT.dtype
-_GEMM_WORDS = 20
+_GEMM_WORDS = 21
+_MADE_HERE = ir.Empty, gpu_ops.EitherArray
 _HOLD_NO_ARRAYS = (str, np.dtype, random.Random)
 
 
@@ -116,7 +117,7 @@ class Residency:
         for number, launch in enumerate(self.placement.launches()):
             self.kernels.append(kernel := Kernel(launch, number, self.aliases))
             call = launch.become(gpu_ops.KernelCall, number=number)
-            call.parameters, call.regions = kernel.arrays + kernel.scalars, []
+            call.parameters, call.regions = kernel.arrays + kernel.words, []
         self.written = self._written_on_device()
         insert_frees(graph)
         self._from_arrays = self._scalars_from_arrays() if self.placement.on_device else set()
@@ -128,7 +129,7 @@ class Residency:
         }
         for value in filter(self.mirrored.__contains__, graph.inputs):
             self.slot(value)
-        cells = max((len(kernel.scalars) for kernel in self.kernels), default=0)
+        cells = max((len(kernel.words) for kernel in self.kernels), default=0)
         size = max(cells * CELL_BYTES, _GEMM_WORDS * 8)
         self.words.type = ArrayType.dense(np.uint8, [size])
         self.failed = self.snapshot(self.placement.failed)
@@ -244,7 +245,7 @@ class Residency:
         self.to_host(needed, self.aliases.changed_by(node))
 
     def has_host_memory(self, array: Value) -> bool:
-        is_made_for_device = isinstance(array.root.node, ir.Empty) and array.root in self.mirrored
+        is_made_for_device = isinstance(array.root.node, _MADE_HERE) and array.root in self.mirrored
         return not is_made_for_device or array.root in self._on_host
 
     @functools.singledispatchmethod
@@ -306,13 +307,27 @@ class Residency:
     def at_kernel_call(self, node: gpu_ops.KernelCall, hosted: bool) -> None:
         for array in self.kernels[node.number].arrays:
             self.slot(array)
-        self.put_words(self.kernels[node.number].scalars, CELL_BYTES)
+        self.put_words(self.kernels[node.number].words, CELL_BYTES)
         self.call("launch", node.number, node.groups, node.misaligned, self.words, may_fail=True)
 
     @translate.register
     def at_gemm(self, node: gpu_ops.Gemm, hosted: bool) -> None:
         self.put_words(map(self.b.size_value, blas_arguments(node, self.slot)), 8)
         self.call("gemm", self.words, may_fail=True)
+
+    @translate.register
+    def at_misalignment(self, node: gpu_ops.Misalignment, hosted: bool) -> None:
+        args, routine = (
+            [self.address, self.b.const(self.slot(node.array))],
+            _native("misalignment", "i"),
+        )
+        self.b.add(ir.Extern(args, node.results, routine=routine, snapshot=self.failed))
+
+    @translate.register
+    def at_either_array(self, node: gpu_ops.EitherArray, hosted: bool) -> None:
+        slots = [self.b.const(self.slot(x)) for x in (node.then, node.otherwise)]
+        chosen = self.b.scalar("where", [node.condition, *slots], PY_INT)
+        self.call("alias", self.slot(node.result), chosen)
 
     @translate.register
     def at_unbox(self, node: ir.Unbox, hosted: bool) -> None:

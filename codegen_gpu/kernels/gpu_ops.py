@@ -23,8 +23,10 @@ class Launch(OnDevice, ir.Structured, op="launch"):
 
     groups = operand(0)
     misaligned = operand(1)  # unless it is 0, vector accesses are done element by element
+    described = operands(2)  # the arrays of its tensor maps: see `tensor_ops.TensorMap`
     kind: str
     threads: int  # in a group
+    cluster: int = 1  # neighbouring groups that run at one time, and reach each other's arenas
 
 
 class KernelCall(OnDevice, op="kernel_call", stages=Stage.NONE):
@@ -43,9 +45,23 @@ class Gemm(OnDevice, ir.Write, op="gemm"):
     start, leading, step = operand(7), operand(8), operand(9)
     left_start, left_leading, left_step = operand(10), operand(11), operand(12)
     right_start, right_leading, right_step = operand(13), operand(14), operand(15)
-    dtype: DType
+    dtype: DType  # of the operands
+    result_dtype: DType
+    is_tf32: bool  # whether float32 operands may be rounded to 11 bits
     left_transposed: bool  # if so, it is the columns that are `left_leading` apart
     right_transposed: bool
+
+
+class Misalignment(OnDevice, op="misalignment"):
+    """The bytes by which a root's place on the device is past a whole vector."""
+
+    array = operand(0)
+
+
+class EitherArray(OnDevice, ir.NewArray, op="either_array"):
+    """One of two roots, for kernels to read."""
+
+    condition, then, otherwise = operand(0), operand(1), operand(2)
 
 
 class Subbuffer(Node, op="subbuffer", stages=Stage.NONE):

@@ -7,13 +7,14 @@ import itertools
 
 from framejit import ir, mathlib
 from framejit.codegen_gpu.hardware import GpuTarget, NeedsHost
-from framejit.codegen_gpu.kernels import gpu_ops
+from framejit.codegen_gpu.kernels import gpu_ops, tensor_ops
 from framejit.compiler.analysis.cost import library_graph
 from framejit.ir import Const, Graph, Node, Value
 from framejit.ir.aliasing import Aliases
 from framejit.ir.dataflow import defined_within
 
 _MAX_PARAMETERS = 240  # a driver takes 4 kB of them
+_MAP_PARAMETERS = 12  # the room of a tensor map, with its alignment
 
 
 def parameters_of(launch: gpu_ops.Launch) -> list[Value]:
@@ -23,7 +24,7 @@ def parameters_of(launch: gpu_ops.Launch) -> list[Value]:
 
 
 class Kernel:
-    """Its parameters are its arrays' addresses, and then its scalars."""
+    """Its parameters are its arrays' addresses, then its scalars, and then its tensor maps."""
 
     def __init__(self, launch: gpu_ops.Launch, number: int, aliases: Aliases) -> None:
         self.launch, self.body = launch, launch.body
@@ -32,6 +33,10 @@ class Kernel:
         self.arrays = [value for value in parameters if value.is_array]
         self.scalars = [value for value in parameters if value.is_scalar]
         self.written = {array for node in nodes for array in node.writes}
+        self.cluster, self.described = launch.cluster, launch.described
+        self.arena_bytes = sum(n.size for n in nodes if isinstance(n, tensor_ops.SharedArena))
+        copies = (node for node in nodes if isinstance(node, tensor_ops.TensorCopy))
+        self.maps = list(dict.fromkeys((node.array, node.map) for node in copies))
         accesses = (node for node in nodes if isinstance(node, gpu_ops.KernelAccess))
         self.vectorised = {node.array for node in accesses if len(node.elements) > 1}
         # A compiler may move accesses to such an array across a barrier, so it must be read-only
@@ -41,6 +46,14 @@ class Kernel:
         for pair in itertools.combinations(self.arrays, 2):
             if not self.written.isdisjoint(pair) and aliases.may_overlap(*pair):
                 self.unaliased.difference_update(pair)
+
+    @property
+    def words(self) -> list[Value]:
+        """What the host hands the launcher on each call."""
+        return [
+            *self.scalars,
+            *(x for _, map_ in self.maps for x in self.described[map_.described]),
+        ]
 
 
 def definition_of(node: ir.Scalar) -> Graph | None:
@@ -66,7 +79,11 @@ def _is_wide(graph: Graph) -> bool:
 def require_support(launch: gpu_ops.Launch, target: GpuTarget) -> None:
     parameters = parameters_of(launch)
     arrays = sum(value.is_array for value in parameters)
-    if arrays > target.max_arrays or len(parameters) > _MAX_PARAMETERS:
+    maps = {(n.array, n.map) for n in launch.walk() if isinstance(n, tensor_ops.TensorCopy)}
+    if (
+        arrays > target.max_arrays
+        or len(parameters) + _MAP_PARAMETERS * len(maps) > _MAX_PARAMETERS
+    ):
         raise NeedsHost("one kernel cannot take so many operands")
     if not target.has_float64 and any(map(uses_float64, launch.walk())):
         raise NeedsHost("it has no float64")

@@ -73,6 +73,12 @@ class KernelBuilder(Builder):
         residue = self.scalar("residue", [self.size_value(a), self.size_value(b)], PY_INT)
         return self._at_most(residue, shapes.value_range(b)[1] - 1)
 
+    def where(self, condition: Value, then: Size, otherwise: Size) -> Size:
+        if (known := self.truth(condition)) is not None or then == otherwise:
+            return then if known else otherwise
+        options = self.size_value(then), self.size_value(otherwise)
+        return self.size(self.scalar("where", [condition, *options], PY_INT))
+
     def unflatten(self, flat: Size, counts: Sequence[Size]) -> list[Size]:
         """The indices, slowest first, of a position that is known to be in range."""
         indices: list[Size] = []

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import types
 import typing
 from collections.abc import Iterable
 
 from framejit import ir
 from framejit.codegen_gpu.hardware import GROUP_THREADS, VECTOR_BYTES
-from framejit.codegen_gpu.kernels import gpu_ops
+from framejit.codegen_gpu.kernels import gpu_ops, tensor_ops, tensor_verifier
 from framejit.ir import Graph, Node, ScalarType, Stage, Value
-from framejit.ir.dataflow import ways_out
+from framejit.ir.dataflow import contains, ways_out
 from framejit.ir.verifier import Verifier
 
 _CONTROL = ir.Block, ir.If, ir.SerialLoop, ir.Jump, ir.Unreachable
@@ -31,8 +32,13 @@ class LaunchVerifier(Verifier):
         for name, value in node.attrs.items() if node.stages is Stage.LAUNCHES else ():
             type_ = _types_of(type(node))[name]  # type: ignore[arg-type]
             cls, choices = typing.get_origin(type_) or type_, typing.get_args(type_)
+            cls = choices if cls in (typing.Union, types.UnionType) else cls
             fits = value in choices if cls is typing.Literal else isinstance(value, cls)
             self.require(fits, f"`{name}` is not a {type_}")
+        if isinstance(node, tensor_ops.TensorOp):
+            (launch,) = (outer for outer in self.enclosing if isinstance(outer, gpu_ops.Launch))
+            for demand in tensor_verifier.demands(node, launch):
+                self.require(*demand)
 
     def scalars(self, values: Iterable[Value], dtype: object) -> None:
         fit = all(isinstance(v.type, ScalarType) and v.dtype == dtype for v in values)
@@ -42,14 +48,23 @@ class LaunchVerifier(Verifier):
         self.require(all(x.is_array and x.root is x for x in arrays), "an array is not a root")
 
     def check_launch(self, node: gpu_ops.Launch) -> None:
-        self.scalars([node.groups, node.misaligned], "int64")
-        self.require(0 < node.threads <= GROUP_THREADS, "bad number of threads")
+        self.scalars([node.groups, node.misaligned, *node.described], "int64")
+        most = 4 * tensor_ops.WARPGROUP if contains(node, tensor_ops.SharedArena) else GROUP_THREADS
+        self.require(0 < node.threads <= most, "bad number of threads")
         self.require(not node.results and not ways_out(node), "something leaves a kernel")
 
     def check_gemm(self, node: gpu_ops.Gemm) -> None:
         self.roots(node.array, node.left, node.right)
         self.scalars((x for x in node.args if x not in (*node.reads, node.array)), "int64")
         self.require(len(node.reads) == 2, "a size is an array")
+
+    def check_misalignment(self, node: gpu_ops.Misalignment) -> None:
+        self.roots(node.array)
+        self.scalars([node.result], "int64")
+
+    def check_either_array(self, node: gpu_ops.EitherArray) -> None:
+        self.roots(node.then, node.otherwise)
+        self.scalars([node.condition], "bool")
 
     def check_thread_id(self, node: gpu_ops.ThreadId | gpu_ops.GroupId) -> None:
         self.scalars([node.result], "int64")

@@ -34,7 +34,7 @@ def plan_loop(b: KernelBuilder, loop: ir.Forall) -> None:
 
 
 def _plan(nest: Nest) -> None:
-    nest = _deepened(nest)
+    nest = deepened(nest)
     if not nest.written:
         return
     target, rows = nest.b.target, nest.rows
@@ -58,7 +58,7 @@ def _axis_of(nest: Nest, loop: ir.Forall) -> GridAxis:
     return GridAxis(loop.index, length)
 
 
-def _deepened(nest: Nest) -> Nest:
+def deepened(nest: Nest) -> Nest:
     """The nest with the loops that make up its whole body as further axes."""
     while nest.nodes:
         *before, last = nest.nodes

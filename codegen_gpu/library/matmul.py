@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from framejit import ir, shapes
 from framejit.codegen_gpu.kernels import gpu_ops
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
+from framejit.codegen_gpu.tiles.global_tensors import aligned
 from framejit.compiler.analysis.cost import estimate
+from framejit.compiler.passes.narrow_products import suits_tensor_cores
 from framejit.ir import ScalarType, Value
 from framejit.ir.types import computed_dtype
 from framejit.shapes import Size
@@ -25,14 +26,23 @@ _BLAS_TYPES = {
     "complex128": (5, 70),
     "bfloat16": (14, 68),
 }
+_TF32 = 77
 _SIDE, _SHARE, _DEPTH = 16, 4, 16  # threads, elements per thread, and terms, along a tile's side
 _TILE = _SIDE * _SHARE
 
 
 def plan_matmul(b: KernelBuilder, node: ir.Matmul) -> None:
+    """For a product that `product_fusion.py` has not taken."""
     left, right, result = node.left, node.right, node.result
     b.allocate(result)
-    if not (b.target.has_blas and _by_blas(b, left, right, result)):
+    if b.target.has_blas and result.dtype.char in "fd" and not _has_blas_types(b, left, result):
+        # An old chip's BLAS is still faster than our tiles, even after two copies.
+        copies = (aligned(b, x.root, x.array, result.dtype) for x in (left, right))
+        left, right = (b.strided(*copy) for copy in copies)
+    if layouts := _blas_layouts(b, left, right, result):
+        is_tf32 = b.target.has_tf32 and left.dtype == np.float32 and suits_tensor_cores(node)
+        _by_blas(b, left, right, result, layouts, is_tf32)
+    else:
         _by_tiles(b, left, right, result)
     if node.absorbing is not None:
         _redo_nans(b, left, right, result, node.absorbing)
@@ -63,21 +73,41 @@ def _leading(b: KernelBuilder, shape: Sequence[Size], strides: Sequence[Size]) -
     return columns if rows == 1 else down if b.proves(down - columns) else None
 
 
-def _by_blas(b: KernelBuilder, left: Value, right: Value, result: Value) -> bool:
-    distance = _leading(b, result.shape[-2:], result.array.strides[-2:])
-    if result.dtype.name not in _BLAS_TYPES or distance is None:
-        return False
-    if result.dtype.name == "bfloat16" and not b.target.blas_takes_bfloat16:
-        return False
-    leading, transposed = [distance], dict[str, Any]()
-    for name, x in (("left_transposed", left), ("right_transposed", right)):
+def _has_blas_types(b: KernelBuilder, operand: Value, result: Value) -> bool:
+    name = operand.dtype.name
+    is_known = name in _BLAS_TYPES and (name != "bfloat16" or b.target.has_mma)
+    return is_known and result.dtype in (operand.dtype, computed_dtype(operand.dtype))
+
+
+def _blas_layouts(
+    b: KernelBuilder, left: Value, right: Value, result: Value
+) -> list[tuple[Size, bool]] | None:
+    """For the result and the operands: the leading dimension, and whether it is transposed."""
+    if not (b.target.has_blas and _has_blas_types(b, left, result)):
+        return None
+    layouts = []
+    for x in (result, left, right):
         shape, strides = x.shape[-2:], x.array.strides[-2:]
         plain = _leading(b, shape, strides)
-        if (found := _leading(b, shape[::-1], strides[::-1]) if plain is None else plain) is None:
-            return False
-        leading.append(found)
-        transposed[name] = plain is None
+        found = _leading(b, shape[::-1], strides[::-1]) if plain is None else plain
+        if found is None or (plain is None and x is result):
+            return None
+        layouts.append((found, plain is None))
+    return layouts
 
+
+def blas_takes(b: KernelBuilder, node: ir.Matmul) -> bool:
+    return _blas_layouts(b, node.left, node.right, node.result) is not None
+
+
+def _by_blas(
+    b: KernelBuilder,
+    left: Value,
+    right: Value,
+    result: Value,
+    layouts: list[tuple[Size, bool]],
+    is_tf32: bool,
+) -> None:
     # The trailing batch axes that move through all three in a straight line are one call.
     arrays, batch = (result, left, right), result.shape[:-2]
     looped = len(batch)
@@ -93,19 +123,22 @@ def _by_blas(b: KernelBuilder, left: Value, right: Value, result: Value) -> bool
     with b.counting(shapes.product(batch[:looped])) as number:
         position = b.unflatten(number, batch[:looped]) + [0] * (len(batch) - looped + 2)
         sizes = [together, *left.shape[-2:], right.shape[-1]]
-        for x, apart, step in zip(arrays, leading, steps, strict=True):
+        for x, (apart, _), step in zip(arrays, layouts, steps, strict=True):
             sizes += x.array.offset_of(position) * x.dtype.itemsize, apart, step
         operands = [*(x.root for x in arrays), *map(b.size_value, sizes)]
-        b.add(gpu_ops.Gemm(operands, dtype=result.dtype, **transposed))
-    return True
+        gemm = gpu_ops.Gemm(operands, dtype=left.dtype, result_dtype=result.dtype, is_tf32=is_tf32)
+        _, gemm.left_transposed, gemm.right_transposed = (layout[1] for layout in layouts)
+        b.add(gemm)
 
 
 def blas_arguments(node: gpu_ops.Gemm, slot: Callable[[Value], int]) -> list[Value | int]:
     """A `Product` of csrc/session.c. BLAS is column-major, so it takes the right operand first."""
+    type_, precision = _BLAS_TYPES[node.dtype.name]
     return [
         *map(slot, (node.right, node.left, node.array)),
         *(node.right_start, node.left_start, node.start),
-        *(*_BLAS_TYPES[node.dtype.name], node.columns, node.rows, node.depth),
+        *(type_, _BLAS_TYPES[node.result_dtype.name][0], _TF32 if node.is_tf32 else precision),
+        *(node.columns, node.rows, node.depth),
         *(node.right_transposed, node.right_leading, node.left_transposed, node.left_leading),
         *(node.leading, node.right_step, node.left_step, node.step, node.batch),
     ]

@@ -1,6 +1,8 @@
 import contextlib
+import dataclasses
 import functools
 import sys
+from unittest import mock
 
 import pytest
 
@@ -23,11 +25,22 @@ def _why_no_gpu():
     return None
 
 
+@contextlib.contextmanager
+def _without_wgmma(device):
+    older = dataclasses.replace(
+        device.target, architecture=min(device.target.architecture, "sm_80")
+    )
+    with mock.patch.object(device, "target", older):
+        yield device
+
+
 def _opened(kind):
-    if kind in KINDS:
+    if kind in (*KINDS, "hopper"):
         return emulated(kind)
     if _why_no_gpu():
         pytest.skip(f"needs an NVIDIA GPU. {_why_no_gpu()}")
+    if kind == "real-by-mma":
+        return _without_wgmma(codegen_gpu.open_device("cuda"))
     return (
         contextlib.nullcontext(codegen_gpu.open_device("cuda")) if kind == "real" else nvcc.device()
     )
@@ -39,7 +52,7 @@ def _fixture(name, *kinds):
         framejit.reset()  # or the graphs that another device has compiled would be used
         with _opened(request.param) as device:
             yield device
-            if request.param not in KINDS:
+            if request.param.startswith("real"):
                 # A faulty kernel fails all later calls in its process, so blame its own test.
                 with device.current():
                     device.check(device.wait(), "finishing a test's kernels")
@@ -50,6 +63,10 @@ def _fixture(name, *kinds):
 every_device = _fixture("every_device", *KINDS, *REAL)
 every_launcher = _fixture("every_launcher", "cuda", "hip64", "metal", REAL[0])
 cuda = _fixture("cuda", "cuda", REAL[0])
+BY_MMA = pytest.param("real-by-mma", marks=pytest.mark.gpu)
+tensor_cores = _fixture("tensor_cores", "cuda", "hopper", REAL[0], BY_MMA)
+real_tensor_cores = _fixture("real_tensor_cores", REAL[0], BY_MMA)
+hopper = _fixture("hopper", "hopper", REAL[0])
 real = _fixture("real", REAL[0])
 
 

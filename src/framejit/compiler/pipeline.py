@@ -86,12 +86,16 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
         fold_into_tiles(graph)
     yield "tiles"
 
-    if on_cpu and any(node.result.dtype.kind in "iu" for node in _products(graph)):
+    if any(node.result.dtype.kind in "iu" for node in _products(graph)):
         from framejit.compiler.passes.byte_products import multiply_as_bytes
 
         multiply_as_bytes(graph)
     if on_cpu:
         large_zeros.leave_zeros_untouched(graph)
+    else:
+        from framejit.compiler.passes.narrow_products import narrow_float_products
+
+        narrow_float_products(graph, fastmath)
     schedule(graph, target, fastmath, has_blas)
     yield "schedule"
 

@@ -190,6 +190,22 @@ GPU_UNROLLED_ROW_LANES = 32  # elements of such a part
 GPU_PRIVATE_BYTES = 1024  # bytes of a scratch array that a thread keeps to itself
 GPU_WORKSPACE_BYTES = 1 << 30  # bytes for larger scratch arrays: fewer groups run, to stay within
 
+# Tensor cores. A time is in the 16-bit multiply-adds that one multiprocessor of an H200 could do.
+GPU_TENSOR_PRODUCT = 1 << 17  # multiply-adds of one matrix product: a smaller one fills no tile
+GPU_TRUNCATED_TERMS = 1 << 14  # terms of a float32 result, before truncation adds up to 1e-4 or so
+# Of each tile's rows and columns, as a share of cuBLAS's speed.
+GPU_TILE_SPEEDS = {(128, 256): 0.97, (256, 128): 0.95, (128, 128): 0.88, (64, 128): 0.84}
+GPU_TILE_SPEEDS |= {(128, 64): 0.6, (64, 64): 0.44}
+GPU_CLUSTER_GAIN = 1.02  # in speed, when two groups fetch a tile once
+GPU_TILE_OVERHEAD = 130  # terms that take as long as starting a tile and storing it
+GPU_EPILOGUE_TERMS = 9  # terms that take as long as one instruction of an epilogue
+GPU_BYTE_TIME = 0.75  # time to move one byte of the device's memory
+GPU_LAUNCH_TIME = 25_000_000  # time that another kernel adds
+GPU_MAX_STAGES = 6  # slots of a product's ring
+GPU_STRIPE_ROWS = 2048  # rows of a product whose tiles run together, and share the cache
+GPU_PROLOGUE_COST = 30  # cost of an operand's element, if the kernel's producer is to compute it
+GPU_COMPUTING_REGISTERS = 168  # for each thread of such a producer
+
 # Machine code for a CPU
 
 MAX_INLINED_LOOP = 400  # cost of a whole loop for which a launch would be felt

@@ -12,7 +12,7 @@ from framejit.ir import functions, ops
 from framejit.ir.errors import InvalidGraph
 from framejit.ir.nodes import Const, Node, Region, Value
 from framejit.ir.routines import Routine
-from framejit.ir.types import ArrayType, ScalarType, can_hold, scalar_type_of
+from framejit.ir.types import ArrayType, ScalarType, can_hold, computed_dtype, scalar_type_of
 
 Array = np.ndarray[Any, Any]
 _SPARE_FRAMES = 150
@@ -305,7 +305,9 @@ class Interpreter:
     def run_matmul(self, node: ops.Matmul) -> None:
         with np.errstate(all="ignore"):
             left, right = self.carried(node)
-            product = np.matmul(left, right, dtype=np.int32 if node.of_bytes else None)
+            if node.is_narrow:
+                left, right = (x.astype(computed_dtype(node.result.dtype)) for x in (left, right))
+            product = np.matmul(left, right)
             if node.absorbing is not None:
                 for *item, row in zip(*np.nonzero(np.isnan(product).any(-1)), strict=True):
                     factors = left[(*item, row)][:, None], right[tuple(item)]

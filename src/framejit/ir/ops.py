@@ -17,7 +17,7 @@ from typing import Any
 from framejit.ir.fields import operand, operands
 from framejit.ir.nodes import Node, Origin, Region, Snapshot, Stage, Value, size_of
 from framejit.ir.routines import Append, Routine
-from framejit.ir.types import PY_INT
+from framejit.ir.types import PY_INT, is_narrow_float
 from framejit.shapes import Size, SizeExpr
 
 Ops = tuple[type[Node], ...]  # for `isinstance`
@@ -230,12 +230,18 @@ class Nonzero(NewArray, op="nonzero", stages=_UNTIL_LAUNCHED):
 
 
 class Matmul(NewArray, LongWork, op="matmul"):
-    """(..., m, k) by (..., k, n), with equal batch shapes, and equal dtypes unless `of_bytes`."""
+    """(..., m, k) by (..., k, n), with equal batch shapes, and equal dtypes unless `is_narrow`."""
 
     left, right = operand(0), operand(1)
     absorbing: int | None = None  # the operand whose zeros give zero, even times inf or NaN
     recompute = False  # whether a gradient should run it again, rather than keep its result
     is_block = False  # whether its matrix is a few rows of a large one, which suits BLAS
+    is_coarse = False  # whether float8 terms may be summed with less than float32's precision
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether its operands have fewer than the 32 bits in which it sums."""
+        return self.of_bytes or all(is_narrow_float(x.dtype) for x in self.args)
 
     @property
     def of_bytes(self) -> bool:

@@ -200,7 +200,7 @@ class Verifier:
 
     def check_matmul(self, node: ops.Matmul) -> None:
         a, b = node.args
-        self.require((a.dtype == b.dtype or node.of_bytes) and a.array.ndim >= 2, "bad operands")
+        self.require((a.dtype == b.dtype or node.is_narrow) and a.array.ndim >= 2, "bad operands")
         self.same_shape([b], (*a.shape[:-2], a.shape[-1], node.result.shape[-1]))
 
     def check_store(self, node: Node) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from framejit.nn.arguments import float_dtypes, per_channel
 from framejit.nn.convolution import Padding, PerAxis, correlate, with_bias
-from framejit.nn.tiling import Array, fixed, wants_small_tiles
+from framejit.nn.tiling import Array, coarse, fixed, wants_small_tiles
 
 # A float32 holds any sum of this many products of a 9-bit and an 8-bit integer: 512 * 255 * 128.
 _EXACT_TERMS = 512
@@ -38,7 +38,7 @@ def scaled_mm(
     dtype, _ = float_dtypes("The out_dtype of scaled_mm", np.dtype(out_dtype))
     left = _scale("scale_a", scale_a, (a.shape[0], 1))
     right = _scale("scale_b", scale_b, (1, b.shape[1]))
-    out = a.astype(np.float32) @ b.astype(np.float32) * left * right
+    out = coarse(a.astype(np.float32) @ b.astype(np.float32)) * left * right
     return with_bias(out, bias).astype(dtype, copy=False)
 
 

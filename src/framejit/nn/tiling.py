@@ -89,6 +89,18 @@ def unsaved(product: Array) -> Array:
     return product
 
 
+def _coarse(b: Builder, product: Traced) -> Traced:
+    if isinstance(node := product.value.node, ir.Matmul):
+        node.is_coarse = True
+    return product
+
+
+@_traced_as(_coarse)
+def coarse(product: Array) -> Array:
+    """A product of widened float8 matrices that may be left to the float8 tensor cores."""
+    return product
+
+
 def block_count(total: int, size: int) -> int:
     return (total + size - 1) // size
 

@@ -3,7 +3,8 @@
     with emulated("hip64") as device:
         framejit.compile(function, device=device.kind)
 
-"cuda" runs the LLVM IR from which PTX is made, compiled for this CPU. "hip32", "hip64" and "metal"
+"cuda" runs the LLVM IR from which PTX is made, compiled for this CPU, and "hopper" does so
+for a chip with `wgmma` and TMA. "hip32", "hip64" and "metal"
 run the emitted text itself, through g++. The devices claim to be tiny, so that small arrays take
 the paths that large ones take on a real GPU.
 """
@@ -30,6 +31,7 @@ from framejit.codegen_gpu.devices import cuda, hip, metal
 from framejit.codegen_gpu.emitters import ptx
 from framejit.llvm import toolchain
 from tests.codegen_gpu.emulator import fake_metal
+from tests.codegen_gpu.emulator.inline_ptx import without_inline_ptx
 
 HERE = Path(__file__).parent
 KINDS = ("cuda", "hip32", "hip64", "metal")
@@ -68,7 +70,7 @@ def _link(content, suffix, *options):
 
 @functools.cache
 def driver_path():
-    return _link((HERE / "driver.cpp").read_bytes(), ".cpp", "-O1")
+    return _link((HERE / "driver.cpp").read_bytes(), ".cpp", "-O1", f"-I{HERE}")
 
 
 @functools.cache
@@ -103,20 +105,27 @@ _INTRINSICS = {
 
 class _Cuda(cuda.CudaDevice):
     def image_of(self, source, kernels):
+        source = re.sub(r" byval.*? %maps", " %maps", without_inline_ptx(source))
         for intrinsic, name in _INTRINSICS.items():
             source = source.replace(f"llvm.nvvm.{intrinsic}", f"emulated_{name}")
         source = source.replace("ptx_kernel", "hidden").replace(' syncscope("device")', "")
         source = re.sub(r"addrspacecast \(ptr addrspace\(3\) (\S+) to ptr\)", r"\1", source)
         source = source.replace(" addrspace(3)", "")
-        for name, count in parameter_counts(kernels).items():
+        for kernel, (name, count) in zip(kernels, parameter_counts(kernels).items(), strict=True):
             listed = re.search(rf"@{name}\((.*?)\) convergent", source)[1].split(", ")[:count]
             types_ = [re.sub(r" (noalias|readonly|%\w+)", "", each) for each in listed]
-            source += f"@enter_{name}_count = constant i32 {count}\n"
+            source += f"@enter_{name}_count = constant i32 {count + 8 * len(kernel.maps)}\n"
+            source += f"@enter_{name}_cluster = constant i32 {kernel.cluster}\n"
             source += f"define void @enter_{name}(ptr %cells) {{\n"
             for k, type_ in enumerate(types_):
                 source += f"%a{k} = getelementptr ptr, ptr %cells, i64 {k}\n"
                 source += f"%b{k} = load ptr, ptr %a{k}\n%c{k} = load {type_}, ptr %b{k}, align 1\n"
             passed = ", ".join(f"{type_} %c{k}" for k, type_ in enumerate(types_))
+            if kernel.maps:
+                source += (
+                    f"%a = getelementptr ptr, ptr %cells, i64 {count}\n%maps = load ptr, ptr %a\n"
+                )
+                passed += ", ptr %maps"
             source += f"call void @{name}({passed})\nret void\n}}\n"
         return (
             _link(
@@ -143,6 +152,11 @@ class _Hip(hip.HipDevice):
 def _device(kind):
     if kind == "cuda":
         return _Cuda(0, driver_path())
+    if kind == "hopper":
+        device = _Cuda(0, driver_path())
+        chip = {"architecture": "sm_90a", "processors": 2, "shared_bytes": 227 << 10}
+        device.target = dataclasses.replace(device.target, **chip)
+        return device
     if kind != "metal":
         return _Hip()
     with mock.patch.dict(sys.modules, fake_metal.modules(driver(), compile_text)):

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -16,7 +17,7 @@
 namespace {
 
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_FOUND = 500, LAUNCH_FAILED = 719 };
-constexpr size_t PAGE = 4096, STACK = 256 << 10, MAX_THREADS = 256, CELL = 16;
+constexpr size_t PAGE = 4096, STACK = 256 << 10, MAX_CLUSTER = 2, MAX_THREADS = 1024, CELL = 16;
 using Entry = void (*)(void **);
 
 std::recursive_mutex lock;
@@ -40,21 +41,45 @@ asm(".text\nswitch_stack: sub sp, sp, 160\n" PAIRS("stp") "mov x2, sp; str x2, [
     PAIRS("ldp") "add sp, sp, 160; ret");
 #endif
 
-enum State { READY, AT_WAVE, AT_GROUP, DONE };
+enum State { READY, POLLING, AT_WAVE, AT_GROUP, DONE };
 struct Fiber {
     void *stack_pointer;
     State state;
     uint32_t offered;
+    const std::function<bool()> *may_go_on;  // if it is polling
 } fibers[MAX_THREADS];
 alignas(64) char stacks[MAX_THREADS][STACK];
 void *scheduler;
-unsigned current, group, launches;
+// The groups of a cluster run together: `group` is the first, and `current` counts all their threads.
+unsigned current, group, group_threads, cluster, launches;
+const char *fault;
+std::map<void *, unsigned> shared_limits;
 Entry entry;
 void **arguments;
 
 void wait_as(State state) {
     fibers[current].state = state;
     switch_stack(&fibers[current].stack_pointer, scheduler);
+}
+
+void wait_until(const std::function<bool()> &holds) {
+    fibers[current].may_go_on = &holds;
+    if (!holds()) wait_as(POLLING);
+}
+
+void require(bool holds, const char *problem) {
+    if (!holds) fault = problem, wait_as(DONE);
+}
+
+// A constant that the module gives for a kernel.
+int fact_of(void *function, const char *name, int otherwise) {
+    Dl_info found;
+    char symbol[200];
+    dladdr(function, &found);
+    snprintf(symbol, sizeof symbol, "%s_%s", found.dli_sname, name);
+    void *module = dlopen(found.dli_fname, RTLD_NOW | RTLD_NOLOAD), *fact = dlsym(module, symbol);
+    dlclose(module);
+    return fact ? *(int *)fact : otherwise;
 }
 
 void start() {
@@ -71,6 +96,8 @@ bool release(unsigned first, unsigned count, State state) {
 
 }  // namespace
 
+#include "tensor_cores.h"
+
 extern "C" {
 
 struct {
@@ -80,8 +107,8 @@ struct {
     int stream_waits, device_waits, pointer_device;
 } settings;
 
-unsigned emulated_thread() { return current; }
-unsigned emulated_group() { return group; }
+unsigned emulated_thread() { return current % group_threads; }
+unsigned emulated_group() { return group + own_member(); }
 void emulated_barrier(int) { wait_as(AT_GROUP); }
 void emulated_wave_barrier(int) { wait_as(AT_WAVE); }
 uint32_t emulated_shuffle(int, uint32_t value, int lane, int) {
@@ -92,38 +119,54 @@ uint32_t emulated_shuffle(int, uint32_t value, int lane, int) {
     return value;
 }
 
-static int run_group(unsigned threads) {
+static int run_cluster() {
+    unsigned threads = cluster * group_threads;
     for (unsigned k = 0; k < threads; k++) {
         void **frame = (void **)(stacks[k] + STACK) - FRAME;
         frame[RETURN_SLOT] = (void *)start;
         fibers[k] = {frame, READY, 0};
     }
+    reset_cluster();
     unsigned wave = settings.wave, waves = (threads + wave - 1) / wave;
-    bool backwards = (group + launches) % 2;
+    bool backwards = (group / cluster + launches) % 2, has_moved;
     do {
+        has_moved = false;
         for (unsigned w = 0; w < waves; w++) {
             unsigned first = (backwards ? waves - 1 - w : w) * wave;
             unsigned count = threads - first < wave ? threads - first : wave;
             do {
-                for (unsigned k = 0; k < count; k++) {
-                    current = first + (backwards ? count - 1 - k : k);
-                    switch_stack(&scheduler, fibers[current].stack_pointer);
+                for (unsigned k = 0; k < count && !fault; k++) {
+                    Fiber &fiber = fibers[current = first + (backwards ? count - 1 - k : k)];
+                    if (fiber.state == READY || (fiber.state == POLLING && (*fiber.may_go_on)()))
+                        has_moved = true, switch_stack(&scheduler, fiber.stack_pointer);
                 }
             } while (count == wave && release(first, count, AT_WAVE));
         }
-    } while (release(0, threads, AT_GROUP));
-    return release(0, threads, DONE) ? 0 : LAUNCH_FAILED;
+        for (unsigned k = 0; k < cluster; k++) has_moved |= release(k * group_threads, group_threads, AT_GROUP);
+    } while (!fault && (has_moved || end_one_copy()));
+    if (!fault && !release(0, threads, DONE)) fault = "threads wait for ever";
+    if (!fault && !is_drained()) fault = "a group ends before its stores";
+    if (fault) fprintf(stderr, "Kernel fault: %s.\n", fault);
+    return fault ? LAUNCH_FAILED : 0;
 }
 
 int cuLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned ty,
                    unsigned tz, unsigned shared, void *stream, void **parameters, void **extra) {
     std::lock_guard guard(lock);
-    if (!x || y != 1 || z != 1 || !threads || threads > MAX_THREADS || ty != 1 || tz != 1 || shared || extra)
+    cluster = shared ? fact_of(function, "cluster", 1) : 1;
+    if (!x || x % cluster || y != 1 || z != 1 || !threads || cluster * threads > MAX_THREADS || ty != 1 || tz != 1 || extra)
         return INVALID_VALUE;
+    if (shared && shared > shared_limits[function]) return INVALID_VALUE;
     int status = settings.fail_launches ? LAUNCH_FAILED : 0;
     entry = (Entry)function, arguments = parameters, settings.last_stream = stream, launches++;
-    for (group = x; group-- && !status;) status = run_group(threads);
+    group_threads = threads, arena_bytes = shared, fault = nullptr;
+    for (group = x; group && !status;) group -= cluster, status = run_cluster();
     return status;
+}
+
+int cuFuncSetAttribute(void *function, int attribute, int value) {
+    std::lock_guard guard(lock);
+    return attribute == 8 && unsigned(value) <= ARENA_BYTES ? shared_limits[function] = value, 0 : INVALID_VALUE;
 }
 
 static size_t padded(size_t bytes) { return (bytes + PAGE - 1) / PAGE * PAGE; }
@@ -187,6 +230,7 @@ static thread_local void *context;
 static thread_local int selected;
 int cuInit(unsigned) { return settings.devices ? 0 : NO_DEVICE; }
 int cuDeviceGetCount(int *count) { return *count = settings.devices, cuInit(0); }
+int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuDeviceGet(int *device, int number) { return *device = number, 0; }
 int cuDeviceGetName(char *name, int length, int) { return snprintf(name, length, "Emulator"), 0; }
 int cuDevicePrimaryCtxRetain(void **result, int) { return *result = &settings, 0; }
@@ -196,7 +240,7 @@ const char *hipGetErrorString(int status) { return status == NO_DEVICE ? "no dev
 int cuGetErrorString(int status, const char **text) { return *text = hipGetErrorString(status), 0; }
 
 int cuDeviceGetAttribute(int *value, int attribute, int) {
-    std::map<int, int> values = {{16, 1}, {39, settings.threads}, {75, 12}, {76, 0}};
+    std::map<int, int> values = {{16, 1}, {39, settings.threads}, {75, 12}, {76, 0}, {97, 99 << 10}};
     return values.count(attribute) ? *value = values[attribute], 0 : INVALID_VALUE;
 }
 
@@ -225,13 +269,7 @@ struct Node {
 using Graph = std::vector<Node>;
 
 static Node node_for(const NodeParameters *launch) {
-    Dl_info found;
-    char symbol[200];
-    dladdr(launch->function, &found);
-    snprintf(symbol, sizeof symbol, "%s_count", found.dli_sname);
-    void *module = dlopen(found.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-    Node node = {*launch, std::vector<char>(*(int *)dlsym(module, symbol) * CELL)};
-    dlclose(module);
+    Node node = {*launch, std::vector<char>(fact_of(launch->function, "count", 0) * CELL)};
     for (size_t k = 0; k < node.cells.size() / CELL; k++) memcpy(&node.cells[k * CELL], launch->parameters[k], CELL);
     return node;
 }
@@ -259,7 +297,7 @@ int cuGraphLaunch(Graph *executable, void *stream) {
         std::vector<void *> pointers;
         for (size_t at = 0; at < node.cells.size(); at += CELL) pointers.push_back(&node.cells[at]);
         const NodeParameters &p = node.launch;
-        if (int status = cuLaunchKernel(p.function, p.grid[0], 1, 1, p.block[0], 1, 1, 0, stream, pointers.data(), nullptr))
+        if (int status = cuLaunchKernel(p.function, p.grid[0], 1, 1, p.block[0], 1, 1, p.shared_bytes, stream, pointers.data(), nullptr))
             return status;
     }
     return 0;

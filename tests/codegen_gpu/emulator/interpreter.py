@@ -58,16 +58,25 @@ class LaunchInterpreter(Interpreter):
             self.get(size) for size in (node.batch, node.rows, node.depth, node.columns)
         )
 
-        def matrices(root, shape, start, leading, step, transposed=False):
+        def matrices(root, dtype, shape, start, leading, step, transposed=False):
             strides = (1, self.get(leading)) if transposed else (self.get(leading), 1)
-            offset, strides = self.get(start) // node.dtype.itemsize, (self.get(step), *strides)
-            return window(self.get(root), node.dtype, offset, (batch, *shape), strides, True)
+            offset, strides = self.get(start) // dtype.itemsize, (self.get(step), *strides)
+            return window(self.get(root), dtype, offset, (batch, *shape), strides, True)
 
         left = node.left_start, node.left_leading, node.left_step, node.left_transposed
         right = node.right_start, node.right_leading, node.right_step, node.right_transposed
-        matrices(node.array, (rows, columns), node.start, node.leading, node.step)[...] = np.matmul(
-            matrices(node.left, (rows, depth), *left),
-            matrices(node.right, (depth, columns), *right),
+        result = node.result_dtype, (rows, columns), node.start, node.leading, node.step
+        matrices(node.array, *result)[...] = np.matmul(
+            matrices(node.left, node.dtype, (rows, depth), *left).astype(node.result_dtype),
+            matrices(node.right, node.dtype, (depth, columns), *right).astype(node.result_dtype),
+        )
+
+    def run_misalignment(self, node):
+        self.values[node.result] = self.get(node.array).ctypes.data % 16
+
+    def run_either_array(self, node):
+        self.values[node.result] = self.get(
+            node.then if self.get(node.condition) else node.otherwise
         )
 
 

@@ -10,6 +10,7 @@ from framejit.codegen_gpu.hardware import GpuTarget
 from framejit.codegen_gpu.host import place
 from framejit.codegen_gpu.kernels import gpu_ops
 from framejit.codegen_gpu.kernels.launch_verifier import LaunchVerifier
+from framejit.codegen_gpu.kernels.tensor_ops import TensorOp
 from framejit.ir import PY_FLOAT, PY_INT, Const, InvalidGraph, Node, Stage, Value
 from framejit.ir.dataflow import regions_within
 from tests.codegen_gpu.emulator.interpreter import LaunchInterpreter, _GpuThread
@@ -75,7 +76,10 @@ def test_a_missing_barrier_shows_in_the_interpreter():
 
 def test_every_op_has_its_rules_and_is_reached():
     ops = {op for op in Node.declared.values() if op.stages is Stage.LAUNCHES}
-    assert ops <= {type(node) for name in PROGRAMS for node in placed(name)[1].walk()}
+    ops = {op for op in ops if not issubclass(op, TensorOp)}  # See tiles/test_tensor_ops.py.
+    assert ops - {gpu_ops.Misalignment, gpu_ops.EitherArray} <= {
+        type(node) for name in PROGRAMS for node in placed(name)[1].walk()
+    }
     written = vars(cpp._FunctionWriter)["write"].dispatcher.registry
     for op in ops:
         in_kernel = issubclass(op, gpu_ops.InKernel)

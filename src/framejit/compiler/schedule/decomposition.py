@@ -10,7 +10,6 @@ from framejit.compiler.analysis.cost import estimate
 from framejit.compiler.analysis.strides import axis_order, is_thin, is_tiny
 from framejit.ir import Builder, Node, Value, ViewMap
 from framejit.ir.aliasing import Aliases
-from framejit.ir.types import is_narrow_float
 from framejit.ir.views import view_source
 from framejit.shapes import Size
 
@@ -58,7 +57,7 @@ def _complex_part(b: Builder, operand: Value) -> Value | None:
 def _is_better_as_loops(b: Builder, node: ir.Matmul, has_blas: bool) -> bool:
     """BLAS wins only by reusing operands, which needs three axes that are not tiny."""
     sides, dtype = (*node.left.shape[-2:], node.right.shape[-1]), node.left.dtype
-    if is_narrow_float(dtype) or node.of_bytes:
+    if node.is_narrow:
         return False
     if not (1 in sides or is_tiny(sides) or dtype.kind not in "fc"):
         return False
