@@ -121,9 +121,10 @@ def _rewrite_loops(graph: Graph, budget: MemoryBudget, on_cpu: bool) -> None:
 
     hoist_invariants(graph, budget, can_watch=on_cpu and not graph.is_called)
     if on_cpu:
+        _block_factorisations(graph)
         _batch_iterations(graph)
     bounds_checks.streamline_indices(graph)
-    mark_independent_loops(graph)
+    mark_independent_loops(graph, on_cpu)
     if on_cpu:
         _shorten_recurrences(graph)
     _drop_checkpoints(graph)
@@ -132,6 +133,17 @@ def _rewrite_loops(graph: Graph, budget: MemoryBudget, on_cpu: bool) -> None:
         cache_blocking.block_for_cache(graph)
     collect_watched(graph)
     double_buffering.swap_buffers(graph, budget)
+    if on_cpu and any(isinstance(node, ir.For) for node in _inner_loops(graph)):
+        from framejit.compiler.passes.recurrences.nest_order import reorder_recurrences
+
+        reorder_recurrences(graph)
+
+
+def _block_factorisations(graph: Graph) -> None:
+    if any(isinstance(node, ir.Reduce) for loop in _inner_loops(graph) for node in loop.body.nodes):
+        from framejit.compiler.passes.recurrences.nest_order import block_factorisations
+
+        block_factorisations(graph)
 
 
 def _batch_iterations(graph: Graph) -> None:
@@ -166,6 +178,11 @@ def _products(graph: Graph) -> list[ir.Matmul]:
 def _in_for_loops(graph: Graph) -> list[ir.Node]:
     loops = (node for node in graph.body.walk() if isinstance(node, ir.For))
     return [node for loop in loops for node in loop.body.nodes]
+
+
+def _inner_loops(graph: Graph) -> list[ir.CountedLoop]:
+    loops = (node for node in graph.body.walk() if isinstance(node, ir.CountedLoop))
+    return [node for loop in loops for node in loop.body.nodes if isinstance(node, ir.CountedLoop)]
 
 
 def _drop_checkpoints(graph: Graph) -> None:

@@ -29,6 +29,8 @@ SHORTEST_SAMPLED = 8192  # elements from which a sample of 1024 repays its own s
 # The dependence test
 
 MAX_COMPARED_PAIRS = 4096  # pairs of accesses to one array that are tested one by one, for time
+MAX_SOLVED_PAIRS = 24  # such pairs for which all the axes are solved together
+MAX_INEQUALITIES = 64  # of one such system, beyond which it is taken to have a solution
 
 # Polls
 
@@ -56,16 +58,43 @@ MAX_ALWAYS_WATCHED = 4096  # elements of an input that any poll can afford to co
 MAX_BACKUP_SHARE = 1 / 16  # elements copied per cost of a loop, for undoing it if it fails
 MAX_VERSIONED_NODES = 160  # nodes in a loop that is compiled twice, with index tests and without
 MAX_SCALARISED = 36  # elements of an array that is carried in registers: a 6 x 6 matrix
+PIVOTED_FROM = 32  # iterations of a loop that is split in three around one of them
 SPLIT_BLOCK = 2048  # iterations that a loop's independent part runs ahead: its results fit in L1
 SPLIT_FROM = 18  # cost saved per iteration, about that of one `exp`
 SPLIT_RESULT_COST = 3  # cost of handing one result over through a buffer
 SPLIT_MIN_TRIPS = 8  # iterations: fewer do not fill a vector
 SPLIT_MAX_RESULTS = 8  # buffers, each of which is a stream through memory
+SPLIT_ARRAYS_FROM = 2048  # iterations, to repay compiling a head of small matrices as vectors
+SPLIT_MAX_ELEMENTS = 96  # buffers of such a head: an 8 x 8 matrix with its indices and its load
+SPLIT_ARRAY_BLOCK = 1032  # iterations: its buffers fit in L2, and fall into different sets of L1
 SPLIT_LIGHT_TAIL = 4096  # cost per iteration, up to which one poll per block is enough
 RECENT_TERMS = 3  # terms of a recurrence's sum that are added one by one, so that sums overlap
 LATENCY_BOUND_TERMS = 1024  # terms: a longer sum takes several times its latency
 SWEEP_STRIP = 128  # steps of a sweep that one lane takes in a row, between two polls
 SWEEP_TURNED_FROM = 1 << 16  # elements: a smaller sweep is in cache, and keeps its vectors
+
+# Nested loops that both run in order
+
+MAX_ORDERED_PAIRS = 160  # pairs of accesses whose order is worked out, for time
+MAX_SKEW = 4  # columns by which a row may have to stay behind the one before
+REORDERED_FROM = 1 << 17  # cells in a call: fewer do not repay compiling more copies
+FLOAT_LATENCY = 4  # cycles of an addition or a multiplication
+DIVISION_LATENCY = 14  # cycles
+LATENCY_BOUND_FROM = 0.35  # cycles of a chain per instruction: four of those could run in each
+INTERLEAVED_ROWS = 4  # rows: more would spill their registers
+INTERLEAVED_CELLS_FROM = 24  # cells in a row: shorter rows overlap by themselves
+MAX_INTERLEAVED_COST = 48  # cost of a cell that is compiled once for each row
+WAVES_FROM = 16 << 21  # 1/16 cycles in a call, to repay compiling the tiles
+THREADED_WAVES_FROM = 16 << 23  # the same in one run of a nest, if tiles would only bring threads
+TILE_WORK = 16 * 20_000  # 1/16 cycles: some ten launches
+NARROWEST_TILE = 128  # cells of one element: the prefetcher needs a run, and a strip has ramps
+MAX_TILES_ACROSS = 64  # tiles along the shorter side of a nest, beyond which they grow instead
+MIN_WAVE = 3  # tiles in an average wave
+BLOCKED_DOTS_FROM = 96  # rows of a factorisation that is cut into tiles of dot products
+DOT_TILE = 16  # cells along each side of such a tile: half as many terms are left to each
+LARGE_DOT_TILES_FROM = 768  # rows from which the side is doubled, to repay packing the blocks
+WINDOW_ROWS = 16  # rows of a private table between two moves of the last ones to the top
+WINDOWED_FROM = 1 << 16  # bytes: a smaller table is as good as in L1
 
 # Swapping buffers in time loops
 

@@ -152,6 +152,8 @@ class ScalarBuilder:
             return self.scalar("convert", [source], type_)
         if fn == "where" and (taken := self.truth(args[0])) is not None:
             return self.scalar("convert", [args[1] if taken else args[2]], type_)
+        if fn == "where" and (extreme := _extreme_chosen(*args)):
+            return self.scalar(extreme, args[1:], type_)
         key = (fn, type_, *args)
         return self._shared(key, lambda: ops.Scalar(args, [Value(type_)], fn=fn), compute)
 
@@ -524,6 +526,19 @@ class ScalarBuilder:
             node.add_result(init.type)
         self.add(node)
         return node
+
+
+def _extreme_chosen(condition: Value, a: Value, b: Value) -> str | None:
+    """How Python's `min` and `max` choose between ints. By its name, the result gets bounds."""
+    test = condition.node
+    if not isinstance(test, ops.Scalar) or not test.fn.startswith(("less", "greater")):
+        return None
+    if any(value.type != PY_INT for value in (a, b, *test.arguments)):
+        return None
+    compared, chosen = list(map(size_of, test.arguments)), [size_of(a), size_of(b)]
+    if compared not in (chosen, chosen[::-1]):
+        return None
+    return "minimum" if test.fn.startswith("less") == (compared == chosen) else "maximum"
 
 
 def _tighten(nonnegative: Size) -> None:

@@ -81,13 +81,14 @@ def running_cost(nodes: Iterable[Node], inner: Container[Value] = ()) -> Size:
         if node.regions:
             trips: Size = tuning.UNKNOWN_TRIPS if isinstance(node, ir.Loop) else 1
             if isinstance(node, ir.CountedLoop):
-                trips = outside(size_of(node.count))
+                trips = node.trips or outside(size_of(node.count))
             once = sum(cost_of(child) for nodes in common_regions(node) for child in nodes)
             return once * (trips if trips != 0 else 1)
         if isinstance(node, ir.Matmul):
             return outside(node.result.array.size * node.left.shape[-1])
         if isinstance(node, _PER_ELEMENT):
             values = node.results if isinstance(node, ir.Gather) else node.args + node.results
+            values = values[isinstance(node, ir.Scatter) :]  # which touches few of its elements
             return node_cost(node) * outside(next((x.array.size for x in values if x.is_array), 1))
         return node_cost(node)
 

@@ -1,20 +1,23 @@
 """The one dependence test. It decides fusion, in-place updates, threading and blocking, and
 which stores a load can be forwarded from.
 
-It looks at one axis of an array at a time, and knows two ways for accesses to be harmless: each
-iteration keeps to a slice of its own, or the two never touch the same element at all. That covers
-what array code and most element loops do, at a fraction of the cost of a polyhedral test.
+It first looks at one axis of an array at a time, and knows two ways for accesses to be harmless:
+each iteration keeps to a slice of its own, or the two never touch the same element at all. That
+covers what array code and most element loops do, and is quick. Where indices are coupled, as in a
+triangle or a table that is filled by diagonals, `can_meet` solves for all the axes together.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from framejit import ir, shapes
 from framejit.compiler import tuning
+from framejit.compiler.analysis.inequalities import can_hold
 from framejit.ir import PY_INT, Node, Value, size_of
 from framejit.ir.views import view_source
 from framejit.shapes import Size, SizeExpr
@@ -77,21 +80,65 @@ def split_constant(size: Size) -> tuple[Size, int]:
 
 def are_independent(accesses: Collection[Access], variable: Value, inner: set[Value]) -> bool:
     """Whether, of a loop's accesses to one root, none meets a write of another iteration."""
+    return not any(conflicts(accesses, variable, inner))
 
-    def varies(symbol: Value) -> bool:
-        return symbol in inner or isinstance(symbol, Axis)
 
+def conflicts(
+    accesses: Collection[Access], variable: Value, inner: set[Value]
+) -> Iterator[tuple[Access, Access]]:
+    """Each write with each access that one axis alone does not keep from it in other iterations."""
+    varies = varying_in(inner)
     writes = [access for access in accesses if access.writes]
     if len({access.base for access in accesses}) == 1:
         # Usually one axis settles it for all of them, and its extreme offsets speak for the rest.
         for indices in map(_extremes, zip(*(access.indices for access in accesses), strict=True)):
             if all(_share_slice(a, b, variable, varies) for a in indices for b in indices):
-                return True
-    return len(writes) * len(accesses) <= tuning.MAX_COMPARED_PAIRS and all(
-        share_slice(write, other, variable, varies) or never_meet(write, other, varies)
-        for write in writes
-        for other in accesses
-    )
+                return
+    are_few = len(writes) * len(accesses) <= tuning.MAX_COMPARED_PAIRS
+    for write, other in itertools.product(writes, accesses):
+        if not are_few or not (
+            share_slice(write, other, variable, varies) or never_meet(write, other, varies)
+        ):
+            yield write, other
+
+
+def varying_in(inner: Container[Value]) -> Varies:
+    return lambda symbol: symbol in inner or isinstance(symbol, Axis)
+
+
+class OtherIteration:
+    """Gives sizes as they are in a second iteration, whose symbols have bounds of their own."""
+
+    def __init__(self, varies: Varies) -> None:
+        self._varies, self._twins = varies, dict[Value, Size]()
+
+    def size(self, size: Size) -> Size:
+        for symbol in shapes.free_symbols(size):
+            if symbol not in self._twins and self._varies(symbol):
+                bounds = [tuple(map(self.size, x)) for x in (symbol.at_least, symbol.at_most)]
+                twin = Value(PY_INT)
+                twin.low, twin.high, (twin.at_least, twin.at_most) = symbol.low, symbol.high, bounds
+                self._twins[symbol] = SizeExpr.of(twin)
+        return shapes.substitute(size, self._twins)
+
+    def access(self, access: Access) -> Access:
+        """A view that is made anew in each iteration may lie anywhere."""
+        base = access.base.root if self._varies(access.base) else access.base
+        indices = tuple(map(self.size, access.indices if base is access.base else ()))
+        return Access(base, indices, access.writes)
+
+
+def can_meet(a: Access, b: Access, nonnegatives: Sequence[Size] = ()) -> bool:
+    """Whether two accesses to one root may touch one element while these sizes are not negative."""
+    pairs = zip(a.indices, b.indices, strict=False) if a.base is b.base else ()
+    return can_hold([mine - theirs for mine, theirs in pairs], nonnegatives)
+
+
+def meet_across(write: Access, other: Access, variable: Value, inner: set[Value]) -> bool:
+    """Whether they may touch one element in two different iterations of the variable's loop."""
+    second = OtherIteration(varying_in(inner))
+    gap = second.size(size_of(variable)) - size_of(variable)
+    return any(can_meet(write, second.access(other), [side - 1]) for side in (gap, -gap))
 
 
 def _extremes(indices: Iterable[Size]) -> set[Size]:

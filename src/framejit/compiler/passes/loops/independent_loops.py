@@ -13,27 +13,31 @@ import numpy as np
 from framejit import ir, logs, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, is_irregular, iteration_cost, likely_size
-from framejit.compiler.analysis.dependence import Access, accesses_of, are_independent
+from framejit.compiler.analysis.dependence import Access, accesses_of, conflicts, meet_across
 from framejit.compiler.passes.loops.hoisting import snapshot_before
-from framejit.compiler.passes.loops.loop_splitting import split_off_head
+from framejit.compiler.passes.loops.loop_splitting import has_small_matrices, split_off_head
+from framejit.compiler.passes.loops.pivot_splitting import pivots_of, split_at
 from framejit.compiler.passes.loops.transactions import Undo, run_as_transaction
 from framejit.compiler.passes.simplify.poll_selection import LoopHeader
 from framejit.ir import Builder, Graph, Node, Region, Value, dataflow, size_of
 from framejit.ir.aliasing import Aliases, OverlapTable
 from framejit.ir.rewrite import replace_uses
+from framejit.shapes import Size
+
+_DEPENDENT = "an iteration may use an element that another writes"
 
 
 class _Serial(Exception):
     """Why a loop has to run in order."""
 
 
-def mark_independent_loops(graph: Graph) -> None:
-    _Converter(graph).visit(graph.body)
+def mark_independent_loops(graph: Graph, on_cpu: bool) -> None:
+    _Converter(graph, on_cpu).visit(graph.body)
 
 
 class _Converter:
-    def __init__(self, graph: Graph) -> None:
-        self.b, self.aliases = Builder(graph), Aliases(graph)
+    def __init__(self, graph: Graph, on_cpu: bool) -> None:
+        self.b, self.aliases, self.on_cpu = Builder(graph), Aliases(graph), on_cpu
 
     def visit(self, region: Region, in_forall: bool = False, in_transaction: bool = False) -> None:
         for node in list(region.nodes):
@@ -47,13 +51,16 @@ class _Converter:
                 if not in_forall and self.split(region, node):
                     continue
             for inner in node.regions:
-                self.visit(inner, in_forall, in_transaction)
+                self.visit(inner, in_forall or isinstance(node, ir.Forall), in_transaction)
 
     def split(self, region: Region, loop: ir.For) -> bool:
         # Beside a loop of matrix products any head is negligible, though its trips are not known.
         if any(isinstance(node, ir.For) and node.stays_serial for node in loop.body.walk()):
             return False
-        if not (parts := split_off_head(self.b, region, loop, self.aliases)):
+        parts = None
+        if self.on_cpu and has_small_matrices(loop):
+            parts = split_off_head(self.b, region, loop, self.aliases, with_arrays=True)
+        if not (parts := parts or split_off_head(self.b, region, loop, self.aliases)):
             return False
         head, tail = parts
         _log(loop, "has an independent part, which runs ahead in blocks")
@@ -76,7 +83,11 @@ class _Converter:
         variables = zip(dataflow.carried_params(loop), loop.results, strict=True)
         if not all(_only_accumulates(loop, param, result) for param, result in variables):
             raise _Serial("a variable carries a value from one iteration to the next")
-        written = self.require_independent_accesses(loop)
+        is_long = estimate(size_of(loop.count)) >= tuning.PIVOTED_FROM
+        may_split = self.on_cpu and is_long and not (checks or loop.results)
+        written, pivot = self.require_independent_accesses(loop, may_split)
+        if pivot is not None:
+            region = split_at(self.b, region, loop, pivot)
         undos = None
         # Inside a transaction any snapshot does, since the outermost loop's will replace it.
         snapshot = checks[0].snapshot if checks else None
@@ -112,8 +123,10 @@ class _Converter:
         region.nodes[position:position] = [*nodes, start]
         return start
 
-    def require_independent_accesses(self, loop: ir.For) -> dict[Value, list[Access]]:
-        """Return the loop's writes to each outer root."""
+    def require_independent_accesses(
+        self, loop: ir.For, may_split: bool
+    ) -> tuple[dict[Value, list[Access]], Size | None]:
+        """Return its writes to each outer root, and the iteration to split it around, if any."""
         inner = dataflow.defined_within(loop)
         by_root = OverlapTable(self.aliases, dict[Access, None])
         written: dict[Value, dict[Access, None]] = defaultdict(dict)
@@ -126,13 +139,22 @@ class _Converter:
                         written[root][access] = None
                 elif ir.is_foreign(root) or not self.aliases.origins(root) <= inner:
                     raise _Serial("it picks its arrays as it goes")
+        pivots: list[Size] | None = None if may_split else []
+        solved = 0
         for root, writes in written.items():
             if len(by_root.overlapping([root])) > 1:
                 raise _Serial("it writes an array that may overlap another")
-            is_reshaped = any(write.base in inner for write in writes)
-            if is_reshaped or not are_independent(by_root[root], loop.index, inner):
-                raise _Serial("an iteration may use an element that another writes")
-        return {root: list(writes) for root, writes in written.items()}
+            if any(write.base in inner for write in writes):
+                raise _Serial(_DEPENDENT)
+            for write, other in conflicts(by_root[root], loop.index, inner):
+                if (solved := solved + 1) > tuning.MAX_SOLVED_PAIRS:
+                    raise _Serial(_DEPENDENT)
+                if meet_across(write, other, loop.index, inner):
+                    found = pivots_of(write, other, loop.index, inner)
+                    if not (pivots := [x for x in found if pivots is None or x in pivots]):
+                        raise _Serial(_DEPENDENT)
+        pivot = pivots[0] if pivots else None
+        return {root: list(writes) for root, writes in written.items()}, pivot
 
     def rewrite(self, loop: ir.For) -> ir.Forall:
         b, params = self.b, dataflow.carried_params(loop)

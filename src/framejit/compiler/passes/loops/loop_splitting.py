@@ -6,6 +6,9 @@ results in small buffers. The tail then consumes them in the original order, so 
 its bits. The head changes nothing visible: if one of its checks fails it only notes that, and the
 tail leaves for CPython when it reaches that iteration.
 
+A loop that assembles finite elements has a head of small matrices, and a tail that scatters them.
+Each of their elements gets a buffer, so the head takes one finite element in each lane.
+
 An iteration that Python would not reach may never end. So a head whose iterations have no bound
 runs only ahead of a tail that cannot stop, and keeps its checks, which replay the whole block.
 """
@@ -17,10 +20,11 @@ from collections import defaultdict
 from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis import cost
+from framejit.compiler.analysis.strides import is_tiny
 from framejit.compiler.passes.loops.transactions import branch_on_failure
 from framejit.compiler.passes.simplify import poll_selection
 from framejit.compiler.passes.simplify.overflow_checks import overflow_test
-from framejit.ir import PY_BOOL, Builder, Node, Region, Value, captures, dataflow, size_of
+from framejit.ir import PY_BOOL, Builder, Node, Region, Value, ViewMap, captures, dataflow, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.ir.rewrite import Copier
 from framejit.ir.types import free_symbols
@@ -28,7 +32,7 @@ from framejit.shapes import Size
 
 
 def split_off_head(
-    b: Builder, region: Region, loop: ir.For, aliases: Aliases
+    b: Builder, region: Region, loop: ir.For, aliases: Aliases, with_arrays: bool = False
 ) -> tuple[ir.For, ir.For] | None:
     """Returns the loops of the head and the tail, if there is a head worth having."""
     body = loop.body
@@ -42,18 +46,40 @@ def split_off_head(
     spare = {x for x in body.nodes if isinstance(x, ir.Checkpoint) and not x.polled} - {checkpoint}
     nodes = [node for node in body.nodes if node not in spare]
     is_header = poll_selection.header_checkpoint(loop) is checkpoint
-    head = _head_nodes(loop, nodes, aliases, with_unbounded=is_header)
+    head = _head_nodes(loop, nodes, aliases, is_header, with_arrays)
     if cost.is_irregular(loop, head) and any(_may_stop(x, loop) for x in set(nodes) - set(head)):
-        head = _head_nodes(loop, nodes, aliases, with_unbounded=False)
+        head = _head_nodes(loop, nodes, aliases, False, with_arrays)
     results, repeated = _handed_over(nodes, head)
     costly = set(head) - repeated
-    can_buffer = 0 < len(results) <= tuning.SPLIT_MAX_RESULTS and all(x.is_scalar for x in results)
-    if not can_buffer or not _pays(loop, costly, len(results)):
+    arrays, tail = [x for x in results if not x.is_scalar], set(nodes) - costly
+    if arrays and not (with_arrays and all(_is_ready(x, nodes, tail - repeated) for x in arrays)):
+        return None
+    buffers = sum(cost.likely_size(x) if x.is_array else 1 for x in results)
+    most = tuning.SPLIT_MAX_ELEMENTS if with_arrays else tuning.SPLIT_MAX_RESULTS
+    if not 0 < buffers <= most or not _pays(loop, costly, buffers):
         return None
     early = costly.intersection(nodes[: nodes.index(checkpoint)])
     if any(not isinstance(node, ir.PureScalar) or node.result in results for node in early):
         return None
     return _Splitter(b, loop, head, results, checkpoint).run(region, costly | spare)
+
+
+def has_small_matrices(loop: ir.For) -> bool:
+    """Whether a head that hands over arrays is worth looking for."""
+    made = (node.result for node in loop.body.nodes if isinstance(node, ir.NewArray))
+    is_long = cost.estimate(size_of(loop.count)) >= tuning.SPLIT_ARRAYS_FROM
+    return is_long and any(x.is_array and is_tiny(x.shape) for x in made)
+
+
+def _is_ready(root: Value, nodes: list[Node], tail: set[Node]) -> bool:
+    """Whether it is a tiny array that has its last contents before the tail first needs it."""
+    if not root.is_array or not isinstance(root.node, ir.NewArray) or not is_tiny(root.shape):
+        return False
+    for node in reversed(nodes):
+        if any(x.root is root for child in node.walk() for x in child.writes):
+            earlier = tail.intersection(nodes[: nodes.index(node) + 1])
+            return not any(x.root is root for each in earlier for x in captures(each))
+    return True
 
 
 def _pays(loop: ir.For, costly: set[Node], results: int) -> bool:
@@ -76,8 +102,17 @@ def _may_stop(node: Node, loop: ir.For) -> bool:
     )
 
 
+def _is_written_out(nodes: list[Node]) -> bool:
+    """Whether they become scalar code without loops, which can run on lanes."""
+    arrays = [x for node in nodes for x in node.results + node.writes if x.is_array]
+    are_tiny = all(is_tiny(x.shape) or x.root is not x for x in arrays)
+    return are_tiny and not any(
+        isinstance(x, (ir.AnyLoop, ir.Scatter, ir.Scan, ir.Strided)) for x in nodes
+    )
+
+
 def _head_nodes(
-    loop: ir.For, nodes: list[Node], aliases: Aliases, with_unbounded: bool
+    loop: ir.For, nodes: list[Node], aliases: Aliases, with_unbounded: bool, with_arrays: bool
 ) -> list[Node]:
     inner = dataflow.defined_within(loop)
     written = [root for root in aliases.changed_by(loop) if not aliases.origins(root) <= inner]
@@ -95,6 +130,7 @@ def _head_nodes(
             not isinstance(node, ir.Checkpoint)
             and all(isinstance(way, (ir.Check, ir.Checkpoint)) for way in dataflow.ways_out(node))
             and not any(map(poll_selection.only_raises, children))
+            and (not with_arrays or _is_written_out(children))
             and (with_unbounded or not node.regions or not cost.is_irregular(loop, [node]))
             and inner >= aliases.all_origins(aliases.changed_by(node))
             and not any(is_written(array) for child in children for array in child.reads)
@@ -110,8 +146,8 @@ def _head_nodes(
                 tail.add(node)
                 carried.update(node.results)
                 protected |= not all(isinstance(x, ir.Checkpoint) for x in dataflow.ways_out(node))
-        for users in touching.values():
-            if not tail.isdisjoint(users):
+        for root, users in touching.items():
+            if not tail.isdisjoint(users) and not (with_arrays and _is_ready(root, nodes, tail)):
                 tail.update(users)
         if len(tail) == count:
             return [node for node in nodes if node not in tail]
@@ -155,7 +191,12 @@ class _Splitter:
 
     def run(self, region: Region, dropped: set[Node]) -> tuple[ir.For, ir.For]:
         b, loop, count = self.b, self.loop, size_of(self.loop.count)
-        room = max(1, min(tuning.SPLIT_BLOCK, shapes.value_range(count)[1]))
+        most = (
+            tuning.SPLIT_BLOCK
+            if all(x.is_scalar for x in self.results)
+            else tuning.SPLIT_ARRAY_BLOCK
+        )
+        room = max(1, min(most, shapes.value_range(count)[1]))
         with b.inserting(region, loop):
             if not self.replays_block:
                 self.make_buffers(room)
@@ -176,8 +217,13 @@ class _Splitter:
         return head, tail
 
     def make_buffers(self, room: int) -> None:
-        self.buffers = [self.b.empty(value.dtype, [room]) for value in self.results]
+        self.buffers = [self.b.empty(value.dtype, [*value.shape, room]) for value in self.results]
         self.passed = self.b.empty(PY_BOOL.dtype, [room])
+
+    def part_of(self, buffer: Value, slot: Value) -> Value:
+        *shape, _ = buffer.shape
+        starts, steps = [0] * len(shape), ViewMap.box(shape).steps
+        return self.b.view(buffer, shape, ViewMap((*starts, size_of(slot)), steps))
 
     def add_checkpoint(self, params: list[Value], dropped: set[Node]) -> None:
         """A poll before the head lets it be interrupted, and a light tail then needs none."""
@@ -204,7 +250,10 @@ class _Splitter:
             b.put(self.passed, slot, b.const(True))
             region.nodes += [copier.node(each) for each in self.head]
             for buffer, value in zip(self.buffers, copier.mapped(self.results), strict=True):
-                b.put(buffer, slot, value)
+                if value.is_array:
+                    b.store(self.part_of(buffer, node.index), value)
+                else:
+                    b.put(buffer, slot, value)
             b.jump(ir.Continue, node)
         dataflow.remove_nodes(region, lambda each: isinstance(each, ir.Checkpoint))
 
@@ -237,7 +286,10 @@ class _Splitter:
                 if self.has_checks and not self.replays_block:
                     b.add(ir.Check([b.load(self.passed, [slot])], snapshot=node.snapshot))
                 for buffer, value in zip(self.buffers, self.results, strict=True):
-                    b.add(ir.Load([buffer, slot], [value]))
+                    if value.is_array:
+                        b.add(ir.Map([self.part_of(buffer, slot)], [value], fn="identity"))
+                    else:
+                        b.add(ir.Load([buffer, slot], [value]))
         for node in body.walk():
             if isinstance(node, ir.Continue) and node.target is self.loop:
                 node.target = tail

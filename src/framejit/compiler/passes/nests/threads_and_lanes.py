@@ -21,7 +21,9 @@ def _choose_within(b: Builder, region: Region, threaded: bool, in_vector: bool) 
             if isinstance(node, ir.Forall):
                 if not in_vector:
                     vector = _vectors_pay(node) if node.vector is None else node.vector
-                if not (threaded or in_vector):
+                if node.parallel and not (threaded or in_vector):
+                    parallel = True  # The pass that made it has given its work.
+                elif not (threaded or in_vector):
                     has_lanes = vector or any(isinstance(x, ir.Forall) for x in node.body.walk())
                     per_cost = tuning.VECTOR_WORK if has_lanes else tuning.SCALAR_WORK
                     work = iteration_cost(node) * per_cost

@@ -98,6 +98,12 @@ class LoopHeader:
         params = copier.mapped([*body.params, *outer])
         return LoopHeader(params, list(map(copier.node, nodes)), varying), outer
 
+    def count_in_strips(self, height: int) -> None:
+        """From now on an iteration stands for so many of the loop's."""
+        strip, first = Value(ir.PY_INT), self.params[0]
+        self.nodes.insert(0, ir.Polynomial([strip], [first], terms=((height, (0,)),)))
+        self.params[0] = strip
+
     def at(self, arguments: list[Value], checkpoint: ir.Checkpoint) -> list[Node]:
         """The nodes that end in a checkpoint like that one, for these values of the parameters."""
         copier = Copier()
