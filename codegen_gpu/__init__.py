@@ -1,14 +1,16 @@
 """The GPU back ends: one kernel plan, emitted as PTX, HIP or Metal. See `docs/gpu.md`.
 
-`kernels/` lays loop nests over threads, `library/` has the ops that are done whole, `host/` writes
-the graph that launches them, `emitters/` prints them, `devices/` loads them, and `csrc/` is what
-the host's native code calls. Of the CPU back end, only `compile_graph` is used: for the host's
-graph, and for a call that cannot go to the device.
+`routines/` rewrites calls of NumPy's own code as work for the device, `kernels/` lays loop nests
+over threads, `library/` has the ops that are done whole, `host/` writes the graph that launches
+them, `emitters/` prints them, `devices/` loads them, and `csrc/` is what the host's native code
+calls. Of the CPU back end, only `compile_graph` is used: for the host's graph, and for a call that
+cannot go to the device.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +21,7 @@ from framejit.codegen_gpu.emitters import emit
 from framejit.codegen_gpu.gpu_function import GpuFunction, Observer, RecordedGraph, functions
 from framejit.codegen_gpu.hardware import GpuTarget
 from framejit.codegen_gpu.host import make_plan
+from framejit.codegen_gpu.routines import expand_routines
 from framejit.compiler.pipeline import lower
 from framejit.errors import DeviceError as DeviceError
 from framejit.interop.array_libraries import library_named
@@ -40,7 +43,8 @@ def compile_graph(
         return codegen_cpp.compile_graph(lower(graph, fastmath=fastmath), fastmath=fastmath)
 
     gpu = open_device(device)
-    lowered = lower(graph, "gpu", fastmath=fastmath, observe=observe)
+    expand = functools.partial(expand_routines, device=gpu, library=graph.array_library)
+    lowered = lower(graph, "gpu", fastmath=fastmath, observe=observe, expand_routines=expand)
     with gpu.current():
         products = [node for node in lowered.walk() if isinstance(node, ir.Matmul)]
         has_blas = bool(products) and gpu.find_blas()
@@ -81,4 +85,6 @@ def release_memory() -> None:
     for device in list(opened.values()):
         if not device.is_inherited:
             with device.current():
+                for release in device.releasers:
+                    release()
                 device.launcher.trim()

@@ -6,7 +6,7 @@ import contextlib
 import importlib
 import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +56,8 @@ class Session(_launch.Session):
     def __init__(self, interface: Interface, stream: int = 0) -> None:
         # The one slot more is for scalars on their way out.
         counts = interface.slot_count + 1, interface.passed_count
-        super().__init__(interface.kernels, *counts, stream, _key_of(stream))
+        self.stream_key = _key_of(stream)
+        super().__init__(interface.kernels, *counts, stream, self.stream_key)
         self.interface, self.device, self.stream = interface, interface.device, stream
 
     def take(self, inputs: Sequence[Any]) -> Sequence[Any]:
@@ -86,6 +87,21 @@ class Session(_launch.Session):
     def check(self) -> None:
         if self.failure:
             self.device.check(*self.failure)
+
+    # Calls of a vendor's library
+
+    def call_vendor(
+        self, function: Callable[..., Any], slots: list[tuple[int, bool]], numbers: Sequence[int]
+    ) -> Any:
+        """See `gpu_ops.VendorCall`. Each slot comes with whether it is written."""
+        addresses = [self.locate(*slot) + int(k) for slot, k in zip(slots, numbers, strict=False)]
+        self.check()
+        return function(self, *addresses, *map(int, numbers[len(slots) :]))
+
+    def work_space(self, size: int) -> int:
+        address = self.reserve(size)
+        self.check()
+        return address
 
     # Calls on CuPy's arrays
 

@@ -20,6 +20,7 @@ import numpy as np
 from framejit import ir, private_numpy, system
 from framejit.codegen_cpp import _runtime
 from framejit.float_errors.warning import CallSite
+from framejit.interop.numpy_generators import fuses_scaling
 from framejit.ir import Const, DType, Operand, Routine, ScalarType, Value, routines
 from framejit.ir.nesting import leaves
 from framejit.ir.types import OBJECT, scalar_type_of
@@ -307,16 +308,6 @@ def learn_default_generator() -> bool:
     return bool(normal) and _runtime.learn_generator(bits.capsule, normal)
 
 
-@functools.cache
-def _numpy_fuses_scaling() -> bool:
-    """Whether NumPy's compiler contracted `start + scale * draw`, as it may on Arm."""
-    scaled, plain = np.random.default_rng(1), np.random.default_rng(1)
-    return not (
-        np.array_equal(scaled.uniform(0.25, 7.5, 64), 0.25 + 7.25 * plain.random(64))
-        and np.array_equal(scaled.normal(1.7, 0.3, 64), 1.7 + 0.3 * plain.standard_normal(64))
-    )
-
-
 @_lowers(routines.GeneratorDraw, routines.GlobalDraw)
 def _draw(node: ir.Extern, routine: routines.GeneratorDraw | routines.GlobalDraw) -> Native | None:
     templates = list(routine.args)
@@ -342,7 +333,7 @@ def _draw(node: ir.Extern, routine: routines.GeneratorDraw | routines.GlobalDraw
         form, function = _MASKED_INT32, "bounded_uint32_fill"
     elif node.result.dtype != (INT64 if form >= _POISSON else FLOAT64):
         return None
-    elif form in (_UNIFORM, _NORMAL) and _numpy_fuses_scaling():
+    elif form in (_UNIFORM, _NORMAL) and fuses_scaling():
         form = _REAL if form == _NORMAL else -1
     dtype = INT64 if form >= _INTEGERS else FLOAT64
     fits = all(x.is_scalar and np.can_cast(x.dtype, dtype) for x in parameters)

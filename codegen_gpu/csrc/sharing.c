@@ -216,6 +216,35 @@ static PyObject *session_lend(Session *self, PyObject *args) {
                          (Py_ssize_t)(PyArray_BYTES(array) - mirror->host), Py_None);
 }
 
+/* The device's address of a mirror that a vendor's library is about to use, or 0 after a failure. */
+static uint64_t ready_address(Session *self, Mirror *mirror) {
+    Py_BEGIN_ALLOW_THREADS
+    if (!mirror_to_device(self, mirror)) session_submit(self);
+    Py_END_ALLOW_THREADS
+    return self->status ? 0 : mirror->address;
+}
+
+static PyObject *session_locate(Session *self, PyObject *args) {
+    Py_ssize_t index;
+    int writes;
+    Slot *slot = PyArg_ParseTuple(args, "np", &index, &writes) ? slot_at(self, index) : NULL;
+    if (!slot) return NULL;
+    if (!slot->mirror) return PyLong_FromLong(0);
+    uint64_t address = ready_address(self, slot->mirror);
+    slot->mirror->host_is_stale |= writes;
+    return PyLong_FromUnsignedLongLong(address + (uint64_t)slot->offset);
+}
+
+/* The block is spare at once, since whatever takes it next comes later in the stream. */
+static PyObject *session_reserve(Session *self, PyObject *size) {
+    size_t bytes = PyLong_AsSize_t(size);
+    if (PyErr_Occurred()) return NULL;
+    Mirror scratch = {.bytes = bytes};
+    uint64_t address = ready_address(self, &scratch);
+    mirror_drop_block(self, &scratch);
+    return PyLong_FromUnsignedLongLong(address);
+}
+
 /* The graph may be in the middle of writing the host's copy, so the device's stays suspect. */
 static void refresh_device(Session *self, Mirror *mirror) {
     bool is_stale = mirror->device_is_stale;
@@ -307,6 +336,8 @@ static PyMethodDef session_methods[] = {
     {"export", (PyCFunction)session_export, METH_VARARGS,
      "Give Python an array's device memory: its start, size, the array's offset, and its keeper."},
     {"lend", (PyCFunction)session_lend, METH_VARARGS, "Like `export`, for one routine's call."},
+    {"locate", (PyCFunction)session_locate, METH_VARARGS, "The device's address of a slot's root."},
+    {"reserve", (PyCFunction)session_reserve, METH_O, "The address of scratch memory for one call."},
     {"flush", (PyCFunction)session_flush, METH_NOARGS, "Update every array that Python can reach."},
     {"wait", (PyCFunction)session_wait, METH_O, "Submit the launches, and wait for a stream."},
     {"close", (PyCFunction)session_close, METH_NOARGS, "Drop every mirror."},

@@ -12,7 +12,6 @@ from framejit import logs
 from framejit.codegen_gpu.devices.device import (
     ModuleDevice,
     address_of,
-    open_libraries,
     open_library,
 )
 from framejit.codegen_gpu.hardware import GpuTarget
@@ -59,6 +58,7 @@ ffi.cdef(
     int cuModuleGetFunction(void **function, void *module, const char *name);
     int cuFuncSetAttribute(void *function, int attribute, int value);
     int cuDriverGetVersion(int *version);
+    int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, uintptr_t stream);
     int cuModuleUnload(void *module);
     int cublasCreate_v2(void **handle);
     int cublasSetMathMode(void *handle, int mode);
@@ -157,7 +157,7 @@ class CudaDevice(ModuleDevice):
     def find_blas(self) -> bool:
         handle = ffi.new("void **")
         # A release that is too new for the driver or the chip loads, but does not start.
-        for blas in open_libraries(ffi, gpu_libraries.cublas()):
+        for blas in self.libraries(ffi, "cublas"):
             if not blas.cublasCreate_v2(handle):
                 self.blas, self._blas_handle = blas, handle[0]  # which keeps it loaded
                 parts = handle[0], blas.cublasSetStream_v2, blas.cublasGemmStridedBatchedEx_64

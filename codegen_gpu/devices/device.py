@@ -7,7 +7,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from framejit.codegen_gpu import _launch
@@ -15,6 +15,7 @@ from framejit.codegen_gpu.hardware import GpuTarget
 from framejit.codegen_gpu.kernels.kernel import Kernel
 from framejit.errors import DeviceError
 from framejit.signals import tolerate
+from framejit.system import gpu_libraries
 
 # The `Driver` table of csrc/launch.h.
 ENTRY_POINTS = """
@@ -37,6 +38,7 @@ class Device(abc.ABC):
 
     def __init__(self, number: int, addresses: Mapping[str, int]) -> None:
         self.number, self._process = number, os.getpid()
+        self.releasers: list[Callable[[], None]] = []  # of what vendors' libraries keep for reuse
         self.launcher = _launch.Device([addresses.get(name, 0) for name in ENTRY_POINTS])
 
     def __str__(self) -> str:
@@ -109,6 +111,10 @@ class ModuleDevice(Device):
         answer = self.ffi.new(f"{type_} *")
         self.check(getattr(self.driver, self.prefix + function)(answer, *arguments), step)
         return answer[0]
+
+    def libraries(self, ffi: Any, stem: str) -> Iterator[Any]:
+        """Each release of one of NVIDIA's libraries that loads, best first."""
+        return open_libraries(ffi, gpu_libraries.nvidia(stem))
 
     def require_gpu(self, who: str, status: int, count: int) -> None:
         if status:

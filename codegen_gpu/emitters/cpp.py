@@ -189,6 +189,12 @@ class _FunctionWriter:
         self.define(node.result, f"shuffle({self.get(node.value)}, int({self.get(node.lane)}))")
 
     @write.register
+    def write_ballot(self, node: gpu_ops.Ballot) -> None:
+        self.define(
+            node.result, f"{type_of(node.result.dtype)}(ballot({self.get(node.condition)}))"
+        )
+
+    @write.register
     def write_barrier(self, node: gpu_ops.Barrier) -> None:
         self.line(self.dialect.wave_barrier if node.wave else self.dialect.barrier)
 
@@ -238,7 +244,8 @@ class _FunctionWriter:
 
     @write.register
     def write_atomic_update(self, node: gpu_ops.AtomicUpdate) -> None:
-        self.atomic(node, node.fn, node.value)
+        is_shared = self.spaces.get(node.array) == "shared"
+        self.atomic(node, f"shared_{node.fn}" if is_shared else node.fn, node.value)
 
     @write.register
     def write_compare_and_swap(self, node: gpu_ops.CompareAndSwap) -> None:

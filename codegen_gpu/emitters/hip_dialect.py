@@ -19,12 +19,14 @@ template <typename To, typename From> FUNCTION To as_type(From x) {
 FUNCTION int leading_zeros(u64 x) { return x ? __clzll(i64(x)) : 64; }
 FUNCTION int count_ones(u64 x) { return __popcll(x); }
 FUNCTION u32 shuffle(u32 x, int lane) { return __shfl(x, lane, WAVE); }
+FUNCTION u64 ballot(bool x) { return __ballot(x); }
 FUNCTION void wave_barrier() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
     __builtin_amdgcn_wave_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 template <typename T> FUNCTION T atomic_add_at(T* at, T x) { return atomicAdd(at, x); }
+FUNCTION u32 atomic_shared_add_at(u32* at, u32 x) { return atomicAdd(at, x); }
 template <typename T> FUNCTION T atomic_maximum_at(T* at, T x) { return atomicMax(at, x); }
 template <typename T> FUNCTION T atomic_exchange_at(T* at, T x, T expected) {
     return atomicCAS(at, expected, x);

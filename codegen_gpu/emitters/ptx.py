@@ -195,6 +195,12 @@ class _KernelOps(PrinterPart):
         text = self.code.call("i32", "llvm.nvvm.shfl.sync.idx.i32", arguments, "convergent")
         self.values[node.result] = Register(_UINT32, text)
 
+    @rule(gpu_ops.Ballot)
+    def ballot(self, node: gpu_ops.Ballot) -> None:
+        arguments = ["i32 -1", self.get(node.condition).typed]
+        text = self.code.call("i32", "llvm.nvvm.vote.ballot.sync", arguments, "convergent")
+        self.values[node.result] = Register(_UINT32, text)
+
     @rule(gpu_ops.Barrier)
     def barrier(self, node: gpu_ops.Barrier) -> None:
         name, operand = ("bar.warp.sync", -1) if node.wave else ("barrier.cta.sync.aligned.all", 0)

@@ -32,8 +32,6 @@ class Placement:
     def __init__(self, graph: Graph, target: GpuTarget, library: str) -> None:
         self.graph, self.target, self.on_device = graph, target, bool(library)
         self.calls_cupy = library == "cupy"
-        if self.calls_cupy:
-            cupy_calls.join_transforms(graph)
         self.failed = Snapshot(FAILED, [])
         # Nodes that the CPU runs whole, on its own copies of their arrays.
         self.hosted: set[Node] = set()

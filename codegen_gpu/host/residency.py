@@ -94,6 +94,10 @@ def _call_on_device(routine: Routine, slots: list[Any], session: Any, *operands:
     return session.call_on_device(routine, *slots, operands)
 
 
+def _call_vendor(function: Any, slots: list[tuple[int, bool]], session: Any, *sizes: int) -> Any:
+    return session.call_vendor(function, slots, sizes)
+
+
 def _call_cupy(*described: Any, session: Any, operands: Sequence[Any]) -> Any:
     return session.call_cupy(*described, operands)
 
@@ -328,6 +332,14 @@ class Residency:
         slots = [self.b.const(self.slot(x)) for x in (node.then, node.otherwise)]
         chosen = self.b.scalar("where", [node.condition, *slots], PY_INT)
         self.call("alias", self.slot(node.result), chosen)
+
+    @translate.register
+    def at_vendor_call(self, node: gpu_ops.VendorCall, hosted: bool) -> None:
+        slots = [(self.slot(x), k < node.written) for k, x in enumerate(node.reads)]
+        args = [self.session, *node.args[len(slots) :]]
+        function = functools.partial(_call_vendor, node.function, slots)
+        routine = _session_method("gpu.vendor_call", function, len(args))
+        self.b.add(ir.Extern(args, node.results, routine=routine, snapshot=self.failed))
 
     @translate.register
     def at_unbox(self, node: ir.Unbox, hosted: bool) -> None:

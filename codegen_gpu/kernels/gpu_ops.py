@@ -5,6 +5,7 @@ Each has a rule in `launch_verifier.py`, in both emitters, and in the emulator's
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal
 
 from framejit import ir
@@ -62,6 +63,37 @@ class EitherArray(OnDevice, ir.NewArray, op="either_array"):
     """One of two roots, for kernels to read."""
 
     condition, then, otherwise = operand(0), operand(1), operand(2)
+
+
+class WritesFirst(Node):
+    """Its operands are arrays, of which it changes the first few, and then scalars."""
+
+    has_effect = True
+    arguments = operands(0)
+    written: int
+
+    @property
+    def reads(self) -> list[ir.Value]:
+        return [arg for arg in self.args if arg.is_array]
+
+    @property
+    def writes(self) -> list[ir.Value]:
+        return self.args[: self.written]
+
+
+class Step(WritesFirst, op="step", stages=Stage.ARRAYS | Stage.GPU_NESTS):
+    """Part of a routine's algorithm, whose launches `plan(builder, arrays, *scalars)` makes."""
+
+    plan: Callable[..., None]
+
+
+class VendorCall(OnDevice, WritesFirst, op="vendor_call"):
+    """`function(caller, *addresses, *sizes)`, which queues work and may give an int.
+
+    The arrays are roots. After them come the bytes to add to each one's address, and the sizes.
+    """
+
+    function: Callable[..., int | None]
 
 
 class Subbuffer(Node, op="subbuffer", stages=Stage.NONE):
@@ -135,6 +167,12 @@ class Shuffle(InKernel, op="shuffle"):
     """That lane's uint32. All threads of a wave take part."""
 
     value, lane = operand(0), operand(1)
+
+
+class Ballot(InKernel, op="ballot"):
+    """A bit for each lane of the wave whose condition holds. All of them take part."""
+
+    condition = operand(0)
 
 
 class Barrier(InKernel, op="barrier"):

@@ -181,6 +181,20 @@ class KernelBuilder(Builder):
             with self.when(self.const(True) if full else self.compare("less", number, count)):
                 yield number, Team(size, self.remainder(self.thread, size))
 
+    def vendor_call(
+        self,
+        function: Callable[..., int | None],
+        arrays: Sequence[Value],
+        written: int,
+        sizes: Sequence[Value],
+        results: Sequence[ScalarType] = (),
+    ) -> list[Value]:
+        starts = [self.size_value(x.array.offset * x.dtype.itemsize) for x in arrays]
+        operands, given = [*(x.root for x in arrays), *starts, *sizes], list(map(Value, results))
+        return self.add(
+            gpu_ops.VendorCall(operands, given, function=function, written=written)
+        ).results
+
     # Memory
 
     def local(self, size: int, shared: bool) -> Value:
@@ -245,6 +259,10 @@ class KernelBuilder(Builder):
             high = moved(self.combine("shift_right", bits, half))
             result = self.combine("bitwise_or", result, self.combine("shift_left", high, half))
         return self.converted(result, dtype, "bitcast")
+
+    def ballot(self, condition: Value) -> Value:
+        lanes = ScalarType(np.dtype(f"u{self.target.wave // 8}"))
+        return self.emit(gpu_ops.Ballot, [condition], lanes)
 
     def tree(self, fn: str, terms: Sequence[Value]) -> Value:
         if len(terms) == 1:

@@ -66,6 +66,14 @@ class LaunchVerifier(Verifier):
         self.roots(node.then, node.otherwise)
         self.scalars([node.condition], "bool")
 
+    def check_vendor_call(self, node: gpu_ops.VendorCall) -> None:
+        self.roots(*node.reads)
+        self.scalars([*node.args[len(node.reads) :], *node.results], "int64")
+
+    def check_ballot(self, node: gpu_ops.Ballot) -> None:
+        self.scalars([node.condition], "bool")
+        self.require(node.result.dtype in ("uint32", "uint64"), "not a bit for each lane")
+
     def check_thread_id(self, node: gpu_ops.ThreadId | gpu_ops.GroupId) -> None:
         self.scalars([node.result], "int64")
 

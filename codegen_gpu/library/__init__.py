@@ -7,14 +7,21 @@ from collections.abc import Callable
 from typing import Any
 
 from framejit import ir
+from framejit.codegen_gpu.kernels import gpu_ops
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.codegen_gpu.library.matmul import plan_matmul
 from framejit.codegen_gpu.library.scans import plan_nonzero, plan_scan
 from framejit.codegen_gpu.library.scatters import plan_scatter
+
+
+def plan_step(b: KernelBuilder, node: gpu_ops.Step) -> None:
+    node.plan(b, node.reads, *node.args[len(node.reads) :])
+
 
 PLANNERS: dict[type[ir.Node], Callable[[KernelBuilder, Any], None]] = {
     ir.Matmul: plan_matmul,
     ir.Nonzero: plan_nonzero,
     ir.Scan: plan_scan,
     ir.Scatter: plan_scatter,
+    gpu_ops.Step: plan_step,
 }

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from framejit import ir, shapes
-from framejit.codegen_gpu.hardware import NeedsHost
+from framejit.codegen_gpu.hardware import GROUP_THREADS, NeedsHost
 from framejit.codegen_gpu.kernels import gpu_ops
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
+from framejit.codegen_gpu.kernels.notation import Items
 from framejit.codegen_gpu.library.order_free_sums import OrderFreeSum
-from framejit.ir import PY_BOOL, Region, ScalarType, Value
+from framejit.compiler import tuning
+from framejit.compiler.analysis.cost import estimate
+from framejit.ir import PY_BOOL, ArrayType, Region, ScalarType, Value
 from framejit.ir.functions import REDUCTIONS
 from framejit.shapes import Size
 
@@ -49,6 +52,9 @@ def plan_scatter(b: KernelBuilder, node: ir.Scatter) -> None:
                 return
         if destination.dtype.itemsize not in b.target.atomic_bytes:
             raise NeedsHost(f"it has no atomic operations on {destination.dtype}")
+        if fn == "add" and source.is_scalar and _are_crowded(destination, count):
+            _count_by_groups(b, node, shape)
+            return
         with each() as (_, where, value):
             _update(b, fn, destination.root, destination.array.offset_of(where), value())
         return
@@ -71,6 +77,52 @@ def plan_scatter(b: KernelBuilder, node: ir.Scatter) -> None:
         winner = b.size(b.read_element(winners, where))
         with b.when(b.compare("equal", winner, number)):
             b.write_element(destination, where, value())
+
+
+def _are_crowded(bins: Value, count: Size) -> bool:
+    """Whether atomics on these integers would mostly wait for one another."""
+    is_few = shapes.value_range(bins.array.size)[0] <= tuning.GPU_SHARED_BINS
+    return bins.dtype.kind in "iu" and is_few and estimate(count) >= 16 * tuning.GPU_SHARED_BINS
+
+
+def _count_by_groups(b: KernelBuilder, node: ir.Scatter, shape: Sequence[Size]) -> None:
+    """A histogram. Each group counts its share in shared memory, as far as the bins fit there."""
+    bins, count, unit = node.array, shapes.product(shape), np.uint32(1)
+    kept, flat = (
+        b.size_function("minimum", bins.array.size, tuning.GPU_SHARED_BINS),
+        ArrayType.dense(bins.dtype, bins.shape),
+    )
+    share = tuning.GPU_COUNTED_PER_THREAD * GROUP_THREADS
+
+    @contextlib.contextmanager
+    def each_below(limit: Size, rounds: Size, first: Size = 0) -> Iterator[Size]:
+        with (
+            b.counting(rounds) as k,
+            b.when(b.compare("less", first + k * GROUP_THREADS + b.thread, limit)),
+        ):
+            yield first + k * GROUP_THREADS + b.thread
+
+    with b.launch("histogram", b.divide_up(count, share)) as group:
+        counts, rounds = (
+            Items.shared(b, unit.dtype, tuning.GPU_SHARED_BINS),
+            b.divide_up(kept, GROUP_THREADS),
+        )
+        with each_below(kept, rounds) as k:
+            counts[k] = 0
+        b.barrier()
+        with each_below(count, tuning.GPU_COUNTED_PER_THREAD, group * share) as number:
+            position = b.unflatten(number, shape)
+            where = [
+                b.size(x if x.is_scalar else b.read_element(x, position)) for x in node.indices
+            ]
+            with b.when(is_kept := b.compare("less", flat.offset_of(where), kept)):
+                b.atomic("add", counts.root, flat.offset_of(where), b.const(unit))
+            with b.when(b.logical_not(is_kept)):
+                b.atomic("add", bins.root, bins.array.offset_of(where), node.value)
+        b.barrier()
+        with each_below(kept, rounds) as k, b.when(((seen := counts[k]) != 0).value):
+            total = b.combine("multiply", seen.to(bins.dtype).value, node.value)
+            b.atomic("add", bins.root, bins.array.offset_of(b.unflatten(k, bins.shape)), total)
 
 
 def _update(b: KernelBuilder, fn: str, root: Value, offset: Size, value: Value) -> None:

@@ -1,12 +1,39 @@
 """The op table's samples on a GPU: all rows on a real one, and a few of them emulated."""
 
+import numpy as np
 import pytest
 
 from framejit import codegen_gpu
 from framejit.ops.samples import sample_arguments
 from tests.codegen_gpu.emulator import emulated
+from tests.ops import harness
 from tests.ops.harness import Variant, check_call
 from tests.ops.test_rows import ROWS, generator_for, later_calls, random_variant
+
+# Where NumPy leaves an order open, the one that a GPU gives for real numbers.
+IN_FULL_ORDER = {
+    "argsort": lambda a, axis=-1, **_: np.argsort(a, axis, "stable"),
+    "argpartition": lambda a, kth, axis=-1: np.argsort(a, axis, "stable"),
+    "partition": lambda a, kth, axis=-1: np.sort(a, axis),
+    "unique_values": lambda a: np.unique(a, equal_nan=False),
+}
+
+
+@pytest.fixture(autouse=True)
+def _open_orders_are_settled(monkeypatch):
+    run_numpy = harness.run_numpy
+
+    def run(function, arguments, operands):
+        outcome = run_numpy(function, arguments, operands)
+        if function.__name__ not in IN_FULL_ORDER or isinstance(outcome, Exception):
+            return outcome
+        args, kwargs = harness.evaluate(arguments, operands)
+        if args[0].dtype.kind in "biuf":
+            settled = IN_FULL_ORDER[function.__name__](*args, **kwargs)
+            (args[0] if outcome is None else outcome)[...] = settled
+        return outcome
+
+    monkeypatch.setattr(harness, "run_numpy", run)
 
 
 def check_row(row, samples):

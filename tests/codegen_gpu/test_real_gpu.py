@@ -5,6 +5,7 @@ import gc
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import framejit
 from tests.codegen_gpu.programs import EXACT, ROUNDED, normal, whole
@@ -154,6 +155,46 @@ def test_another_librarys_arrays(name, real, monkeypatch):
         (abs(values) * 2).tolist(),
         abs(values)[::-1].T.tolist(),
     )
+
+
+@pytest.mark.parametrize("name", ["torch", "jax.numpy"])
+def test_routines_on_another_librarys_arrays(name, real, monkeypatch):
+    def function(x):
+        return np.linalg.inv(np.fft.fft2(x).real + 999 * np.eye(90, dtype="f4")), np.sort(x, 0)
+
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    library, values = pytest.importorskip(name), normal(90, 90)
+    x = library.asarray(values, **{"device": "cuda"} if name == "torch" else {})
+    before = real.launcher.counters()
+    for got, want in zip(framejit.compile(function)(x), function(values), strict=True):
+        assert type(got) is type(x)
+        np.testing.assert_allclose(got.tolist(), want, atol=1e-7)
+    after = real.launcher.counters()
+    assert [after[k] - before[k] for k in ("uploads", "downloads")] == [0, 1]  # the status
+
+
+def test_routines_repeat_their_bits_on_any_stream(cupy):
+    compiled = framejit.compile(lambda a: np.linalg.solve(np.fft.fft2(a).real, np.sort(a[0])))
+    a, results = cupy.asarray(normal(700, 700, dtype=float)), []
+    cupy.cuda.Device().synchronize()
+    for stream in (streams := [cupy.cuda.Stream(non_blocking=True) for _ in range(10)]):
+        with stream:
+            results.append(compiled(a))
+    cupy.cuda.Device().synchronize()
+    assert len({x.get().tobytes() for x in results}) == 1 and len(streams) == 10
+
+
+def test_cupys_sparse_products_stay_on_the_device(cupy):
+    def steps(a, x):
+        for _ in range(3):
+            x = np.tanh(a @ x) + 1
+        return x
+
+    host = scipy.sparse.csr_matrix(np.triu(normal(50, 50, dtype=float)))
+    a, x = pytest.importorskip("cupyx.scipy.sparse").csr_matrix(host), normal(50, dtype=float)
+    before = copies()
+    np.testing.assert_allclose(framejit.compile(steps)(a, cupy.asarray(x)).get(), steps(host, x))
+    assert copies() == before and framejit.stats().graphs
 
 
 def test_products_go_to_cublas(real):

@@ -31,17 +31,21 @@ def lower(
     fastmath: bool = False,
     has_blas: bool = False,
     observe: Callable[[str, Graph], None] | None = None,
+    expand_routines: Callable[[Graph], None] | None = None,
 ) -> Graph:
     """A new graph of loop nests with the same inputs and exits. The given one is left as it is.
 
     `target` is "cpu" or "gpu". `observe` is called with each step's name and the graph after it.
-    `has_blas` says that the code will run on a CPU beside NumPy.
+    `has_blas` says that the code will run on a CPU beside NumPy. `expand_routines` lets a back end
+    put its own algorithms in the place of calls, once those have been hoisted out of loops.
     """
     graph, stage = copy_graph(graph), Stage.ARRAYS
     if graph.functions and target != "cpu":
         raise ir.Unsupported("limit", f"only a CPU can call `{graph.functions[0].name}`")
     steps = [_run_steps(each, target, fastmath, has_blas) for each in graph.with_functions]
     for name, *_ in zip(*steps, strict=True):
+        if name == "tiles" and expand_routines:
+            expand_routines(graph)
         if observe:
             observe(name, graph)
         if name == "schedule":

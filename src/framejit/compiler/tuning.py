@@ -204,6 +204,19 @@ GPU_MANY_LAUNCHES = 4096  # launches of one loop, from which their overhead outw
 GPU_WAIT_BYTES = 50_000  # bytes that are copied in the time that the host waits for one element
 GPU_MAX_SERIAL_ACCESSES = 24  # in a one-thread kernel, each of which may need another parameter
 
+# Library routines on a GPU
+
+GPU_SORTED_TILE = 2048  # keys that a group sorts in shared memory
+GPU_MERGED_ROW = 1 << 14  # keys of a row up to which tiles are merged, and not sorted by radix
+GPU_MERGED_KEYS = 1 << 18  # keys in all, likewise
+GPU_RADIX_KEYS = {4: 16, 8: 12}  # keys for each thread, by their size. Metal shares 32 kB at most.
+GPU_SHARED_BINS = 4096  # bins that a group counts in shared memory
+GPU_COUNTED_PER_THREAD = 32  # elements that a thread puts into those
+GPU_SMALL_DECOMPOSITION = 64 * 64  # elements of NumPy's, up to which LAPACK is faster than cuSOLVER
+GPU_UNPIVOTED_ORDER = 256  # unknowns from which a solve without pivots repays its checks
+GPU_FEWEST_DRAWS = 1 << 15  # fewer are drawn on the CPU and copied
+GPU_DRAWS_PER_THREAD = 32  # words that repay a jump ahead
+
 # Loop nests on a GPU
 
 GPU_SHORT_LOOP = 24  # iterations: fewer would leave too many threads of a wave idle

@@ -236,6 +236,13 @@ class ScalarBuilder:
         last = self.size_function("maximum", count, 0) - 1
         return self.size_function("floor_divide", last, width) + 1
 
+    def doublings(self, size: Size) -> Size:
+        """How many take 1 to at least this size."""
+        below = self.size_value(self.size_function("maximum", size - 1, 0))
+        zeros = self.scalar("leading_zeros", [below], PY_INT)
+        zeros.low, zeros.high = max(zeros.low, 1), min(zeros.high, 64)
+        return 64 - self.size(zeros)
+
     def blocks(self, length: Size, width: int) -> tuple[Size, Callable[[Size], Size]]:
         """Strip-mine a range: the number of its blocks, and a function for the length of each."""
         count = self.block_count(length, width)

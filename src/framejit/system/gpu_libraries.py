@@ -8,18 +8,19 @@ import sys
 from collections.abc import Iterator
 
 CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-_CUDA_RELEASES = 13, 12
+# The libraries' own numbers in CUDA 13 and 12.
+_RELEASES = {"cublas": (13, 12), "cublasLt": (13, 12), "cufft": (12, 11), "cusolver": (12, 11)}
 _ROCM_VERSIONS = "", ".7", ".6", ".5", ".3", ".2"
 
 
-def cublas() -> Iterator[str]:
+def nvidia(stem: str) -> Iterator[str]:
     """On the system's path, then in NVIDIA's wheels, and then in a toolkit."""
     if sys.platform == "win32":
-        names = [f"cublas64_{release}.dll" for release in _CUDA_RELEASES]
+        names = [f"{stem}64_{release}.dll" for release in _RELEASES[stem]]
         in_wheel = in_toolkit = ["bin", os.path.join("bin", "x*64")]
         toolkit = os.environ.get("CUDA_PATH")
     else:
-        names = [f"libcublas.so.{release}" for release in _CUDA_RELEASES]
+        names = [f"lib{stem}.so.{release}" for release in _RELEASES[stem]]
         in_wheel, in_toolkit = ["lib"], ["lib64"]
         toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
     yield from names

@@ -120,7 +120,7 @@ def test_the_first_cublas_that_starts_is_used_at_full_precision(monkeypatch):
         int cublasGemmStridedBatchedEx_64() { return 0; }
     }"""
     paths = [emulator._link(text.replace("STATUS", status).encode(), ".cpp") for status in "10"]
-    monkeypatch.setattr(gpu_libraries, "cublas", lambda: ["libno-such-cublas.so", *paths])
+    monkeypatch.setattr(gpu_libraries, "nvidia", lambda stem: ["libno-such-cublas.so", *paths])
     device = cuda.CudaDevice(0, emulator.driver_path())
     assert device.find_blas() and device.widen_blas_sums()
     assert ctypes.c_int.in_dll(ctypes.CDLL(paths[1]), "mode").value == 16

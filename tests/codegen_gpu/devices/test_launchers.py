@@ -244,7 +244,7 @@ def test_the_cpu_can_work_on_overlapping_device_arrays(cupy):
         a += host
         for k in range(1, len(a)):
             a[k] += b[k - 1] // 2
-        return np.sort(b) * 2, a.sum()
+        return np.resize(b, len(b)) * 2, a.sum()
 
     x, host = whole(300), whole(200)
     moved = cupy.asarray(x)

@@ -10,24 +10,37 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import framejit
 from framejit import codegen_gpu
-from framejit.codegen_gpu.devices import cuda, hip
+from framejit.codegen_gpu.devices import cuda, cufft, cusolver, hip
+from framejit.codegen_gpu.hardware import GpuTarget
+from framejit.codegen_gpu.routines import expand_routines
+from framejit.compiler.pipeline import lower
 from tests.codegen_gpu import emulator
 from tests.codegen_gpu.programs import EXACT, ROUNDED, normal
 from tests.support import assert_matches_numpy
 
 # Between them these have every kind of kernel and every intrinsic.
-SAMPLES = ["selections", "softmax_and_layer_norm", "transposes", "library_functions"]
+SAMPLES = ["selections", "softmax_and_layer_norm", "transposes", "library_functions", "routines"]
 LAUNCHER = Path(__file__).parents[3] / "codegen_gpu" / "csrc" / "launch.h"
+
+
+def routines(x, rng):
+    return np.argsort(x), np.sort(x[:99]), np.fft.fft(x[:64]), rng.random(len(x), np.float32)
 
 
 @functools.cache
 def lowered(name):
+    if name == "routines":
+        device = mock.Mock(target=GpuTarget("metal"))
+        expand = functools.partial(expand_routines, device=device, library="")
+        captured = framejit.capture(routines, normal(1 << 20), np.random.default_rng(0))
+        return lower(captured.graph, "gpu", expand_routines=expand)
     function, *args = (EXACT | ROUNDED)[name](1024)
     return framejit.capture(function, *args).lowered("gpu")
 
@@ -51,7 +64,7 @@ def python_with_hiprtc(script, text=""):
     return output if "missing" not in output else pytest.skip("needs hiprtc")
 
 
-@pytest.mark.parametrize("name", [*EXACT, *ROUNDED])
+@pytest.mark.parametrize("name", [*EXACT, *ROUNDED, "routines"])
 def test_ptxas_accepts_the_ptx(name, tmp_path):
     (path := tmp_path / "kernels.ptx").write_text(codegen_gpu.source(lowered(name), "ptx"))
     report = succeeds(tool("ptxas"), "-v", "-O1", "-arch=sm_90", path, "-o", os.devnull)
@@ -174,6 +187,38 @@ def test_our_declarations_match_nvidias_header():
     assert_compiles(f'#include "{header}"\n{declarations_checked(cuda)}', facts)
 
 
+def test_our_declarations_match_those_of_nvidias_libraries():
+    folders = [Path(path, "nvidia", "cu13", "include") for path in sys.path]
+    folders += [
+        Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include"),
+        Path("/usr/local/include/nvidia"),
+    ]
+    if not any((folder / "cusolverDn.h").exists() for folder in folders):
+        pytest.skip("needs cusolverDn.h: see .ci/install-gpu-toolchains")
+    lines = [f"#include <{name}.h>" for name in ("stdint", "cufftXt", "cublas_v2", "cusolverDn")]
+    declared = re.findall(
+        r"int (\w+)(\(.*?\));", cufft.DECLARATIONS + cusolver.declarations(), re.S
+    )
+    lines += [
+        _CHECKER,
+        *(f"SAME({name}, int (*){' '.join(ours.split())})" for name, ours in declared),
+    ]
+    facts = {f"CUFFT_{name}": code for name, code in cufft.TYPES.items()} | {
+        "CUFFT_FORWARD": cufft.FORWARD,
+        "CUFFT_INVERSE": cufft.INVERSE,
+        "CUFFT_ALLOC_FAILED": cufft.Cufft.out_of_memory,
+        "CUSOLVER_STATUS_ALLOC_FAILED": cusolver.Cusolver.out_of_memory,
+        "CUSOLVER_EIG_MODE_VECTOR": 1,
+        "CUBLAS_FILL_MODE_LOWER": cusolver.LOWER,
+        "CUBLAS_FILL_MODE_UPPER": cusolver.UPPER,
+        "CUBLAS_OP_N": cusolver.NOT_TRANSPOSED,
+        "CUBLAS_DIAG_NON_UNIT": cusolver.NOT_UNIT,
+        "CUBLAS_DIAG_UNIT": cusolver.UNIT,
+    }
+    assert len(declared) > 80
+    assert_compiles("\n".join(lines), facts, *(f"-I{folder}" for folder in folders))
+
+
 def test_our_declarations_match_amds_header():
     if not Path("/usr/include/hip/hip_runtime_api.h").exists():
         pytest.skip("needs HIP's headers: see .ci/install-gpu-toolchains")
@@ -189,6 +234,8 @@ def test_our_declarations_match_amds_header():
     assert_compiles(start + declarations_checked(hip), facts)
 
 
-def assert_compiles(text, facts):
+def assert_compiles(text, facts, *options):
     text += "".join(f"\nstatic_assert({name} == {value});" for name, value in facts.items())
-    succeeds(tool("g++"), "-std=c++17", "-fsyntax-only", "-w", "-x", "c++", "-", text=text)
+    succeeds(
+        tool("g++"), "-std=c++17", "-fsyntax-only", "-w", *options, "-x", "c++", "-", text=text
+    )

@@ -30,7 +30,7 @@ from framejit.codegen_gpu import devices
 from framejit.codegen_gpu.devices import cuda, hip, metal
 from framejit.codegen_gpu.emitters import ptx
 from framejit.llvm import toolchain
-from tests.codegen_gpu.emulator import fake_metal
+from tests.codegen_gpu.emulator import fake_libraries, fake_metal
 from tests.codegen_gpu.emulator.inline_ptx import without_inline_ptx
 
 HERE = Path(__file__).parent
@@ -98,6 +98,7 @@ _INTRINSICS = {
     "read.ptx.sreg.tid.x": "thread",
     "read.ptx.sreg.ctaid.x": "group",
     "shfl.sync.idx.i32": "shuffle",
+    "vote.ballot.sync": "ballot",
     "bar.warp.sync": "wave_barrier",
     "barrier.cta.sync.aligned.all": "barrier",
 }
@@ -136,6 +137,9 @@ class _Cuda(cuda.CudaDevice):
 
     def find_blas(self):
         return False
+
+    def libraries(self, ffi, stem):
+        return fake_libraries.releases(ffi, stem)
 
 
 class _Hip(hip.HipDevice):

@@ -119,6 +119,16 @@ uint32_t emulated_shuffle(int, uint32_t value, int lane, int) {
     return value;
 }
 
+uint64_t emulated_ballot(int, int condition) {
+    fibers[current].offered = condition & 1;
+    wait_as(AT_WAVE);
+    uint64_t votes = 0;
+    for (int lane = 0; lane < settings.wave; lane++)
+        votes |= uint64_t(fibers[current / settings.wave * settings.wave + lane].offered) << lane;
+    wait_as(AT_WAVE);
+    return votes;
+}
+
 static int run_cluster() {
     unsigned threads = cluster * group_threads;
     for (unsigned k = 0; k < threads; k++) {
@@ -205,6 +215,7 @@ static int copy(void *to, const void *from, size_t bytes, uint64_t on_device) {
 
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t bytes, void *) { return copy((void *)to, from, bytes, to); }
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, void *) { return copy(to, (void *)from, bytes, from); }
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, void *) { return copy((void *)to, (void *)from, bytes, to); }
 int cuMemHostAlloc(void **memory, size_t bytes, unsigned) { return *memory = new char[bytes], 0; }
 int cuEventCreate(void **event, unsigned) { return *event = &settings, 0; }
 int cuEventRecord(void *event, void *) { return event != &settings; }

@@ -6,6 +6,7 @@ unsigned emulated_group();
 void emulated_barrier(int);
 void emulated_wave_barrier(int);
 unsigned emulated_shuffle(int, unsigned value, int lane, int);
+unsigned long emulated_ballot(int, int condition);
 }
 
 template <typename T> struct Plain { using type = T; };

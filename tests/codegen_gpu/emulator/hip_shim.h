@@ -12,6 +12,7 @@ struct Index { unsigned x; };
 #define __builtin_amdgcn_wave_barrier() emulated_wave_barrier(0)
 #define __builtin_amdgcn_fence(order, scope)
 #define __shfl(value, lane, width) emulated_shuffle(0, value, lane, 0)
+#define __ballot(condition) emulated_ballot(0, condition)
 #define __clzll __builtin_clzll
 #define __popcll __builtin_popcountll
 template <typename T> T atomicAdd(T* at, T x) { return fetch_and_store(at, *at + x); }

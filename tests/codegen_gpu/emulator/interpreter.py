@@ -5,6 +5,7 @@ missing barrier gives a wrong result on every run, and threads that wait at diff
 """
 
 import threading
+import types
 
 import numpy as np
 
@@ -27,7 +28,9 @@ class LaunchInterpreter(Interpreter):
             return left.outcome
 
     def run_launch(self, node):
-        cooperates = any(isinstance(n, (gpu_ops.Barrier, gpu_ops.Shuffle)) for n in node.walk())
+        cooperates = any(
+            isinstance(n, (gpu_ops.Barrier, gpu_ops.Shuffle, gpu_ops.Ballot)) for n in node.walk()
+        )
         for group in reversed(range(self.get(node.groups))):
             shared = {}
             threads = [_GpuThread(self, node, group, k, shared) for k in range(node.threads)]
@@ -52,6 +55,19 @@ class LaunchInterpreter(Interpreter):
             ready = [thread for team in met for thread in team]
         if any(thread.waits_at for thread in threads):
             raise InvalidGraph("not all threads reach the same barrier or shuffle")
+
+    def run_vendor_call(self, node):
+        """The fake libraries take the host's memory as the device's."""
+        roots = [self.get(root).ctypes.data for root in node.reads]
+        numbers = [int(self.get(x)) for x in node.args[len(roots) :]]
+        addresses = map(sum, zip(roots, numbers, strict=False))
+        caller = types.SimpleNamespace(stream=0, stream_key=0, work_space=self._work_space)
+        returned = node.function(caller, *addresses, *numbers[len(roots) :])
+        self.bind(node.results, [returned][: len(node.results)])
+
+    def _work_space(self, size):
+        self._space = np.empty(size, np.uint8)
+        return self._space.ctypes.data
 
     def run_gemm(self, node):
         batch, rows, depth, columns = (
@@ -84,7 +100,7 @@ def _have_met(team, in_wave):
     node = team[0].waits_at
     if node is None or any(thread.waits_at is not node for thread in team):
         return False
-    return in_wave == (isinstance(node, gpu_ops.Shuffle) or node.wave)
+    return in_wave == (isinstance(node, gpu_ops.Shuffle | gpu_ops.Ballot) or node.wave)
 
 
 class _GpuThread(Interpreter):
@@ -126,6 +142,12 @@ class _GpuThread(Interpreter):
 
     def run_shuffle(self, node):
         self.values[node.result] = self._meet(node, self.get(node.value))[self.get(node.lane)]
+
+    def run_ballot(self, node):
+        votes = self._meet(node, self.get(node.condition))
+        self.values[node.result] = node.result.dtype.type(
+            sum(int(x) << k for k, x in enumerate(votes))
+        )
 
     def run_thread_id(self, node):
         self.values[node.result] = self.number

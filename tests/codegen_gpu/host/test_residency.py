@@ -146,7 +146,7 @@ def test_a_graph_break_sees_the_devices_writes(cuda, capsys):
 
 def test_work_with_no_kernel_runs_on_the_cpu_and_says_why(cuda):
     def function(x, small):
-        y = np.sort(x * 2) + 1
+        y = np.resize(x * 2, 400) + 1
         for k in range(1, len(y)):
             y[k] = y[k] // 2 + y[k - 1] // 3
         np.add.at(small, y % 5, np.int8(1))

@@ -1,5 +1,7 @@
 """The GPU's ops: launches run in the interpreter, and the verifier refuses faulty ones."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,9 @@ from framejit.codegen_gpu.emitters import cpp, ptx
 from framejit.codegen_gpu.hardware import GpuTarget
 from framejit.codegen_gpu.host import place
 from framejit.codegen_gpu.kernels import gpu_ops
+from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.codegen_gpu.kernels.launch_verifier import LaunchVerifier
+from framejit.codegen_gpu.kernels.notation import Items
 from framejit.codegen_gpu.kernels.tensor_ops import TensorOp
 from framejit.ir import PY_FLOAT, PY_INT, Const, InvalidGraph, Node, Stage, Value
 from framejit.ir.dataflow import regions_within
@@ -74,10 +78,32 @@ def test_a_missing_barrier_shows_in_the_interpreter():
         assert_same_results(graph, launches, args)
 
 
+def votes_and_a_call():
+    """The signs of 32 numbers as one word, to which a stand-in for a library then adds 5."""
+
+    def add(caller, address, amount):
+        ctypes.c_uint32.from_address(address).value += amount
+
+    b = KernelBuilder(ir.Graph(), GpuTarget("hip"))
+    x, word = b.array_input(normal(32)), b.empty(np.uint32, [1])
+    with b.teams("votes", 1, 32) as (_, team):
+        b.write(word, 0, b.ballot((Items.of(b, x)[team.rank] > 0).value))
+    b.vendor_call(add, [word], 1, [b.const(5)])
+    b.exit(ir.Snapshot(0, [word]))
+    return b.graph
+
+
+def test_a_ballot_has_a_bit_for_each_lane():
+    LaunchVerifier(graph := votes_and_a_call()).run()
+    _, word = LaunchInterpreter(32).call(graph, [x := normal(32)])
+    assert word == np.packbits(x > 0, bitorder="little").view(np.uint32) + 5
+
+
 def test_every_op_has_its_rules_and_is_reached():
     ops = {op for op in Node.declared.values() if op.stages is Stage.LAUNCHES}
     ops = {op for op in ops if not issubclass(op, TensorOp)}  # See tiles/test_tensor_ops.py.
-    assert ops - {gpu_ops.Misalignment, gpu_ops.EitherArray} <= {
+    by_hand = {type(node) for node in votes_and_a_call().walk()}
+    assert ops - by_hand - {gpu_ops.Misalignment, gpu_ops.EitherArray} <= {
         type(node) for name in PROGRAMS for node in placed(name)[1].walk()
     }
     written = vars(cpp._FunctionWriter)["write"].dispatcher.registry

@@ -4,10 +4,18 @@ import numpy as np
 import pytest
 
 import framejit
+from framejit.codegen_gpu.devices import cufft, cusolver
 from tests.codegen_gpu.programs import normal, whole
 
 SQUARE = normal(12, 12, dtype=float) + 12 * np.eye(12)
 CUBE = normal(4, 6, 10, dtype=float)
+
+
+@pytest.fixture(autouse=True)
+def _without_nvidias_libraries(monkeypatch):
+    """As on ROCm."""
+    for module in (cufft, cusolver):
+        monkeypatch.setattr(module, "find", lambda device: None)
 
 
 def spectral_steps(u):
@@ -31,12 +39,12 @@ def run(cupy, function, *args, **options):
 @pytest.mark.parametrize(
     ("function", "args", "calls"),
     [
-        (lambda x: np.sort(x * 2, kind="heapsort") + 1, [normal(300)], ["sort"]),
-        (lambda x: np.argsort(x.T, 0), [SQUARE], ["argsort"]),
-        (lambda x: np.median(x, axis=1), [normal(5, 101)], ["sort"]),
+        (lambda x: np.sort(x * 2j, kind="heapsort") + 1, [normal(300)], ["sort"]),
+        (lambda x: np.argsort(x.T * 1j, 0), [SQUARE], ["argsort"]),
+        (lambda x: np.median(x, axis=1), [normal(5, 101)], []),
         (lambda a, b: np.linalg.solve(a + 1, b) * 2, [SQUARE, SQUARE[0].copy()], ["solve"]),
         (lambda a: np.linalg.svd(a, compute_uv=False), [SQUARE], ["svd"]),
-        (lambda x: np.unique(x, return_counts=True), [whole(90, high=9)], ["unique"]),
+        (lambda x: np.unique(x * 1j, return_counts=True), [whole(90, high=9)], ["unique"]),
         (lambda x: np.fft.fft(x.T, 9, axis=0), [CUBE], ["fft"]),
         (lambda x: np.fft.fftn(x, (3, 8), (2, 0), "ortho"), [CUBE], ["fftn"]),
         (lambda x: np.fft.fft(np.fft.ifft(x), axis=0), [CUBE], ["ifft", "fft"]),
@@ -55,9 +63,9 @@ def test_sizes_may_be_symbolic_and_launches_may_be_batched(fake_cupy):
 
 
 def test_cupys_own_names_and_a_scalar_result(fake_cupy):
-    compiled = framejit.compile(lambda a: fake_cupy.sort(a) * fake_cupy.linalg.det(a))
+    compiled = framejit.compile(lambda a: fake_cupy.sort(a * 1j) * fake_cupy.linalg.det(a))
     got = compiled(fake_cupy.asarray(SQUARE))
-    np.testing.assert_allclose(got.get(), np.sort(SQUARE) * np.linalg.det(SQUARE))
+    np.testing.assert_allclose(got.get(), np.sort(SQUARE * 1j) * np.linalg.det(SQUARE))
     assert sorted(fake_cupy.calls) == ["det", "sort"] and not framejit.stats().graph_breaks
 
 

@@ -1,9 +1,9 @@
 """Loops over a matrix in compressed rows or columns. A *line* is one of those rows or columns.
 
 They are written in the IR, where SciPy's own kernels could be neither threaded nor inlined into
-the loop around them. Terms are added in SciPy's order, and like it they report no float errors.
-SciPy trusts the index arrays, which a program is free to spoil. Here each index is clamped, which
-keeps every access in bounds with no way out of the loop.
+the loop around them. On a CPU terms are added in SciPy's order. Like it they report no float
+errors. SciPy trusts the index arrays, which a program is free to spoil. Here each index is clamped,
+which keeps every access in bounds with no way out of the loop.
 """
 
 from __future__ import annotations
@@ -16,11 +16,20 @@ import numpy as np
 
 from framejit import shapes
 from framejit.ir import PY_INT, Builder, DType, ScalarType, Value, ViewMap
-from framejit.ops.common.arrays import copied, expanded, for_each_index, section, tabulated
+from framejit.ops.common.arrays import (
+    copied,
+    expanded,
+    for_each_index,
+    iota,
+    permuted,
+    section,
+    tabulated,
+)
 from framejit.ops.common.hazards import quietly
 from framejit.ops.common.layout import is_contiguous
-from framejit.ops.common.operands import apply, cast
-from framejit.ops.common.sizes import require_at_most
+from framejit.ops.common.operands import apply, cast, operand
+from framejit.ops.common.sizes import require, require_at_most
+from framejit.ops.reduce.searching import insertion_points
 from framejit.ops.table import Traced, wrap
 from framejit.shapes import Size
 
@@ -60,6 +69,35 @@ def _add_to(x: Traced, index: Sequence[Size], term: Traced) -> None:
         x.b.store(old.value, total)
     else:
         x.b.put(x.value, index, total)
+
+
+def product_of_entries(
+    data: Traced,
+    rows: Traced,
+    columns: Traced,
+    height: Size,
+    dense: Traced,
+    mask: Traced | None = None,
+) -> Traced:
+    """The product with a dense operand of a matrix whose entries may come in any order."""
+    b, shape = data.b, (*data.shape, *dense.shape[1:])
+    require(b, dense.shape[0] - 1, "a sparse matrix is not empty")
+
+    def spread(vector: Traced) -> Traced:
+        return permuted(vector, [0, None][: dense.ndim], shape)
+
+    def indices(along: Traced, size: Size) -> list[Value]:
+        within = apply(
+            "minimum", apply("maximum", cast(b, along, np.int64), 0), operand(b, size - 1)
+        )
+        return [spread(within).value, *(b.iota(shape, k) for k in range(1, dense.ndim))]
+
+    factors = Traced(b, b.gather(dense.value, indices(columns, dense.shape[0])))
+    terms = apply("multiply", spread(cast(b, data, dense.dtype)), factors)
+    terms = terms if mask is None else apply("where", spread(mask), terms, 0)
+    sums = expanded(cast(b, 0, dense.dtype), (height, *dense.shape[1:]))
+    b.scatter(sums.value, indices(rows, height), terms.value, "add")
+    return sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +178,38 @@ class Compressed:
         """`self @ dense`, in the dtype of a vector or a matrix with the right number of rows."""
         if dense.ndim == 2 and not is_contiguous(dense):
             dense = copied(dense)
+        if not self.b.runs_on_cpu and self.pointers is not None:
+            return self._product_on_gpu(dense)
         return self._gathered_product(dense) if self.by_rows else self._scattered_product(dense)
+
+    def _product_on_gpu(self, dense: Traced) -> Traced:
+        """Threads may share a long row, and each entry of a column has a thread of its own."""
+        assert self.pointers is not None
+        b, dtype, (capacity,) = self.b, dense.dtype, self.data.shape
+        if not self.by_rows:
+            pointers = cast(b, self.pointers, np.int64)
+            lines = insertion_points(pointers, iota(b, [capacity]), right=True, near=False) - 1
+            is_entry = (lines >= 0) & (lines < wrap(b, self.lines))  # The arrays may have room.
+            return product_of_entries(self.data, self.indices, lines, self.length, dense, is_entry)
+
+        def element(at: Sequence[Size]) -> Traced:
+            start, count = self._span(at[0])
+
+            def term(k: Size) -> list[Value]:
+                position = _index_at(self.indices, start + k, self.length - 1)
+                entry = cast(b, _line_of(self.data, start + k), dtype)
+                return [apply("multiply", entry, _line_of(dense, position, *at[1:])).value]
+
+            def add(k: Value, sums: list[Value]) -> list[Value]:
+                return [b.combine("add", sums[0], *term(b.size(k)))]
+
+            if dense.ndim == 2:
+                return Traced(b, b.for_loop(count, [cast(b, 0, dtype).value], add, rolled=True)[0])
+            loop = b.forall(count, term, [("add", dtype)])
+            loop.trips = max((b.hint(capacity) or 0) // (b.hint(self.lines) or 1), 1)
+            return Traced(b, loop.result)
+
+        return tabulated(b, dtype, [self.lines, *dense.shape[1:]], element)
 
     def _gathered_product(self, dense: Traced) -> Traced:
         b, dtype = self.b, dense.dtype

@@ -1,7 +1,7 @@
 """`scipy.fft`'s Fourier transforms, which are `numpy.fft`'s in C order.
 
 SciPy keeps its plans for lengths with large prime factors, and NumPy does not, so those stay
-SciPy's. So does every transform while the program has set a back end of its own.
+SciPy's on a CPU. So does every transform while the program has set a back end of its own.
 """
 
 from __future__ import annotations
@@ -60,11 +60,12 @@ def _transformed(
     if (
         not axes
         or x.dtype.char not in "fdFDbBhHiIlq"
-        or not all(_is_smooth(b.hint(n)) for n in lengths)
+        or (b.runs_on_cpu and not all(_is_smooth(b.hint(n)) for n in lengths))
     ):
         raise unsupported("a transform of this dtype or length is left to SciPy")
     is_halved = x.dtype.kind != "c" and "r" not in name
-    if (is_halved or x.dtype.char in "fF") and (b.hint(x.size) or 0) > _MOST_OF_THE_SLOWER:
+    is_slower = is_halved or x.dtype.char in "fF"
+    if b.runs_on_cpu and is_slower and (b.hint(x.size) or 0) > _MOST_OF_THE_SLOWER:
         raise unsupported("SciPy's own transform is faster")
     result = call(b, getattr(np.fft, name), x, *args)
     return (

@@ -13,6 +13,8 @@ import sys
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from framejit import ops
 from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.tracer import data_model
@@ -24,7 +26,11 @@ from framejit.frameeval.tracer.libraries.scipy.sparse_matrices import (
     CLASSES,
     matrix_of,
 )
-from framejit.frameeval.tracer.libraries.scipy.sparse_methods import FUSED_METHODS, Call
+from framejit.frameeval.tracer.libraries.scipy.sparse_methods import (
+    FUSED_METHODS,
+    Call,
+    coordinate_product,
+)
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.instances import Instance, new_instance
@@ -34,11 +40,12 @@ from framejit.ir import Builder, Unsupported
 from framejit.ops.table import unsupported
 
 _sparse = sys.modules["scipy.sparse"]
+_PRODUCTS = "__matmul__", "__rmatmul__", "dot"
 
 
-def _attribute(t: Trace, receiver: Var, name: str) -> Var:
+def _attribute(t: Trace, receiver: Var, name: str, of_any_class: bool = False) -> Var:
     owner = t.look(receiver)
-    if not isinstance(owner, Instance) or owner.cls not in CLASSES:
+    if not isinstance(owner, Instance) or not (of_any_class or owner.cls in CLASSES):
         data_model.opaque(f"a method of `{t.name_of(owner)}`", numpy=True)
     if (found := owner.own_attribute(t, name, False)) is EMPTY:
         data_model.opaque(f"a method of a `{t.name_of(owner)}` without `{name}`", numpy=True)
@@ -53,13 +60,38 @@ def _fields(t: Trace, var: Var) -> tuple[Var, ...]:
     return children(shape), data, _attribute(t, var, "indices"), _attribute(t, var, "indptr")
 
 
+def _is_of_coordinates(t: Trace, var: Var, name: str, method: FunctionType) -> bool:
+    """Whether it is a COO matrix, and this is its method."""
+    is_one = isinstance(var, Instance) and var.cls in (_sparse.coo_matrix, _sparse.coo_array)
+    return (
+        is_one
+        and _function_of(t.class_of(var), name) is method
+        and len(children(_attribute(t, var, "_shape", True))) == 2
+    )
+
+
+def _multiply_coordinates(t: Trace, name: str, matrix: Var, dense: Var) -> Var:
+    shape, coordinates, data = (
+        _attribute(t, matrix, key, True) for key in ("_shape", "coords", "data")
+    )
+    trace = functools.partial(coordinate_product, name == "__rmatmul__")
+    operands = [children(shape), children(coordinates), data, dense]
+    return apply_row(t, ops.Row(f"scipy.sparse.{name}", trace), 0, operands, {})
+
+
 def _operate(method: FunctionType, name: str, t: Trace, /, *args: Var, **kwargs: Var) -> Var:
     looked = list(map(t.peek, args))
     classes = [x.cls if isinstance(x, Instance) and x.cls in CLASSES else None for x in looked]
-    cls = classes[0] if classes and t.inputs.models_host_objects else None
+    # A dense product makes no object of the host's, so it may stand beside a GPU's arrays.
+    is_product = (
+        name in _PRODUCTS and len(args) == 2 and not kwargs and t.class_of(args[1]) is np.ndarray
+    )
+    if is_product and not t.b.runs_on_cpu and _is_of_coordinates(t, looked[0], name, method):
+        return _multiply_coordinates(t, name, *looked)
+    cls = classes[0] if classes and (is_product or t.inputs.models_host_objects) else None
     if cls is None or _function_of(cls, name) is not method:
         data_model.opaque(f"{method.__module__}.{method.__qualname__}", numpy=True)
-    t.inputs.has_host_objects = True
+    t.inputs.has_host_objects |= not is_product
     fused, spared = FUSED_METHODS.get(name, (None, 0))
     if fused and (
         kwargs or any(classes[1:]) or len(inspect.signature(fused).parameters) != len(args)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from framejit import ir
-from framejit.frameeval.tracer.libraries.scipy.compressed import Compressed
+from framejit.frameeval.tracer.libraries.scipy.compressed import Compressed, product_of_entries
 from framejit.frameeval.tracer.libraries.scipy.rows import example, tried
 from framejit.frameeval.tracer.libraries.scipy.sparse_matrices import (
     DTYPES,
@@ -91,6 +91,28 @@ def _rmatmul(call: Call, other: Any) -> Traced:
     dense = _dense(call.matrix.b, other)
     result = _product(call, call.matrix.transposed, dense.T, dense)
     return result.T if result.ndim == 2 else result
+
+
+def coordinate_product(
+    is_reflected: bool, b: Builder, shape: Any, coordinates: Any, data: Any, other: Any
+) -> Traced:
+    """Of a COO matrix, on a GPU."""
+    way, dense = -1 if is_reflected else 1, _dense(b, other)
+    height, width = [as_size(b, size) for size in shape][::way]
+    vectors = data, *coordinates[::way]
+    if len(vectors) != 3 or not all(isinstance(x, Traced) and x.ndim == 1 for x in vectors):
+        raise unsupported("this sparse matrix is not compiled")
+    if data.dtype.char not in DTYPES or any(x.dtype.kind != "i" for x in coordinates):
+        raise unsupported("a sparse matrix of this dtype is not compiled")
+    require(b, height - 2, "SciPy's releases differ in the product of one row")
+    count = common_size(b, data.shape[0], common_size(b, *(x.shape[0] for x in coordinates)))
+    data, rows, columns = (broadcast_to(x, [count]) for x in vectors)
+    dense = dense.T if is_reflected else dense
+    dense = broadcast_to(dense, (common_size(b, width, dense.shape[0]), *dense.shape[1:]))
+    with quietly(b):
+        wide = cast(b, dense, np.result_type(data.dtype, dense.dtype))
+        result = product_of_entries(data, rows, columns, height, wide)
+    return result.T if is_reflected and result.ndim == 2 else result
 
 
 def _with_data(call: Call, data: Traced, *args: Any) -> New:

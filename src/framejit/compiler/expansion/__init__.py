@@ -16,7 +16,7 @@ from framejit.ir.rewrite import replace_uses
 from framejit.shapes import Size, SizeExpr
 
 
-class _SettledBuilder(Builder):
+class SettledBuilder(Builder):
     """Adds to a graph whose guards are final, so it may use their facts but not the hints."""
 
     def __init__(self, graph: Graph) -> None:
@@ -46,7 +46,7 @@ def expand_abstract_ops(graph: Graph, target: str) -> None:
         nodes, region.nodes = region.nodes, []
         for node in nodes:
             if isinstance(node, ir.Abstract) or (target == "cpu" and _tests_stored_mask(node)):
-                b = b or _SettledBuilder(graph)
+                b = b or SettledBuilder(graph)
                 _expand(b, region, node, target, node in looped, replacements)
             else:
                 region.nodes.append(node)

@@ -15,7 +15,7 @@ import numpy as np
 from framejit import ir
 from framejit.ir import Builder, DType, Value, ViewMap
 from framejit.ops.common.arrays import dense_type, for_each_index, lying_along, permuted, tabulated
-from framejit.ops.common.dtypes import FLOAT32, FLOAT64, INT64
+from framejit.ops.common.dtypes import FLOAT32, FLOAT64, INT64, class_of
 from framejit.ops.common.layout import named_order, without_axes
 from framejit.ops.common.operands import apply, cast, operand, require_all
 from framejit.ops.common.outputs import arranged
@@ -24,7 +24,7 @@ from framejit.ops.common.sizes import require
 from framejit.ops.library.sorting import is_short, places_along
 from framejit.ops.reduce.networks import comparisons, exchanged
 from framejit.ops.reduce.reductions import term_count, with_axes_kept
-from framejit.ops.table import EXTERN, Traced, call, row, unsupported
+from framejit.ops.table import EXTERN, Traced, attempt, call, row, unsupported
 from framejit.shapes import Size
 
 _LONGEST_NETWORK = 27
@@ -70,9 +70,9 @@ class _Lines:
         require_all(counts > 0, "a line has more than NaNs")
         if not self.shape:
             return arranged(statistic(lines, counts), extra, None)
-        if not b.runs_on_cpu:
-            raise unsupported("a GPU cannot take the lines one by one")
         order = [*range(len(extra), len(extra) + len(self.shape)), *range(len(extra))]
+        if not b.runs_on_cpu:
+            return arranged(statistic(lines, counts), [*extra, *self.shape], order)
         result = b.empty(_mean_dtype(lines), [*extra, *self.shape], order)
 
         def of_line(outer: Sequence[Size]) -> None:
@@ -99,8 +99,18 @@ def _at_ranks(lines: Traced, low: Traced, high: Traced) -> list[Traced]:
     return [Traced(b, result) for result in results]
 
 
+def _at_own_ranks(lines: Traced, low: Traced, high: Traced) -> list[Traced]:
+    """As `_at_ranks`, with ranks for each line. A GPU sorts all the lines at once."""
+    b, ordered = lines.b, call(lines.b, np.sort, lines)
+    outer = [b.iota(low.shape, axis) for axis in range(low.ndim - lines.ndim + 1, low.ndim)]
+    ranked = (b.gather(ordered.value, [*outer, cast(b, rank, INT64).value]) for rank in (low, high))
+    return [*(Traced(b, values) for values in ranked), ordered[..., -1]]
+
+
 def _unless_nan(result: Traced, last: Traced) -> Traced:
-    return apply("where", last != last, last, result) if last.dtype.kind == "f" else result
+    if last.dtype.kind != "f":
+        return result
+    return apply("where", last != last, cast(last.b, last, result.dtype), result)
 
 
 def _mean_dtype(x: Traced) -> DType:
@@ -126,7 +136,9 @@ def _short_median(lines: _Lines, outer: Sequence[Size]) -> Traced:
 
 def _middle(lines: Traced, count: Traced, averages: Traced | bool = False) -> tuple[Traced, Traced]:
     """The median of the lowest `count`, and what is NaN if the line has one."""
-    low, high, last = _at_ranks(lines, (count - 1) >> 1, count >> 1)
+    low, high, last = (_at_own_ranks if count.ndim else _at_ranks)(
+        lines, (count - 1) >> 1, count >> 1
+    )
     is_single = ((count & 1) == 1) & ~cast(lines.b, averages, bool)
     return apply("where", is_single, _mean_of([low]), _mean_of([low, high])), last
 
@@ -161,7 +173,8 @@ def _nanmedian(b: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -
 def _shares(whole: int, lines: _Lines, q: Any) -> Traced:
     share = operand(lines.x.b, q)
     lines.require_c_order()
-    if lines.x.dtype != FLOAT64 and lines.x.dtype.kind not in "iu":
+    is_exact = lines.x.dtype == FLOAT64 or lines.x.dtype.kind in "iu"
+    if not is_exact and (lines.x.dtype != FLOAT32 or lines.x.b.runs_on_cpu):
         raise unsupported("NumPy's versions differ in how they round this quantile")
     share = share if whole == 1 else share / whole
     if share.dtype != FLOAT64 or share.ndim > 1:
@@ -170,15 +183,29 @@ def _shares(whole: int, lines: _Lines, q: Any) -> Traced:
     return share
 
 
+def _rounded(result: Traced, function: Any, lines: _Lines, q: Any) -> Traced:
+    """To the dtype that this NumPy gives for float32, which depends on the class of the shares."""
+    if lines.x.dtype != FLOAT32:
+        return result
+    b, cls = result.b, class_of(q)
+    share = (
+        cls(0)
+        if cls in (int, float)
+        else np.zeros((1,) * operand(b, q).ndim, operand(b, q).dtype)[()]
+    )
+    return cast(b, result, attempt(function, np.ones(2, FLOAT32), share).dtype)
+
+
 def _interpolated(lines: Traced, count: Traced, share: Traced) -> tuple[Traced, Traced]:
     """As `_middle`, for quantiles."""
     b, last = lines.b, count - 1
-    place = last * share
+    place = last * (lying_along(share, 0, lines.ndim) if share.ndim and count.ndim else share)
     rank = apply("maximum", apply("minimum", cast(b, place, INT64), last), 0)
-    *ranked, greatest = _at_ranks(lines, rank, apply("minimum", rank + 1, last))
+    select = _at_own_ranks if count.ndim else _at_ranks
+    *ranked, greatest = select(lines, rank, apply("minimum", rank + 1, last))
     below, above = (cast(b, values, lines.dtype) for values in ranked)
     part, gap = place - rank, above - below
-    if part.ndim:
+    if part.ndim and not count.ndim:
         part = lying_along(part, 0, lines.ndim)
     return apply("where", part >= 0.5, above - gap * (1 - part), below + gap * part), greatest
 
@@ -189,6 +216,7 @@ def _quantile(whole: int, b: Builder, a: Any, q: Any, axis: Any = None) -> Any:
     lines = _Lines(b, a, axis)
     share = _shares(whole, lines, q)
     result = _unless_nan(*_interpolated(lines.stacked(), operand(b, lines.count), share))
+    result = _rounded(result, np.quantile if whole == 1 else np.percentile, lines, q)
     return arranged(result, [*share.shape, *lines.shape], None)
 
 
@@ -197,4 +225,6 @@ def _quantile(whole: int, b: Builder, a: Any, q: Any, axis: Any = None) -> Any:
 def _nanquantile(whole: int, b: Builder, a: Any, q: Any, axis: Any = None) -> Any:
     lines = _Lines(b, a, axis)
     share = _shares(whole, lines, q)
+    if lines.x.dtype == FLOAT32:
+        raise unsupported("NumPy's versions differ in the dtype of this quantile")
     return lines.skipping_nans(share.shape, lambda line, n: _interpolated(line, n, share)[0])

@@ -1,0 +1,131 @@
+"""cuFFT."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import cffi
+
+from framejit import logs
+from framejit.codegen_gpu.devices.device import Device, ModuleDevice
+from framejit.codegen_gpu.devices.vendor import Caller, Recent, VendorLibrary
+from framejit.errors import DeviceError
+from framejit.ir import DType
+
+DECLARATIONS = """
+    int cufftCreate(int *plan);
+    int cufftDestroy(int plan);
+    int cufftSetAutoAllocation(int plan, int allocates);
+    int cufftMakePlanMany64(int plan, int rank, long long *lengths,
+        long long *input_shape, long long input_stride, long long input_distance,
+        long long *output_shape, long long output_stride, long long output_distance,
+        int type, long long count, size_t *work_bytes);
+    int cufftSetStream(int plan, uintptr_t stream);
+    int cufftSetWorkArea(int plan, uintptr_t work);
+    int cufftXtExec(int plan, uintptr_t input, uintptr_t output, int direction);
+"""
+TYPES = {"C2C": 0x29, "R2C": 0x2A, "C2R": 0x2C, "Z2Z": 0x69, "D2Z": 0x6A, "Z2D": 0x6C}
+FORWARD, INVERSE = -1, 1
+_MOST_PLANS = 32
+_ALIGNMENT = 256
+
+
+class Form(NamedTuple):
+    dtype: DType  # of the spectrum
+    is_inverse: bool
+    is_real: bool  # whether the signal is
+
+    @property
+    def type(self) -> int:
+        spectrum, real = "CR" if self.dtype.itemsize == 8 else "ZD"
+        ends = real if self.is_real else spectrum, spectrum
+        return TYPES["2".join(ends[::-1] if self.is_inverse else ends)]
+
+
+class _Plan(NamedTuple):
+    handle: int
+    work_bytes: int
+
+
+class Cufft(VendorLibrary):
+    name = "cuFFT"
+
+    def __init__(self, device: ModuleDevice, ffi: Any, library: Any) -> None:
+        super().__init__(device)
+        self.ffi, self.library = ffi, library
+        self.plans: Recent[_Plan] = Recent(
+            self, _MOST_PLANS, lambda plan: library.cufftDestroy(plan.handle)
+        )
+
+    def plan(self, type_: int, is_interleaved: bool, count: int, lengths: tuple[int, ...]) -> _Plan:
+        ffi, library = self.ffi, self.library
+        handle, work_bytes, sizes = (
+            ffi.new("int *"),
+            ffi.new("size_t *"),
+            ffi.new("long long[]", lengths),
+        )
+        layout = (sizes, count, 1) if is_interleaved else (ffi.NULL, 1, 0)
+        self.check(library.cufftCreate(handle))
+        status = library.cufftSetAutoAllocation(handle[0], 0) or library.cufftMakePlanMany64(
+            handle[0], len(lengths), sizes, *layout, *layout, type_, count, work_bytes
+        )
+        if status:
+            library.cufftDestroy(handle[0])
+            self.check(status)
+        return _Plan(handle[0], work_bytes[0])
+
+    def transform(
+        self,
+        form: Form,
+        is_interleaved: bool,
+        caller: Caller,
+        result: int,
+        source: int,
+        count: int,
+        *lengths: int,
+    ) -> None:
+        """`count` transforms that lie one after another, or else interleaved element by element."""
+        if not count:
+            return
+        library, lengths = self.library, (*(n for n in lengths[:-1] if n > 1), lengths[-1])
+        key = form.type, is_interleaved and count > 1, count, lengths
+        with self.lock:
+            plan = self.plans.get(key, lambda: self.plan(*key))
+            # Even a real signal has to be aligned as complex numbers are.
+            item_bytes = form.dtype.itemsize // (2 if form.is_real else 1)
+            copied = count * math.prod(lengths) * item_bytes if source % form.dtype.itemsize else 0
+            start = -(-plan.work_bytes // _ALIGNMENT) * _ALIGNMENT
+            work = caller.work_space(start + copied)
+            if copied:
+                status = self.device.driver.cuMemcpyDtoDAsync_v2(
+                    work + start, source, copied, caller.stream
+                )
+                self.device.check(status, "copying an array")
+                source = work + start
+            self.check(
+                library.cufftSetStream(plan.handle, caller.stream)
+                or library.cufftSetWorkArea(plan.handle, work)
+                or library.cufftXtExec(
+                    plan.handle, source, result, INVERSE if form.is_inverse else FORWARD
+                )
+            )
+
+
+@functools.cache
+def find(device: Device) -> Cufft | None:
+    if not isinstance(device, ModuleDevice) or device.kind != "cuda":
+        return None
+    ffi = cffi.FFI()
+    ffi.cdef(DECLARATIONS)
+    with device.current():
+        for library in device.libraries(ffi, "cufft"):
+            found = Cufft(device, ffi, library)
+            try:  # A release that is too new for the driver or the chip loads, but does not start.
+                library.cufftDestroy(found.plan(TYPES["C2C"], False, 1, (2,)).handle)
+            except DeviceError:
+                continue
+            return found
+    logs.log("device", "Transforms use our own kernels: no cuFFT would start.")
+    return None
