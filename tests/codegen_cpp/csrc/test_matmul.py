@@ -79,6 +79,14 @@ def test_the_kernels_of_each_instruction_set(family, tmp_path):
     assert (done.returncode, set(done.stdout.splitlines())) == (0, {"right"})
 
 
+def test_an_infinity_times_an_unused_lane_is_no_error():
+    a, b = np.ones((90, 100)), np.ones((100, 37))
+    a[3, 5] = np.inf
+    with np.errstate(all="raise"):
+        found = framejit.compile(lambda a, b: a @ b, fullgraph=True)(a, b)
+    np.testing.assert_array_equal(found, np.broadcast_to(a.sum(axis=1)[:, None], (90, 37)))
+
+
 def test_blas_gets_its_threads_back():
     threadpoolctl = pytest.importorskip("threadpoolctl")
     before = threadpoolctl.threadpool_info()
