@@ -4,7 +4,7 @@
 
 import operator
 
-from framejit.frameeval.resume.polyfills import resumable
+from framejit.frameeval.resume.polyfills import listed_apart, resumable
 
 
 def to_dict(pairs):
@@ -23,7 +23,7 @@ def from_keys(keys, value):
 
 
 def update_by_pairs(table, pairs):
-    table.update(to_dict(pairs))
+    table.update(listed_apart(table, pairs, to_dict))
 
 
 @resumable

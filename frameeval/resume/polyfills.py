@@ -275,12 +275,12 @@ def extend(items, iterable):
 
 
 def change_by_list(method, receiver, iterable, /, **kwargs):
-    return method(listed_apart(receiver, iterable), **kwargs)
+    return method(listed_apart(receiver, iterable, to_list), **kwargs)
 
 
-def listed_apart(receiver, iterable):
-    """In CPython the receiver would change meanwhile, so this code may not look at it."""
-    return to_list(iterable)
+def listed_apart(receiver, iterable, collect):
+    """In CPython the receiver would change meanwhile, so this code may not look at it or raise."""
+    return collect(iterable)
 
 
 def set_slice_by_list(items, bounds, iterable):
@@ -288,7 +288,7 @@ def set_slice_by_list(items, bounds, iterable):
 
 
 def sort_in_place(items, key, reverse):
-    sorted_by(items, listed_apart(items, map(key, items[:])), reverse)
+    sorted_by(items, listed_apart(items, map(key, items[:]), to_list), reverse)
 
 
 def replace(instance, names, changes):

@@ -79,12 +79,13 @@ def compile_frame(
 ) -> Capture | Abandoned:
     feedback = Feedback(may_call=options.polls and options.device == "cpu", most_effort=most_effort)
     feedback.heap_types = HeapTypes(pins_closures=not options.recompiles)
-    restarts = 0
+    restarts, looked_at = 0, []
     # A trace, and a refusal's traceback, are cycles that hold the call's arguments. Those must not
     # wait for the collector: the code that runs next may count their references, as pandas does.
     try:
         while restarts <= limits.RESTARTS:
             t = Trace(points[0], options, feedback, partial(realise_object, feedback.heap_types))
+            looked_at.append(t.inputs)
             try:
                 return _capture(t, points, slots)
             except OutOfEffort:
@@ -106,6 +107,9 @@ def compile_frame(
     finally:
         for refusal in feedback.breaks.values():
             refusal.__traceback__ = refusal.__context__ = None
+        for inputs in looked_at:
+            inputs.release()
+        vars(feedback.heap_types).clear()
     raise InvalidGraph("the tracer found no place to hand over to CPython")
 
 

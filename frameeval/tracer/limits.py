@@ -19,6 +19,8 @@ VALUES = 30_000  # in one graph
 RESTARTS = 24
 LIGHT_ARRAY = 2**14  # elements: work on no more than these is over before any poll is due
 PATHS = 48  # waiting at once
+CASES = 128  # that one step forks into
+UNSURE_KEYS = 4  # that a dict in registers may or may not have, when its keys are listed
 # Paths whose arrays differ in type are traced apart, and so fuse, until there are this many.
 SEPARATE_PATHS = 4
 # Or, in a loop, until the trace is this long: each traces all the loops after it, in each pass.

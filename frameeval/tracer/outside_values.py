@@ -80,6 +80,12 @@ class Inputs:
         self.text_lengths: dict[Outside, Value] = {}  # of the strings that the graph reads
         self._code_points: dict[Outside, Value] = {}
 
+    def release(self) -> None:
+        """Variables linger in cycles until the collector runs, and must keep no object alive."""
+        for var in (*self._outsides.values(), *self.objects()):
+            object.__setattr__(var, "example", None)
+        vars(self).clear()
+
     # Sources
 
     def outside(self, source: Source, example: Any) -> Outside:
@@ -266,6 +272,13 @@ class Inputs:
     def objects(self) -> list[Obj]:
         """The mutable ones that have been looked at."""
         return [each for each in self.interned.values() if isinstance(each, Obj)]
+
+    def lists_read_and_passed(self) -> list[Obj]:
+        """Those that guards look into, and that the graph is also given whole."""
+        read = {source.base for source in self._outsides if isinstance(source, sources.Item)}
+        read |= {each.source for each in self.guards if isinstance(each, guard.HasLength)}
+        lists = (obj for obj in self.objects() if obj.cls is list)
+        return [obj for obj in lists if obj.source in read and obj.source in self._objects]
 
     def _add_input(self, value: Value, source: Source) -> Value:
         self.source_of[value] = source

@@ -191,11 +191,11 @@ int store_apply(Ledger *ledger, const Store *store)
 
 /* What others have changed */
 
-static bool is_changed_by_graph(const Run *run, PyObject *base)
+static bool is_changed_by_graph(const Run *run, Py_ssize_t subject)
 {
     const Numbers *inputs = &run->program->inputs;
-    for (Py_ssize_t i = 0; PyList_Check(base) && i < inputs->count; i++) {
-        if (run->registers[inputs->items[i]] == base)
+    for (Py_ssize_t i = 0; PyList_Check(run->registers[subject]) && i < inputs->count; i++) {
+        if (inputs->items[i] == subject)
             return true;
     }
     return false;
@@ -254,7 +254,7 @@ static void list_watches(Ledger *ledger)
         Step *step = &run->program->steps.items[i];
         seen += step->op <= LOAD_COMPUTED;
         PyObject *base = step->op <= LOAD_WEAK ? NULL : run->registers[step->subject];
-        if (!base || PyTuple_CheckExact(base) || is_changed_by_graph(run, base))
+        if (!base || PyTuple_CheckExact(base) || is_changed_by_graph(run, step->subject))
             continue;
         if (step->op < LOAD_COMPUTED)
             *watch++ = (Watch){step, seen};

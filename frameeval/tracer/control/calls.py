@@ -563,6 +563,8 @@ def _finish(t: Trace, function: _Function) -> bool:
             if (exit_ := t.exits[node.snapshot.exit]).kind is ExitKind.BREAK and exit_.site:
                 raise _Uncallable(exit_.site.detail)
     returns = {node: function.returns[node] for node in nodes if isinstance(node, ir.Return)}
+    if any(state.contexts for state in returns.values()):
+        raise _Uncallable("it leaves a generator unfinished, inside a `try`")
     known = len(signature.written), len(signature.real_lists)
     for obj in function.reshaped:
         _note_reshaped(function, obj)

@@ -287,6 +287,8 @@ def review(t: Trace) -> None:
         if t.inputs.has_hidden_state:
             feedback.confines_ops = True
             raise Retrace
+        # A list that is an input is not read again after an op, since the graph may change it.
+        heap.make_real(t, *t.inputs.lists_read_and_passed())
 
 
 # After the op

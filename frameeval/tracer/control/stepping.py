@@ -14,6 +14,7 @@ import numpy as np
 
 from framejit import ir
 from framejit.frameeval.bytecode import StepOp
+from framejit.frameeval.resume import polyfills
 from framejit.frameeval.tracer import (
     escapes,
     identities,
@@ -78,7 +79,7 @@ def advance(t: Trace, state: State) -> list[State]:
                     reached.append(state)
                     break
         except path_state.Fork as fork:
-            if len(pending) > limits.SELECTED_ITEMS:
+            if len(pending) > limits.SELECTED_ITEMS or len(reached) > limits.CASES:
                 leave(t, Unsupported("limit", "One operation has too many cases"))
             else:
                 arms = split(t, t.before, fork.condition)
@@ -434,7 +435,8 @@ def _unwind(t: Trace, exception: Obj, has_effects: bool = False) -> None:
         if len(t.state.frames) == 1 and frame.is_caught and _is_explicit(traceback):
             frame.stack[:] = [Ending(EMPTY, exception)]
             return _return(t, frame, None)
-        if len(t.state.frames) == 1 or stops_generator:
+        loses_items = frame.code is polyfills.listed_apart.__code__  # which CPython has added
+        if len(t.state.frames) == 1 or stops_generator or loses_items:
             if has_effects:
                 _tracebacks(traceback)[0].construction()
             will_raise(f"`{exception.cls.__name__}` is raised")

@@ -383,6 +383,8 @@ class Describer:
         if len(key_lists) == len(samples):
             keys = self._keys(first, key_lists)
             return self._parts([(aligned(obj, keys, side), side) for obj, side in objects])
+        if cls is list and all(isinstance(held, variables.Real) for held, _ in samples):
+            return REAL_LIST  # whatever each value's type says of the list
         layouts = [merge_key(contents, side) for contents, side in samples]
         if all(layout == layouts[0] for layout in layouts):
             if cls is not set:

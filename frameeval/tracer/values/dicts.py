@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from framejit.frameeval.guesses import heap_types
 from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.resume import container_polyfills, rebuilding
-from framejit.frameeval.tracer import builtin_calls, heap, limits, real_lists
+from framejit.frameeval.tracer import builtin_calls, heap, limits, real_lists, snapshots
 from framejit.frameeval.tracer.data_model import (
     BuiltinMethod,
     Lower,
@@ -33,7 +33,15 @@ from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import builtin_methods
 from framejit.frameeval.tracer.values.iterators import Indexed, unpack
 from framejit.frameeval.tracer.values.subscripts import choose_item
-from framejit.frameeval.tracer.variables import Application, Compound, Fields, Obj, Reference, Var
+from framejit.frameeval.tracer.variables import (
+    Application,
+    Compound,
+    Fields,
+    Obj,
+    Reference,
+    Union,
+    Var,
+)
 from framejit.guards.conditions import HasKeys
 from framejit.guards.sources import EMPTY
 from framejit.ir import Unsupported, Value
@@ -104,6 +112,10 @@ class Dict(Object):
                 heap.make_real_in_loop(t, self)
                 refuse("The keys of a dict keep changing", "data-dependent-value")
             t.inputs.require(HasKeys(self.source, original))
+        unsure = (var for var in map(t.narrow, written.values()) if type(var) is Union)
+        if sum(map(snapshots.may_be_absent, unsure)) > limits.UNSURE_KEYS:
+            heap.make_real_in_loop(t, self)
+            refuse("Which keys a dict has depends on the data", "data-dependent-value")
         found = dict.fromkeys((*original, *written))
         return tuple(key for key in found if key not in written or t.is_present(written[key]))
 

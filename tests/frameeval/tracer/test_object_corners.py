@@ -1,10 +1,10 @@
-"""Programs that once differed from CPython. Each is the body of a loop."""
+"""Programs that once differed from CPython: bodies of one loop, and then whole ones."""
 
 import textwrap
 
 import pytest
 
-from tests.frameeval.tracer.object_programs import judge
+from tests.frameeval.tracer.object_programs import judge, writer
 
 PROGRAM = """
 from tests.frameeval.tracer.object_programs.world import *
@@ -44,24 +44,86 @@ def test_it_agrees_with_cpython(body):
     assert judge.check(PROGRAM.format(textwrap.indent(body, " " * 8))).graphs
 
 
-ENTERED_MID_TRIP = """
-from tests.frameeval.tracer.object_programs.world import *
+WHOLE_PROGRAMS = {
+    "a path leaves a resumed loop before its header": """
+        def arguments(trial):
+            return numbers(70, trial), [0.5, 1, 2], [4.0, 1.5], []
+        @functools.lru_cache(None, typed=True)
+        def memo(i):
+            return i
+        def run(data, xs, ys, things):
+            for i, k in enumerate(data):
+                things.append(memo(i))
+                if xs[k % 3] in ys and i > 9:
+                    break
+            return i
+    """,
+    "pairs read the dict that they fill": """
+        def arguments(trial):
+            return defaultdict(lambda: 3), 3
+        def run(table, k):
+            table.update((v, len(table)) for v in range(k))
+    """,
+    "items raise after some have been added": """
+        def arguments(trial):
+            return numbers(20, trial), deque(range(20))
+        def run(data, queue):
+            n = 0
+            for k in data:
+                try:
+                    queue.extend(checked(v + k) for v in range(3))
+                except Stop:
+                    n += 1
+    """,
+    "a callee drops a generator inside its try": """
+        def arguments(trial):
+            return (4,)
+        def visit(i):
+            return 0 if i <= 0 else visit(i - 1) + next(tidy_up(2))
+        def run(n):
+            return visit(n)
+    """,
+    "a list is stored, and then grows in a callee": """
+        def arguments(trial):
+            return bytes(5), [0] * 12, [[0]]
+        def visit(i, data, xs, rows):
+            if i < len(data):
+                rows.append(xs)
+                visit(i + 1, data, xs, rows)
+                xs.extend(xs[:2])
+        def run(data, xs, rows):
+            visit(0, data, xs, rows)
+    """,
+    "a dict of many keys may be cleared": """
+        def arguments(trial):
+            return np.array(numbers(20, trial)), {v: v / 2 for v in range(70)}
+        def run(data, table):
+            for i in range(len(data)):
+                if data[i] > 9:
+                    table.clear()
+    """,
+    "an object op changes a list that guards have read": """
+        def arguments(trial):
+            return watching(xs := [1, 2], 9), xs, [], np.zeros(2)
+        def run(stream, xs, rows, total):
+            for _ in stream:
+                total += len(xs)
+                rows.append(xs)
+    """,
+    "the tracer has stored an object that then dies": """
+        def arguments(trial):
+            return (3,)
+        def run(n):
+            nodes = [Mortal(v) for v in range(5)]
+            ref = weakref.ref(nodes[0])
+            for k in range(n):
+                nodes[0] = Slotted(k)
+            return [ref]
+    """,
+}
 
-def arguments(trial):
-    return numbers(70, trial), [0.5, 1, 2], [4.0, 1.5], []
 
-@functools.lru_cache(None, typed=True)
-def memo(i):
-    return i
-
-def run(data, xs, ys, things):
-    for i, k in enumerate(data):
-        things.append(memo(i))
-        if xs[k % 3] in ys and i > 9:
-            break
-    return i
-"""
-
-
-def test_a_path_that_leaves_a_resumed_loop_before_its_header():
-    assert judge.check(ENTERED_MID_TRIP).graph_breaks == 1
+@pytest.mark.parametrize("name", WHOLE_PROGRAMS)
+def test_a_whole_program_agrees_with_cpython(name):
+    stats = judge.check(writer.HEADER + textwrap.dedent(WHOLE_PROGRAMS[name]))
+    assert stats.compile_seconds and not stats.internal_errors

@@ -5,6 +5,7 @@ import collections
 import contextlib
 import enum
 import gc
+import inspect
 import itertools
 import random
 import re
@@ -38,8 +39,11 @@ def _parts(value):
     if isinstance(value, list | tuple | set | frozenset | collections.deque):
         return list(value)
     if isinstance(value, BaseException):
-        lines = traceback.walk_tb(value.__traceback__)
+        lines = list(traceback.walk_tb(value.__traceback__))
         places = [f"{frame.f_code.co_name}:{line}" for frame, line in lines]
+        in_generator = any(frame.f_code.co_flags & inspect.CO_GENERATOR for frame, _ in lines)
+        if isinstance(value, RecursionError) and in_generator:  # It may come a little deeper.
+            places = [place for place, _ in itertools.groupby(places)]
         return [value.args, " ".join(places), value.__cause__, value.__context__]
     if isinstance(value, weakref.ref):
         return [value()]

@@ -6,7 +6,7 @@ import textwrap
 
 from tests.frameeval.tracer.object_programs import grammar
 
-_HEADER = "from tests.frameeval.tracer.object_programs.world import *\n"
+HEADER = "from tests.frameeval.tracer.object_programs.world import *\n"
 _DEEPEST = 4  # rules within rules, after which only the shortest choices are made
 
 _BLOCKS = [
@@ -169,7 +169,7 @@ class _Writer:
         parameters = ", ".join(outside)
         arguments = function("arguments(trial)", outside, f"return {parameters},")
         run = function(f"run({parameters})", local, main, f"return [{', '.join(returned)}]")
-        return "\n".join(filter(None, [_HEADER, arguments, helpers, run]))
+        return "\n".join(filter(None, [HEADER, arguments, helpers, run]))
 
 
 def source(seed):
