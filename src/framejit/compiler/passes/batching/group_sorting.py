@@ -202,7 +202,9 @@ class _BoundTables:
             (b.compare("equal", guess, count), b.logical_not(passes(lower, self.lows, guess))),
         )
         is_right = _test(b, "bitwise_and", *(_test(b, "bitwise_or", *side) for side in sides))
-        passed = size_of(*b.branch(is_right, lambda: [b.size_value(guess)], search))
+        passed = size_of(
+            *b.branch(b.logical_not(is_right), search, lambda: [b.size_value(guess)], rare=True)
+        )
         # Bounds such as `low + width` often overlap by a rounding error, in which no key lies.
         return _Found(b.size_value(passed - 1), holds(passed - 1), holds(passed - 2))
 
@@ -263,8 +265,8 @@ class _SortedGroups:
             b.put(self.ends, [slab, group + 1], b.combine("add", end, short(1)))
             return end
 
-        def classify(element: Value, shared: list[Value]) -> list[Value]:
-            position = slab * tuning.SORTED_SLAB + size_of(element)
+        def classify(element: Size) -> list[Value]:
+            position = slab * tuning.SORTED_SLAB + element
             found = self.bounds.find(b, self.element(self.grouping.key, position))
             filters = (self.element(each, position) for each in self.grouping.filters)
             is_member = _test(b, "bitwise_and", found.is_member, *filters)
@@ -272,8 +274,7 @@ class _SortedGroups:
                 b.scalar("where", [is_member, found.group, b.size_value(count)], PY_INT)
             )
             b.put(groups, [element], short(group))
-            advance(group)
-            return [_test(b, "bitwise_or", *shared, found.is_shared)]
+            return [found.is_shared]
 
         def start_group(group: Value, totals: list[Value]) -> list[Value]:
             members = b.load(self.ends, [slab, size_of(group) + 1])
@@ -285,7 +286,8 @@ class _SortedGroups:
             b.put(self.positions, [slab, b.size(slot)], short(element))
 
         _repeat(b, count + 2, lambda group: b.put(self.ends, [slab, group], short(0)))
-        is_shared = b.for_loop(length, [b.const(False)], classify, rolled=True)
+        is_shared = b.forall(length, classify, [("bitwise_or", PY_BOOL.dtype)], True).results
+        _repeat(b, length, lambda element: advance(b.size(b.load(groups, [element]))))
         b.for_loop(count + 1, [short(0)], start_group, rolled=True)
         _repeat(b, length, place)
         return is_shared
