@@ -19,7 +19,7 @@
 /* What a graph's function returns, unless it is the index of the site that it left by. */
 enum { FJ_GUARD_FAILED = -1, FJ_STOPPED = -2, FJ_INVALID = -3 };
 /* Why a run is being stopped. */
-enum { FJ_RUNNING = 0, FJ_RAISED, FJ_OUT_OF_MEMORY, FJ_LEAVING, FJ_ABANDONED };
+enum { FJ_RUNNING = 0, FJ_RAISED, FJ_OUT_OF_MEMORY, FJ_LEAVING, FJ_ABANDONED, FJ_LOST_WORKERS };
 /* Whether a poll is due, and whether someone is waiting for it, so that it is worth a pause. */
 enum { FJ_NOT_DUE = 0, FJ_DUE, FJ_AWAITED };
 
@@ -30,9 +30,9 @@ typedef void (*Kernel)(Context *, void *arguments, int64_t begin, int64_t end, v
 typedef struct {
     Kernel marker;
     double cycles, rates[2];
-    int64_t nanoseconds;
-    int threads, windows, rest;
-    int8_t phase, limit, rival, has_won;
+    int64_t nanoseconds, stalled;
+    int threads, windows, rest, calm;
+    int8_t phase, level, rival, turn, has_won; /* each level halves the threads */
 } ThreadTuner;
 
 struct Context {
@@ -51,8 +51,10 @@ struct Context {
     void (*poll)(Context *, int);
     void (*drop_object)(Context *, void *);
     ThreadTuner tuner;
-    int64_t timed_until; /* when the last short loop of this run ended, or 0 */
-    int is_tuning;
+    /* Of this run's short loops: when the clock was last read, or 0, and the work since then. */
+    int64_t timed_until;
+    double untimed_cycles;
+    int short_loops, widest, is_tuning;
 };
 
 #define FJ_FUEL (1 << 17)
@@ -101,28 +103,58 @@ int fj_is_boxed(Buffer *);
 void fj_replace(Context *, Buffer **slot, Buffer *retained);
 void fj_release_all(Context *, Buffer **slots, int64_t count);
 
-/* Threads (pool.c) */
+/* Loops (launches.c) */
 
 #define FJ_MAX_CHUNKS 1024
 #define FJ_MAX_THREADS 256
 #define FJ_PARTIALS_BYTES 16384
 
-/* Generated. Runs [0, count) in chunks that start at multiples of `grain`, and returns their
+/* Runs [0, count) in chunks that start at multiples of `grain`, and returns their
  * number, or -1 if the run was stopped. Chunk c leaves its reductions at `partials + c * record`;
  * at most half of FJ_PARTIALS_BYTES is used. `work` is one iteration's, in 1/16 cycles. */
 int64_t fj_launch(Context *, Kernel, void *arguments, int64_t count, int64_t work, int64_t grain,
                   int64_t parallel, char *partials, int64_t record);
+/* Generated. The same for a kernel that only reads its arguments, which are so many words. */
+int64_t fj_launch_generated(Context *, Kernel, void *arguments, int64_t count, int64_t work,
+                            int64_t grain, int64_t parallel, char *partials, int64_t record,
+                            int64_t argument_words);
 /* Generated. Returns whether to stop. */
 int fj_poll(Context *);
 /* Accounts for work that is about to be done, and returns whether to stop instead. */
 int fj_charge(Context *, double cycles);
 /* Whether the pool is at work, so that a loop launched by this thread would get no help. */
 int fj_pool_is_busy(void);
+
+/* It has no padding, so that two can be compared as bytes. */
+typedef struct {
+    Context *context;
+    Kernel kernel;
+    void *arguments;
+    char *partials;
+    int64_t count;
+    uint32_t argument_words, float_mode;
+    uint16_t record, grain, chunks;
+    uint8_t is_long;       /* enough for a stop to be worth noticing between chunks */
+    uint8_t is_shared_out; /* whether a thread that is done takes chunks from the others */
+} PoolJob;
+_Static_assert(sizeof(PoolJob) == 56, "a job has no padding");
+
+/* Its reductions go to `record`, or if that is NULL to their place among the partials. */
+void fj_run_chunk(const PoolJob *, int chunk, char *record);
+
+/* Threads (pool.c, thread_tuner.c) */
+
+/* Returns how long the caller waited for others, or -1 if the pool is busy and nothing has run. */
+int64_t fj_run_on_pool(const PoolJob *, int threads, double cycles);
+int fj_is_worker(void);
+/* It changes when a fork begins to wait for the chunks that are under way. */
+unsigned fj_fork_count(void);
 /* If set, each worker calls it first. */
 extern void (*fj_prepare_worker)(void);
 /* How many threads a short loop may have now; and that one ran, with the time since the last. */
 int fj_tuner_limit(ThreadTuner *, int threads);
 void fj_tuner_note(ThreadTuner *, Kernel, double cycles, int64_t nanoseconds, int threads);
+void fj_tuner_note_wait(ThreadTuner *, int64_t nanoseconds);
 
 /* Ends the step that is being timed, and begins another unless `next` is 0 (step_timer.c). */
 struct StepTimes;
@@ -131,10 +163,10 @@ void fj_mark_step(struct StepTimes *, int64_t next);
 /* Python loops (ordered.c) */
 
 enum { FJ_MAY_PAUSE = 1, FJ_MAY_FAIL = 2, FJ_IS_IRREGULAR = 4 };
-/* Generated. As `fj_launch`, from `progress` on. If it may fail, the last reduction says whether. */
+/* Generated. The same as a launch, from `progress` on. The last reduction may tell of a failure. */
 int64_t fj_launch_in_order(Context *, Kernel, void *arguments, int64_t count, int64_t work,
                            int64_t grain, int64_t parallel, char *partials, int64_t record,
-                           int64_t flags);
+                           int64_t argument_words, int64_t flags);
 /* Generated. An iteration has failed, so the others are to stop. */
 void fj_abandon(Context *);
 

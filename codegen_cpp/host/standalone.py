@@ -339,6 +339,7 @@ def build(
         "os/memory.c",
         "os/thread_tuner.c",
         "os/pool.c",
+        "os/launches.c",
         *["os/ordered.c"] * ("@fj_launch_in_order" in source),
         *["os/blas.c", "kernels/matmul.c", "kernels/products.c"] * ("@fj_matmul" in source),
         *["kernels/absorbing.c"] * ("@fj_matmul_absorbing" in source),

@@ -63,9 +63,11 @@ class Launches(PrinterPart):
         count, work = (self.ops.convert(self.get(x), INT64).typed for x in (loop.count, loop.work))
         passed = [f"ptr {function}", f"ptr {arguments}", count, work, f"i64 {kernel.grain}"]
         passed += [f"i64 {int(bool(loop.parallel))}", f"ptr {partials}", f"i64 {size}"]
+        passed.append(f"i64 {word_count(kernel.captured) + len(constants)}")
         if loop.ordered:
             passed.append(f"i64 {loop.pauses | loop.transaction << 1 | loop.irregular << 2}")
-        chunks = runtime.call("i64", "fj_launch_in_order" if loop.ordered else "fj_launch", *passed)
+        launcher = "fj_launch_in_order" if loop.ordered else "fj_launch_generated"
+        chunks = runtime.call("i64", launcher, *passed)
         runtime.stop_unless(f"icmp sgt i64 {chunks}, 0")
         runtime.shared.is_threaded |= bool(loop.parallel)
         return self._combined(loop, partials, chunks, size) if size else []

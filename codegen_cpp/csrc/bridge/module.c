@@ -38,6 +38,10 @@ PyObject *fj_outcome(Run *run, int32_t status) {
     if (status == FJ_INVALID)
         return PyErr_Format(PyExc_SystemError, "a compiled graph reached an impossible state");
     if (status == FJ_STOPPED && PyErr_Occurred()) return NULL;
+    if (status == FJ_STOPPED && run->context.stop == FJ_LOST_WORKERS)
+        return PyErr_Format(PyExc_RuntimeError,
+                            "this process was forked while other threads ran iterations of a "
+                            "compiled loop that did not end, so it cannot finish the loop");
     const Site *site = status == FJ_STOPPED ? fj_way_out(run) : &run->sites[status];
     if (!site) return fj_no_memory(run), NULL;
     int64_t words[site->word_count + 1];
@@ -242,7 +246,7 @@ static PyObject *symbols(PyObject *module, PyObject *unused) {
                  SYMBOL(fj_zeros),       SYMBOL(fj_twister_draw), SYMBOL(fj_mark_step),
                  SYMBOL(fj_unwind),      SYMBOL(fj_recursion_room),
                  SYMBOL(fj_text_length), SYMBOL(fj_code_point), SYMBOL(fj_extern_with_callback),
-                 SYMBOL(fj_release_all), SYMBOL(fj_launch),      SYMBOL(fj_poll),
+                 SYMBOL(fj_release_all), SYMBOL(fj_launch_generated), SYMBOL(fj_poll),
                  SYMBOL(fj_matmul_absorbing), SYMBOL(fj_matmul_bytes),
                  SYMBOL(fj_matmul),      SYMBOL(fj_view),        SYMBOL(fj_extern),
                  SYMBOL(fj_release_gil), SYMBOL(fj_draw_one),    SYMBOL(fj_hold_gil),

@@ -17,6 +17,7 @@ typedef struct {
     void *arguments;
     int64_t count, grain, words, flags, threads;
     _Atomic int64_t *totals;
+    unsigned forks; /* a fork waits for the threads, so they leave, and are launched again */
 } Queue;
 
 void fj_abandon(Context *context) {
@@ -29,7 +30,7 @@ static void take_chunks(Context *context, void *data, int64_t first, int64_t las
     Queue *queue = data;
     int64_t size = queue->grain, started = fj_nanoseconds(), partial[queue->words + 1];
     int64_t begin = atomic_load(&queue->next);
-    while (begin < queue->count && !fj_poll(context)) {
+    while (begin < queue->count && !fj_poll(context) && fj_fork_count() == queue->forks) {
         /* Towards the end chunks shrink, so that the threads finish together. */
         while (size > queue->grain && size > (queue->count - begin) / (2 * queue->threads)) size /= 2;
         int64_t end = queue->count - begin > size ? begin + size : queue->count;
@@ -50,18 +51,21 @@ static void take_chunks(Context *context, void *data, int64_t first, int64_t las
 
 int64_t fj_launch_in_order(Context *context, Kernel kernel, void *arguments, int64_t count,
                            int64_t work, int64_t grain, int64_t parallel, char *partials,
-                           int64_t record, int64_t flags) {
+                           int64_t record, int64_t argument_words, int64_t flags) {
     int64_t begin = context->progress, words = record / 8;
     double all_work = (double)(count - begin) * (double)work;
     if (!begin && work > 0 && all_work < 16 * ORDERED_CYCLES && !(flags & FJ_IS_IRREGULAR))
-        return fj_launch(context, kernel, arguments, count, work, grain, parallel, partials, record);
+        return fj_launch_generated(context, kernel, arguments, count, work, grain, parallel,
+                                   partials, record, argument_words);
 
     int64_t threads = parallel ? context->threads : 1;
     _Atomic int64_t totals[words + 1];
     for (int64_t k = 0; k < words; k++) atomic_init(&totals[k], 0);
-    Queue queue = {begin, kernel, arguments, count, grain, words, flags, threads, totals};
+    Queue queue = {begin, kernel, arguments, count, grain, words, flags, threads, totals, 0};
     int64_t share = (int64_t)(all_work < 1e18 ? all_work : 1e18) / threads;
-    fj_launch(context, take_chunks, &queue, threads, share, 1, parallel, NULL, 0);
+    do queue.forks = fj_fork_count();
+    while (fj_launch(context, take_chunks, &queue, threads, share, 1, parallel, NULL, 0) >= 0 &&
+           fj_fork_count() != queue.forks);
 
     int abandoned = FJ_ABANDONED;
     int has_failed = atomic_compare_exchange_strong(&context->stop, &abandoned, FJ_RUNNING);

@@ -1,12 +1,15 @@
 /* The thread pool.
  *
- * A loop is cut into chunks by its count and work alone, so reductions do not depend on the number
- * of threads. Each thread is dealt the same run of chunks on every launch, which keeps a time
- * loop's data in its cache, and takes chunks from the back of the others' runs when it is done.
- * The caller waits for chunks, never for threads: a worker that is asleep or descheduled simply
- * loses its share. A second caller finds the pool busy and runs its chunks itself.
+ * Each thread has the same share of a job's chunks on every launch, which keeps a time loop's rows
+ * in its cache. The caller waits for chunks, never for threads: a worker that is asleep or
+ * descheduled simply loses its share. A second caller finds the pool busy and runs its chunks itself.
+ * Threads that ran a whole time loop together, with barriers, would all wait for such a worker.
  *
- * Two edges order everything, on Arm as on x86. Dealing a share releases the job and its inputs to
+ * A short job takes as long as its cache lines do to travel, so only two kinds move: one signal
+ * goes out to all, and a report comes back from each. A job that has been seen before is still in
+ * the workers' caches, and the line by which a worker claims its chunks stays with it unless it is late.
+ *
+ * Two edges order everything, on Arm as on x86. The signal releases the job and its inputs to
  * whoever claims a chunk of it, and adding to `finished` releases the results to the caller.
  *
  * A worker takes on its caller's floating-point mode, or an element's value would depend on which
@@ -14,129 +17,126 @@
  */
 #include "../runtime.h"
 
-#define THREADING_CYCLES 10000.0 /* the least work that a spinning pool speeds up */
-#define WAKING_CYCLES 150000.0   /* the same for a parked one */
-#define TUNED_CYCLES 1e6         /* with more, all the threads certainly pay */
-#define SERIAL_CHUNK_CYCLES 4e6  /* between polls, in a loop that is not threaded */
+#include <string.h>
+
+#define WAKING_CYCLES 150000.0 /* the least work that repays waking the workers */
+#define STOLEN_CYCLES 20000.0  /* of a share whose last chunks are worth moving to another cache */
+#define GRACE_NANOSECONDS 2000 /* for a spinning worker to claim its share */
 /* After this, a spinning thread offers its core to others, who may keep it for milliseconds. */
 #define BUSY_NANOSECONDS 300000
 #define PARK_NANOSECONDS 1000000
+#define FORK_PATIENCE_NANOSECONDS 2000000000
 #define LINE 128
 #define STACK_BYTES (8 << 20)
 
-typedef struct {
-    Context *context;
-    Kernel kernel;
-    void *arguments;
-    char *partials;
-    int64_t count;
-    uint16_t record, grain, chunks, threads;
-    uint8_t is_long; /* enough for a stop to be worth noticing between chunks */
-    uint32_t float_mode;
-} Job;
+/* A signal has the job's number above these, and a share's claims have it above two counts. */
+enum { NOTICE_BITS = 6, THREAD_BITS = 8, CHUNK_BITS = 10, COUNT_BITS = 12, NUMBER_SHIFT = 24 };
+_Static_assert(FJ_MAX_THREADS <= 1 << THREAD_BITS && FJ_MAX_CHUNKS <= 1 << CHUNK_BITS, "they fit");
 
-/* One thread's chunks. All that it needs to start is in the one cache line that it watches. */
+/* A job as the workers read it. It is valid for whoever holds one of its chunks. */
 typedef struct {
-    _Alignas(LINE) _Atomic uint32_t range; /* unclaimed: next in the low half, end in the high */
-    Job job;                               /* valid for whoever holds one of these chunks */
+    _Alignas(LINE) PoolJob job;
+    uint64_t arguments[(2 * LINE - sizeof(PoolJob)) / 8];
+} Notice;
+
+typedef struct {
+    _Alignas(LINE) _Atomic uint64_t claims; /* the chunks taken from its back, and from its front */
+    _Atomic int is_working;                 /* its thread, on any share */
+    _Alignas(LINE) _Atomic uint32_t finished; /* chunks, over all jobs */
+    _Alignas(8) char records[56]; /* those chunks' reductions, if they fit in the same line */
 } Share;
-_Static_assert(offsetof(Share, job) + sizeof(Job) <= 64, "a share is one cache line");
 
 static struct {
-    _Alignas(LINE) _Atomic uint32_t finished; /* chunks, over all jobs */
-    _Atomic uint32_t float_errors;            /* that workers have had in this job */
-    _Alignas(LINE) _Atomic int busy;
-    int workers, cannot_grow;
-    uint32_t dealt;
-    int64_t last_unserved;
-    _Alignas(LINE) _Atomic int parked;
+    _Alignas(LINE) _Atomic uint64_t signal;
+    _Alignas(LINE) _Atomic uint32_t float_errors; /* that workers have had in this job */
+    _Atomic unsigned forks;                       /* odd during one */
     _Atomic int caller_core;
+    _Alignas(LINE) _Atomic int busy;
+    int workers, cannot_grow, has_lost_chunks;
+    uint64_t jobs;
+    int64_t last_unserved;
+    uint32_t dealt[FJ_MAX_THREADS]; /* what each share's `finished` has to reach */
+    _Alignas(LINE) _Atomic int parked;
     _Atomic int wanted; /* the threads of the newest job; the others may sleep on */
     unsigned wake_count;
     Lock lock;
     Condition wake;
     _Atomic char asleep[FJ_MAX_THREADS];
+    Notice notices[1 << NOTICE_BITS];
     Share shares[FJ_MAX_THREADS];
 } pool = {.lock = FJ_NEW_LOCK, .wake = FJ_NEW_CONDITION};
 
-static _Thread_local int is_worker;
+static _Thread_local enum { BYSTANDER, CALLER, WORKER } role;
 void (*fj_prepare_worker)(void);
 
-static inline int stopped(Context *context) {
-    return atomic_load_explicit(&context->stop, memory_order_relaxed);
-}
-
-static int poll_host(Context *context, int long_work) {
-    if (!is_worker && context->poll && !stopped(context)) {
-        uint32_t errors = fj_float_errors(); /* which a signal handler's NumPy would clear */
-        context->poll(context, long_work);
-        fj_set_float_errors(errors);
-    }
-    return stopped(context);
-}
-
+int fj_is_worker(void) { return role == WORKER; }
 int fj_pool_is_busy(void) {
-    return is_worker || atomic_load_explicit(&pool.busy, memory_order_relaxed);
+    return role == WORKER || atomic_load_explicit(&pool.busy, memory_order_relaxed);
+}
+unsigned fj_fork_count(void) { return atomic_load(&pool.forks); }
+
+static inline uint64_t low_bits(uint64_t word, int count) { return word & ((1u << count) - 1); }
+static inline int threads_in(uint64_t signal) {
+    return 1 + (int)low_bits(signal >> NOTICE_BITS, THREAD_BITS);
+}
+static inline int chunks_in(uint64_t signal) {
+    return 1 + (int)low_bits(signal >> (NOTICE_BITS + THREAD_BITS), CHUNK_BITS);
+}
+static inline int first_chunk(uint64_t signal, int thread) {
+    int chunks = chunks_in(signal), threads = threads_in(signal);
+    return chunks == threads ? thread : chunks * thread / threads;
 }
 
-int fj_poll(Context *context) { return poll_host(context, 0); }
+/* Otherwise all the threads would write their reductions to one line, in turn. */
+static inline int reports_records(const PoolJob *job, int threads) {
+    int most = (int)sizeof pool.shares->records;
+    return job->record && (job->chunks + threads - 1) / threads * job->record <= most;
+}
 
-int fj_charge(Context *context, double cycles) {
-    if (is_worker) return stopped(context);
-    if (FJ_LIKELY(cycles < (double)context->fuel)) {
-        context->fuel -= (int64_t)cycles;
-        return 0;
+/* Taking chunks */
+
+/* Nobody deals the chunks: a share is whole again if its claims are another job's. A thread that
+ * comes after its job has ended finds the share used up, or else finds a new signal. */
+static int claim(Share *share, uint64_t signal, int size, int from_back) {
+    uint64_t claims = atomic_load_explicit(&share->claims, memory_order_acquire);
+    for (;;) {
+        uint64_t before = claims;
+        if ((claims ^ signal) >> NUMBER_SHIFT) {
+            if (atomic_load_explicit(&pool.signal, memory_order_relaxed) != signal) return -1;
+            before = signal >> NUMBER_SHIFT << NUMBER_SHIFT;
+        }
+        int front = (int)low_bits(before, COUNT_BITS);
+        int back = (int)low_bits(before >> COUNT_BITS, COUNT_BITS);
+        if (front + back == size) return -1;
+        uint64_t after = before + (from_back ? 1u << COUNT_BITS : 1);
+        if (atomic_compare_exchange_weak(&share->claims, &claims, after))
+            return from_back ? size - 1 - back : front;
     }
-    context->fuel = FJ_FUEL;
-    return poll_host(context, cycles > 8.0 * FJ_FUEL);
 }
 
-static void run_chunk(const Job *job, int chunk) {
-    if (job->is_long && stopped(job->context)) return;
-    int64_t units = job->count / job->grain, each = units / job->chunks;
-    int spare = (int)(units % job->chunks), next = chunk + 1;
-    int64_t begin = (chunk * each + chunk * spare / job->chunks) * job->grain;
-    int64_t end = (next * each + next * spare / job->chunks) * job->grain;
-    job->kernel(job->context, job->arguments, begin, next == job->chunks ? job->count : end,
-                job->record ? job->partials + chunk * job->record : NULL);
-    if (job->is_long) fj_poll(job->context);
-}
-
-static inline int has_chunks(uint32_t range) { return (range & 0xFFFF) < range >> 16; }
-
-static int claim(Share *share, int from_back) {
-    uint32_t range = atomic_load_explicit(&share->range, memory_order_relaxed);
-    while (has_chunks(range)) {
-        if (atomic_compare_exchange_weak(&share->range, &range,
-                                         range + (from_back ? -0x10000u : 1)))
-            return from_back ? (int)(range >> 16) - 1 : (int)(range & 0xFFFF);
+/* Runs what is unclaimed of a share, and returns whether to go on to the others'. */
+static int drain(uint64_t signal, int thread, int from_back, int is_worker) {
+    Share *share = &pool.shares[thread];
+    const PoolJob *job = &pool.notices[low_bits(signal, NOTICE_BITS)].job;
+    int first = first_chunk(signal, thread), size = first_chunk(signal, thread + 1) - first;
+    int done = 0, taken;
+    for (; !(fj_fork_count() & 1) && (taken = claim(share, signal, size, from_back)) >= 0; done++) {
+        if (!done && is_worker && job->float_mode != fj_float_mode())
+            fj_set_float_mode(job->float_mode);
+        fj_run_chunk(job, first + taken,
+                     reports_records(job, threads_in(signal)) ? share->records + taken * job->record
+                                                              : NULL);
     }
-    return -1;
+    if (!done) return 0;
+    int is_shared_out = job->is_shared_out;
+    uint32_t errors = is_worker ? fj_set_float_errors(0) : 0;
+    if (errors) atomic_fetch_or(&pool.float_errors, errors);
+    /* Only now may the job end, and its notice be written over. */
+    atomic_fetch_add(&share->finished, (uint32_t)done);
+    return is_shared_out;
 }
 
-/* Runs what is unclaimed of a share, and returns the job's threads, or 0 if there was nothing. */
-static int drain(Share *share, int from_back) {
-    int threads = 0;
-    uint32_t done = 0;
-    for (int chunk; (chunk = claim(share, from_back)) >= 0; done++) {
-        threads = share->job.threads;
-        if (!done && is_worker && share->job.float_mode != fj_float_mode())
-            fj_set_float_mode(share->job.float_mode);
-        run_chunk(&share->job, chunk);
-    }
-    uint32_t errors = done && is_worker ? fj_float_errors() : 0;
-    if (errors) {
-        atomic_fetch_or(&pool.float_errors, errors);
-        fj_set_float_errors(0);
-    }
-    /* Only now may the job end. Until then a claim could not belong to the next one. */
-    if (done) atomic_fetch_add(&pool.finished, done);
-    return threads;
-}
-
-static void steal(int self, int threads) {
-    for (int step = 1; step < threads; step++) drain(&pool.shares[(self + step) % threads], 1);
-}
+/* The workers */
 
 /* The kernel tends to wake a thread on its waker's core, where the two can only take turns. */
 static void note_caller_core(void) {
@@ -151,13 +151,14 @@ static void leave_caller_core(void) {
         fj_leave_core(core);
 }
 
-static void park(int self) {
+static void park(int self, uint64_t seen) {
     fj_lock(&pool.lock);
     atomic_store(&pool.asleep[self], 1);
     atomic_fetch_add(&pool.parked, 1);
-    if (!has_chunks(atomic_load(&pool.shares[self].range))) {
-        unsigned seen = pool.wake_count;
-        while (pool.wake_count == seen || self >= atomic_load(&pool.wanted))
+    uint64_t signal = atomic_load(&pool.signal);
+    if (signal == seen || self >= threads_in(signal)) {
+        unsigned count = pool.wake_count;
+        while (pool.wake_count == count || self >= atomic_load(&pool.wanted))
             fj_wait(&pool.wake, &pool.lock);
     }
     atomic_store(&pool.asleep[self], 0);
@@ -165,50 +166,100 @@ static void park(int self) {
     fj_unlock(&pool.lock);
 }
 
-static void *worker(void *argument) {
-    int self = (int)(intptr_t)argument;
-    is_worker = 1;
-    if (fj_prepare_worker) fj_prepare_worker();
-    fj_set_float_errors(0); /* a new thread has its maker's */
-    for (;;) {
-        int64_t idle_since = 0;
-        for (unsigned spins = 1;
-             !has_chunks(atomic_load_explicit(&pool.shares[self].range, memory_order_relaxed));
-             spins++) {
-            fj_relax();
-            if (spins % 32) continue;
-            leave_caller_core();
-            int64_t now = fj_nanoseconds();
-            if (!idle_since) idle_since = now;
-            if (now - idle_since > PARK_NANOSECONDS) {
-                park(self);
-                idle_since = 0;
-            } else if (now - idle_since > BUSY_NANOSECONDS) {
-                fj_yield();
-            }
+/* The signal of the next job in which this thread has a share. */
+static uint64_t next_signal(int self, uint64_t seen) {
+    int64_t idle_since = 0;
+    for (unsigned spins = 1;; spins++) {
+        uint64_t signal = atomic_load_explicit(&pool.signal, memory_order_acquire);
+        if (signal != seen && self < threads_in(signal)) return signal;
+        fj_relax();
+        if (spins % 128) continue;
+        int64_t now = fj_nanoseconds();
+        if (!idle_since) idle_since = now;
+        if (now - idle_since > PARK_NANOSECONDS) {
+            park(self, seen);
+            idle_since = 0;
+        } else if (now - idle_since > BUSY_NANOSECONDS) {
+            fj_yield();
         }
         leave_caller_core();
-        steal(self, drain(&pool.shares[self], 0));
+    }
+}
+
+static void *worker(void *argument) {
+    int self = (int)(intptr_t)argument;
+    role = WORKER;
+    if (fj_prepare_worker) fj_prepare_worker();
+    fj_set_float_errors(0); /* a new thread has its maker's */
+    leave_caller_core();
+    for (uint64_t seen = 0;;) {
+        uint64_t signal = next_signal(self, seen);
+        atomic_store(&pool.shares[self].is_working, 1);
+        if (drain(signal, self, 0, 1))
+            for (int step = 1, threads = threads_in(signal); step < threads; step++)
+                drain(signal, (self + step) % threads, 1, 1);
+        unsigned forks = fj_fork_count();
+        atomic_store_explicit(&pool.shares[self].is_working, 0, memory_order_release);
+        if (!(forks & 1)) seen = signal;
+        while (forks & 1 && fj_fork_count() == forks) fj_sleep(100000);
     }
     return NULL;
 }
 
+/* Forks. A signal handler may fork at a poll, in the midst of a job. A chunk cannot be run twice, so
+ * the workers first finish those that they have begun, and the child runs the rest alone. */
+
+static int has_busy_workers(void) {
+    for (int thread = 1; thread <= pool.workers; thread++)
+        if (atomic_load(&pool.shares[thread].is_working)) return 1;
+    return 0;
+}
+
+static void pause_workers(void) {
+    if (role != CALLER) return;
+    atomic_fetch_add(&pool.forks, 1);
+    int64_t deadline = fj_nanoseconds() + FORK_PATIENCE_NANOSECONDS;
+    while ((pool.has_lost_chunks = has_busy_workers()) && fj_nanoseconds() < deadline)
+        fj_sleep(100000);
+}
+
+static void resume_workers(void) {
+    if (role != CALLER) return;
+    pool.has_lost_chunks = 0;
+    atomic_fetch_add(&pool.forks, 1);
+}
+
+static void forget_job(void) {
+    for (int thread = 0; thread < FJ_MAX_THREADS; thread++)
+        if (pool.shares[thread].finished != pool.dealt[thread])
+            pool.shares[thread].finished = pool.dealt[thread];
+    pool.float_errors = pool.has_lost_chunks = 0;
+    pool.signal = 0;
+}
+
 /* A forked child has none of the workers, and perhaps a lock that one of them held. */
 static void forget_workers(void) {
-    pool.workers = pool.cannot_grow = 0;
-    pool.busy = pool.parked = 0;
-    pool.finished = pool.dealt = 0;
+    for (int thread = 1; thread <= pool.workers; thread++)
+        pool.shares[thread].is_working = pool.asleep[thread] = 0;
+    pool.workers = pool.cannot_grow = pool.parked = 0;
     pool.lock = (Lock)FJ_NEW_LOCK;
     pool.wake = (Condition)FJ_NEW_CONDITION;
-    for (int thread = 0; thread < FJ_MAX_THREADS; thread++) {
-        pool.shares[thread].range = 0;
-        pool.asleep[thread] = 0;
-    }
+    pool.forks += pool.forks & 1;
+    if (role == CALLER || !pool.busy) return;
+    forget_job();
+    pool.busy = 0;
 }
 
 FJ_ON_LOAD(handle_forks) { fj_at_fork(NULL, NULL, forget_workers); }
 
+/* The caller */
+
 static void grow(int workers) {
+    /* This late, so that it comes before the handlers that take locks which a worker may need. */
+    static int can_pause;
+    if (!can_pause) fj_at_fork(pause_workers, resume_workers, NULL);
+    can_pause = 1;
+    note_caller_core();
     while (pool.workers < workers && !pool.cannot_grow) {
         Thread thread;
         if (fj_start_thread(&thread, worker, (void *)(intptr_t)(pool.workers + 1), STACK_BYTES)) {
@@ -228,102 +279,106 @@ static int worth_waking(double cycles) {
     return now - previous < PARK_NANOSECONDS / 2;
 }
 
-static void wake(int threads, double cycles) {
+/* Returns whether any of these threads was asleep. */
+static int wake(int threads, double cycles) {
     int sleepers = 0;
     for (int thread = 1; thread < threads; thread++) sleepers |= atomic_load(&pool.asleep[thread]);
-    if (!sleepers || !worth_waking(cycles)) return;
+    if (!sleepers || !worth_waking(cycles)) return sleepers;
+    note_caller_core();
     fj_lock(&pool.lock);
     atomic_store(&pool.wanted, threads);
     pool.wake_count++;
     fj_unlock(&pool.lock);
     fj_wake_all(&pool.wake);
-}
-
-static int run_threaded(Job *job, int threads, double cycles) {
-    if (is_worker || atomic_exchange(&pool.busy, 1)) return 0;
-    if (pool.workers < threads - 1 && !pool.cannot_grow && worth_waking(cycles)) grow(threads - 1);
-    if (threads > pool.workers + 1) threads = pool.workers + 1;
-    job->threads = (uint16_t)threads;
-    job->float_mode = fj_float_mode();
-    note_caller_core();
-    uint32_t target = pool.dealt += job->chunks;
-    for (int thread = threads - 1; thread >= 0; thread--) {
-        uint32_t next = job->chunks * thread / threads, end = job->chunks * (thread + 1) / threads;
-        pool.shares[thread].job = *job;
-        atomic_store_explicit(&pool.shares[thread].range, end << 16 | next, memory_order_release);
-    }
-    /* No fence: a worker that parks at this very moment only loses its share. */
-    if (atomic_load_explicit(&pool.parked, memory_order_relaxed)) wake(threads, cycles);
-    drain(&pool.shares[0], 0);
-    if (atomic_load(&pool.finished) != target) steal(0, threads);
-    int64_t since = 0;
-    for (unsigned spins = 1; atomic_load(&pool.finished) != target; spins++) {
-        fj_relax();
-        if (spins % 64) continue;
-        int64_t now = fj_nanoseconds();
-        if (!since) since = now;
-        if (now - since > 20 * PARK_NANOSECONDS) {
-            fj_sleep(200000);
-            fj_poll(job->context);
-        } else if (now - since > BUSY_NANOSECONDS) {
-            fj_yield();
-        }
-    }
-    if (atomic_load_explicit(&pool.float_errors, memory_order_relaxed))
-        fj_set_float_errors(fj_float_errors() | atomic_exchange(&pool.float_errors, 0));
-    atomic_store_explicit(&pool.busy, 0, memory_order_release);
     return 1;
 }
 
-static void run_job(Job *job, int threads, double cycles) {
-    if (threads < 2 || !run_threaded(job, threads, cycles))
-        for (int chunk = 0; chunk < job->chunks; chunk++) run_chunk(job, chunk);
+/* Gives the number of the job's notice. Writing one again would take it from the workers' caches. */
+static unsigned post(PoolJob job) {
+    uint64_t *arguments = job.arguments, hash = (uintptr_t)job.kernel + (uint64_t)job.count;
+    size_t words = job.argument_words;
+    if (words * 8 > sizeof pool.notices->arguments) words = 0;
+    for (size_t k = 0; k < words; k++) hash = hash * 31 + arguments[k];
+    unsigned number = (unsigned)(hash * 0x9E3779B97F4A7C15u >> (64 - NOTICE_BITS));
+    Notice *notice = &pool.notices[number];
+    if (words) job.arguments = notice->arguments;
+    if (memcmp(&notice->job, &job, sizeof job)) notice->job = job;
+    for (size_t k = 0; k < words; k++)
+        if (notice->arguments[k] != arguments[k]) notice->arguments[k] = arguments[k];
+    return number;
 }
 
-static void run_tuned(Job *job, int threads, double cycles) {
-    Context *context = job->context;
-    int limit = fj_tuner_limit(&context->tuner, context->threads);
-    int64_t since = context->timed_until ? context->timed_until : fj_nanoseconds();
-    context->is_tuning = 1;
-    run_job(job, threads < limit ? threads : limit, cycles);
-    context->is_tuning = 0;
-    context->timed_until = fj_nanoseconds();
-    fj_tuner_note(&context->tuner, job->kernel, cycles, context->timed_until - since,
-                  context->threads);
+static inline uint32_t chunks_left(int thread) {
+    return pool.dealt[thread] -
+           atomic_load_explicit(&pool.shares[thread].finished, memory_order_acquire);
 }
 
-/* Powers of two share out evenly. Beyond 16, more chunks only serve balance, so they are longer. */
-static int64_t chunks_for(double cycles, int parallel) {
-    int64_t chunks = 1;
-    while (chunks < FJ_MAX_CHUNKS && cycles >= 2.0 * chunks *
-                                                   (!parallel     ? SERIAL_CHUNK_CYCLES
-                                                    : chunks < 16 ? 2500
-                                                                  : 12000))
-        chunks *= 2;
-    return chunks;
+/* With no branch on each report, so that the lines travel side by side. */
+static int is_finished(int threads) {
+    uint32_t left = 0;
+    for (int thread = 0; thread < threads; thread++) left |= chunks_left(thread);
+    return !left;
 }
 
-int64_t fj_launch(Context *context, Kernel kernel, void *arguments, int64_t count, int64_t work,
-                  int64_t grain, int64_t parallel, char *partials, int64_t record) {
-    if (count < 0) count = 0;
-    double cycles = (double)count * (double)(work > 0 ? work : 1) / 16;
-    if (fj_charge(context, cycles)) return -1;
-    int64_t chunks = cycles < THREADING_CYCLES ? 1 : chunks_for(cycles, (int)parallel);
-    if (chunks > 1 && chunks > count / grain) chunks = count / grain;
-    if (chunks * record > FJ_PARTIALS_BYTES / 2) chunks = FJ_PARTIALS_BYTES / 2 / record;
-    if (chunks <= 1) {
-        kernel(context, arguments, 0, count, partials);
-        return stopped(context) ? -1 : 1;
+static void take_over(uint64_t signal) {
+    for (int thread = 1; thread < threads_in(signal); thread++)
+        if (chunks_left(thread)) drain(signal, thread, 1, 0);
+}
+
+/* Returns how long it had to wait for chunks that others had begun. */
+static int64_t wait_for_chunks(Context *context, uint64_t signal) {
+    int64_t since = 0, now = 0;
+    for (unsigned spins = 1, has_taken_over = 0; !is_finished(threads_in(signal)); spins++) {
+        fj_relax();
+        if (spins % 32) continue;
+        now = fj_nanoseconds();
+        if (!since) since = now;
+        if (now - since < GRACE_NANOSECONDS) continue;
+        if (pool.has_lost_chunks) {
+            atomic_store(&context->stop, FJ_LOST_WORKERS);
+            forget_job();
+        } else if (!has_taken_over || !pool.workers) {
+            take_over(signal);
+            has_taken_over = 1;
+            since = now = fj_nanoseconds();
+        } else if (now - since > 20 * PARK_NANOSECONDS) {
+            fj_sleep(200000);
+            fj_poll(context);
+        } else if (now - since > BUSY_NANOSECONDS) {
+            fj_yield();
+            now = fj_nanoseconds();
+        }
     }
-    Job job = {context,          kernel,          arguments,        partials, count,
-               (uint16_t)record, (uint16_t)grain, (uint16_t)chunks, 1,        cycles > 1e7};
-    int threads = !parallel ? 1 : context->threads < chunks ? context->threads : (int)chunks;
-    /* Each further thread costs a cache line's trip there and back, so it needs work to repay it.
-     * Chunks come in powers of two, which other numbers of threads would share unevenly. */
-    if (threads > 1 + cycles / THREADING_CYCLES)
-        threads = 1 << (31 - __builtin_clz(1 + (unsigned)(cycles / THREADING_CYCLES)));
-    if (threads > 1 && cycles < TUNED_CYCLES && !is_worker && !context->is_tuning)
-        run_tuned(&job, threads, cycles);
-    else run_job(&job, threads, cycles);
-    return stopped(context) ? -1 : chunks;
+    return now - since;
+}
+
+int64_t fj_run_on_pool(const PoolJob *asked, int threads, double cycles) {
+    if (role != BYSTANDER || atomic_exchange(&pool.busy, 1)) return -1;
+    if (pool.workers < threads - 1 && !pool.cannot_grow && worth_waking(cycles)) grow(threads - 1);
+    if (threads > pool.workers + 1) threads = pool.workers + 1;
+    role = CALLER;
+    PoolJob job = *asked;
+    job.float_mode = fj_float_mode();
+    job.is_shared_out = job.chunks > threads && cycles >= STOLEN_CYCLES * threads;
+    uint64_t signal = ++pool.jobs << CHUNK_BITS | (job.chunks - 1u);
+    signal = (signal << THREAD_BITS | (threads - 1u)) << NOTICE_BITS | post(job);
+    atomic_store_explicit(&pool.signal, signal, memory_order_release);
+    for (int thread = 0, first = 0, end; thread < threads; thread++, first = end)
+        pool.dealt[thread] += (uint32_t)((end = first_chunk(signal, thread + 1)) - first);
+    if (pool.jobs % 16 == 0 || cycles >= WAKING_CYCLES) note_caller_core();
+    /* No fence: a worker that parks at this very moment only loses its share. */
+    int has_sleepers =
+        atomic_load_explicit(&pool.parked, memory_order_relaxed) && wake(threads, cycles);
+    if (drain(signal, 0, 0, 0) || has_sleepers) take_over(signal);
+    int64_t waited = wait_for_chunks(job.context, signal);
+
+    if (reports_records(&job, threads))
+        for (int thread = 0, first = 0, end; thread < threads; thread++, first = end)
+            memcpy(job.partials + first * job.record, pool.shares[thread].records,
+                   (size_t)((end = first_chunk(signal, thread + 1)) - first) * job.record);
+    if (atomic_load_explicit(&pool.float_errors, memory_order_relaxed))
+        fj_set_float_errors(fj_float_errors() | atomic_exchange(&pool.float_errors, 0));
+    role = BYSTANDER;
+    atomic_store_explicit(&pool.busy, 0, memory_order_release);
+    return waited;
 }

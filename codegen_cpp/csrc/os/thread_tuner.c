@@ -4,7 +4,10 @@
  * the data moves between caches at each step, and what that costs differs tenfold between machines.
  * So we time the whole program, serial parts included, in windows that begin and end at one kernel.
  * Now and then one window tries another limit, which takes over if it wins; a lower one must win
- * twice. Chunks do not depend on the threads that run them, so neither do results.
+ * twice. Results do not depend on the threads that compute them.
+ *
+ * Where other processes want the cores, a worker now and then loses its own in the midst of a chunk,
+ * for longer than many windows. A trial seldom sees that, so such stalls are added up apart.
  */
 #include "../runtime.h"
 
@@ -15,27 +18,30 @@
 #define REST_BETWEEN_WINS 8         /* so that one disturbance does not decide both */
 #define LONGEST_REST 2048
 #define LONGEST_LIMITED_REST 256 /* a wrong limit can cost far more than a wrong lack of one */
+#define SHORTEST_STALL 500000 /* nanoseconds, as are the next two */
+#define LONGEST_STALL 3000000 /* that counts, so that one pause of the machine decides nothing */
+#define MOST_STALLED 6000000  /* beyond a quarter of the time */
+#define CALM_LOOPS 32 /* before a stall: a wait that comes more often is that for uneven work */
 
-enum { ALL, QUARTER, ONE, LIMITS };
+enum { HALF, DOUBLE, ONE, ALL, TURNS };
 enum { RESTING, SETTLING, TRYING };
 
-static int threads_under(int limit, int threads) {
-    return limit == ALL ? threads : limit == QUARTER && threads >= 8 ? threads / 4 : 1;
-}
+static int lowest_level(int threads) { return 31 - __builtin_clz((unsigned)threads); }
 
 int fj_tuner_limit(ThreadTuner *tuner, int threads) {
-    if (tuner->threads != threads) *tuner = (ThreadTuner){.threads = threads};
-    return threads_under(tuner->phase == RESTING ? tuner->limit : tuner->rival, threads);
+    if (tuner->threads != threads) *tuner = (ThreadTuner){.threads = threads, .rival = 1};
+    return threads >> (tuner->phase == RESTING ? tuner->level : tuner->rival);
 }
 
-/* Returns whether the turn has come round to the first rival again. */
-static int next_rival(ThreadTuner *tuner, int threads) {
-    int wrapped = 0;
-    do {
-        wrapped |= ++tuner->rival == LIMITS;
-        tuner->rival %= LIMITS;
-    } while (tuner->rival == tuner->limit || (tuner->rival == QUARTER && threads < 8));
-    return wrapped;
+/* From this turn on. Returns whether the turns have come round to the first again. */
+static int choose_rival(ThreadTuner *tuner, int turn, int threads) {
+    int level = tuner->level, lowest = lowest_level(threads);
+    int rivals[] = {[HALF] = level + 1, [DOUBLE] = level - 1, [ONE] = lowest, [ALL] = 0};
+    int is_new[] = {level < lowest, level > 0, level + 1 < lowest, level > 1};
+    while (!is_new[turn % TURNS]) turn++;
+    tuner->turn = (int8_t)(turn % TURNS);
+    tuner->rival = (int8_t)rivals[turn % TURNS];
+    return turn >= TURNS;
 }
 
 /* Noise only ever slows a window, so the better of the last two is the one to beat. */
@@ -44,33 +50,48 @@ static double usual_rate(const ThreadTuner *tuner) {
 }
 
 static void judge(ThreadTuner *tuner, double rate, int threads) {
-    int is_higher = tuner->rival < tuner->limit;
+    int is_higher = tuner->rival < tuner->level;
     int wins = rate > usual_rate(tuner) * (is_higher ? 1.0 : 1.1);
     int takes_over = wins && (is_higher || tuner->has_won);
-    if (takes_over) {
-        tuner->limit = tuner->rival;
-        tuner->rest = 0;
-    }
     tuner->has_won = wins && !takes_over;
     tuner->phase = RESTING;
     tuner->windows = tuner->has_won ? -REST_BETWEEN_WINS : 0;
-    if (tuner->has_won || !next_rival(tuner, threads)) return;
-    int longest = tuner->limit == ALL ? LONGEST_REST : LONGEST_LIMITED_REST;
-    tuner->rest = 4 * tuner->rest + 32 < longest ? 4 * tuner->rest + 32 : longest;
-    tuner->windows = -tuner->rest;
+    if (takes_over) {
+        tuner->level = tuner->rival;
+        tuner->rest = 0;
+        choose_rival(tuner, is_higher ? DOUBLE : HALF, threads);
+    } else if (!wins && choose_rival(tuner, tuner->turn + 1, threads)) {
+        int longest = tuner->level ? LONGEST_LIMITED_REST : LONGEST_REST;
+        tuner->rest = 4 * tuner->rest + 32 < longest ? 4 * tuner->rest + 32 : longest;
+        tuner->windows = -tuner->rest;
+    }
+}
+
+void fj_tuner_note_wait(ThreadTuner *tuner, int64_t nanoseconds) {
+    int is_long = nanoseconds >= SHORTEST_STALL, is_rare = tuner->calm == CALM_LOOPS;
+    tuner->calm = is_long ? 0 : tuner->calm + !is_rare;
+    if (!is_long || !is_rare) return;
+    tuner->stalled += nanoseconds < LONGEST_STALL ? nanoseconds : LONGEST_STALL;
+    if (tuner->stalled < MOST_STALLED || tuner->level == lowest_level(tuner->threads)) return;
+    *tuner = (ThreadTuner){.threads = tuner->threads,
+                           .level = (int8_t)(tuner->level + 1),
+                           .rest = LONGEST_LIMITED_REST,
+                           .windows = -LONGEST_LIMITED_REST};
+    choose_rival(tuner, DOUBLE, tuner->threads);
 }
 
 void fj_tuner_note(ThreadTuner *tuner, Kernel kernel, double cycles, int64_t nanoseconds,
                    int threads) {
     tuner->cycles += cycles;
     tuner->nanoseconds += nanoseconds;
+    tuner->stalled = tuner->stalled > nanoseconds / 4 ? tuner->stalled - nanoseconds / 4 : 0;
     int64_t shortest = tuner->phase == RESTING ? WINDOW_NANOSECONDS : SETTLING_NANOSECONDS;
-    if (tuner->phase == SETTLING && tuner->rival < tuner->limit) shortest = WAKING_NANOSECONDS;
+    if (tuner->phase == SETTLING && tuner->rival < tuner->level) shortest = WAKING_NANOSECONDS;
     if (tuner->nanoseconds < shortest) return;
     double rate = tuner->cycles / (double)tuner->nanoseconds;
     /* With too few threads a whole window could take many times as long as usual. */
     int is_hopeless =
-        tuner->phase != RESTING && tuner->rival > tuner->limit && rate < 0.7 * usual_rate(tuner);
+        tuner->phase != RESTING && tuner->rival > tuner->level && rate < 0.7 * usual_rate(tuner);
     int is_whole = kernel == tuner->marker &&
                    (tuner->phase == SETTLING || tuner->nanoseconds >= WINDOW_NANOSECONDS);
     /* The program may have left the loop that the marker is in. */
@@ -86,8 +107,6 @@ void fj_tuner_note(ThreadTuner *tuner, Kernel kernel, double cycles, int64_t nan
     } else {
         tuner->rates[1] = tuner->rates[0];
         tuner->rates[0] = rate;
-        if (++tuner->windows < FIRST_REST) return;
-        if (tuner->rival == tuner->limit) next_rival(tuner, threads);
-        tuner->phase = SETTLING;
+        if (++tuner->windows >= FIRST_REST) tuner->phase = SETTLING;
     }
 }

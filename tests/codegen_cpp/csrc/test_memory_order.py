@@ -31,7 +31,7 @@ static void *call(void *failures) {
         int64_t *arrays[] = {round % 2 ? a : b, round % 2 ? b : a}, total = 0;
         int64_t flags = round % 3 ? 0 : FJ_IS_IRREGULAR; /* which picks one of the two launchers */
         int64_t chunks = fj_launch_in_order(&context, step, arrays, COUNT, 16000, 1, 1,
-                                            (char *)partials, 8, flags);
+                                            (char *)partials, 8, 2 * (round % 4 < 2), flags);
         while (chunks) total += partials[--chunks];
         *(int *)failures += total != round * COUNT;
         if (round % 50 == 0) fj_sleep(5000000); /* so that the workers park */
@@ -55,7 +55,9 @@ int main(void) {
 def test_the_pool_has_no_data_race(tmp_path):
     runtime = Path(codegen_cpp.__file__).with_name("csrc")
     (main := tmp_path / "main.c").write_text(PROGRAM)
-    sources = [runtime / "os" / f"{name}.c" for name in ("pool", "ordered", "thread_tuner")]
+    sources = [
+        runtime / "os" / f"{name}.c" for name in ("pool", "launches", "ordered", "thread_tuner")
+    ]
     options = "-fsanitize=thread", "-O1", "-g", "-pthread", f"-I{runtime}", f"-I{building.SOURCES}"
     command = ["gcc", *options, main, *sources, building.layer_source(), "-o", tmp_path / "main"]
     subprocess.run(command, check=True)

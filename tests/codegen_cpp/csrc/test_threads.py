@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import framejit
 from framejit import ir
 from framejit.codegen_cpp import _runtime
 from framejit.codegen_cpp.host import process
@@ -57,6 +58,37 @@ def test_a_forked_child_starts_its_own_workers(row_sums, threads):
         signal.alarm(30)
         os._exit(0 if all(row_sums(x) for _ in range(20)) else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def churn(x, steps):
+    for _ in range(steps):
+        x += np.sqrt(np.sqrt(np.abs(np.sin(x))))
+
+
+def churn_by_elements(x, steps):
+    for i in range(len(x)):
+        for _ in range(steps):
+            x[i] += np.sqrt(np.sqrt(np.abs(np.sin(x[i]))))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("function", [churn, churn_by_elements])
+@needs_fork
+def test_a_handler_may_fork_in_the_midst_of_a_loop(function, threads):
+    """Both processes go on, and neither skips an update or makes one twice."""
+    threads(3)
+    compiled, parent, children = framejit.compile(function, fullgraph=True), os.getpid(), []
+    wanted, x = np.linspace(0, 1, 4_000_000), np.linspace(0, 1, 4_000_000)
+    compiled(wanted, 5)
+    is_right = False
+    try:
+        with alarm(lambda *_: children.append(os.fork()), after=0.005):
+            compiled(x, 5)
+        is_right = np.array_equal(x, wanted)
+    finally:
+        if os.getpid() != parent:
+            os._exit(not is_right)
+    assert is_right and os.waitpid(*children, 0)[1] == 0
 
 
 def interrupted_soon(action=tuple):
