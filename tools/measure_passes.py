@@ -53,7 +53,11 @@ PASSES = {
     "fold_into_tiles": "passes.loops.tile_fusion",
     "absorb_private_stores": "schedule.scheduler",
     "reuse_buffers": "schedule.scheduler",
+    "recompute_stencil_stages": "schedule.inlining",
+    "roll_rows": "passes.nests.rolling_rows",
+    "fuse_rows": "passes.nests.row_fusion",
     "reorder_nests": "pipeline",
+    "follow_the_rows": "pipeline",
 }
 ROUNDS = 15
 
@@ -124,8 +128,8 @@ def load(name: str) -> tuple[Any, Any]:
 def without(name: str | None) -> contextlib.AbstractContextManager[Any]:
     if name is None:
         return contextlib.nullcontext()
-    # The one that gives a result of its own is handed the nodes that it would rewrite.
-    skip = lambda first, *_, **__: first if isinstance(first, list) else None  # noqa: E731
+    # Those that give a result of their own are handed what they would rewrite.
+    skip = lambda first, *_, **__: first if isinstance(first, list | set) else None  # noqa: E731
     return mock.patch(f"framejit.compiler.{PASSES[name]}.{name}", skip)
 
 

@@ -113,7 +113,8 @@ class _Enclosure(NamedTuple):
 def _is_outlined(loop: ir.Forall, place: _Enclosure, costs: cost.LoopCosts) -> bool:
     if loop.ordered:
         return True
-    if place.divergence is not UNIFORM or costs.total(loop) <= tuning.MAX_INLINED_LOOP:
+    is_short = costs.total(loop) <= tuning.MAX_INLINED_LOOP and not loop.parallel
+    if place.divergence is not UNIFORM or is_short:
         return False
     return bool(loop.parallel) or not (place.in_forall or _is_triangular_sum(loop))
 

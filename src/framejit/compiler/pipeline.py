@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from framejit import ir
+from framejit.compiler import tuning
+from framejit.compiler.analysis.cost import likely_size
 from framejit.compiler.analysis.footprint import MemoryBudget
 from framejit.compiler.expansion import expand_abstract_ops
 from framejit.compiler.passes.nests import deallocation, interruption, large_zeros
 from framejit.compiler.passes.nests.communication_overlap import overlap_waits
 from framejit.compiler.passes.nests.loop_order import reorder_nests
-from framejit.compiler.passes.nests.threads_and_lanes import choose_threads_and_lanes
+from framejit.compiler.passes.nests.threads_and_lanes import (
+    choose_threads_and_lanes,
+    follow_the_rows,
+)
 from framejit.compiler.passes.simplify.common_values import merge_common_values
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.simplify.flattening import simplify_control_flow
@@ -19,6 +24,7 @@ from framejit.compiler.passes.simplify.overflow_checks import remove_needless_ov
 from framejit.compiler.passes.simplify.poll_selection import choose_polls
 from framejit.compiler.schedule.scheduler import schedule
 from framejit.ir import Graph, Stage, verify
+from framejit.ir.aliasing import Aliases
 from framejit.ir.dataflow import remove_nodes
 from framejit.ir.rewrite import apply_equalities, copy_graph
 from framejit.options import config
@@ -108,9 +114,11 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
 
     if on_cpu:
         large_zeros.decide_on_zeros_at_run_time(graph)
+        _join_nests(graph)
         reorder_nests(graph)
     choose_threads_and_lanes(graph)
     if on_cpu:  # A GPU's buffers are freed once its launches are known.
+        follow_the_rows(graph)
         interruption.let_python_loops_pause(graph)
         deallocation.insert_frees(graph)
         interruption.open_windows(graph)
@@ -177,6 +185,31 @@ def _shorten_recurrences(graph: Graph) -> None:
 
 def _products(graph: Graph) -> list[ir.Matmul]:
     return [node for node in graph.body.walk() if isinstance(node, ir.Matmul)]
+
+
+def _join_nests(graph: Graph) -> None:
+    """By their rows, where the scheduler could not by their elements."""
+
+    def has_grid(node: ir.Node) -> bool:
+        roots = (x.array.root for x in node.walk() if isinstance(x, ir.AtOffset))
+        return any(len(x.shape) > 1 and likely_size(x) >= tuning.FUSED_GRID_FROM for x in roots)
+
+    def outside_nests(region: ir.Region) -> Iterator[ir.Region]:
+        nests = [node for node in region.nodes if isinstance(node, ir.Forall)]
+        if len(nests) > 1 and sum(map(has_grid, nests)) > 1:
+            yield region
+        for node in region.nodes:
+            for inner in () if isinstance(node, ir.Forall) else node.regions:
+                yield from outside_nests(inner)
+
+    if regions := list(outside_nests(graph.body)):
+        from framejit.compiler.passes.nests import rolling_rows, row_fusion
+
+        aliases = Aliases(graph)
+        for region in regions:
+            rolling_rows.roll_rows(graph, region, aliases)
+            row_fusion.fuse_rows(graph, region, aliases)
+        remove_dead_code(graph)
 
 
 def _in_for_loops(graph: Graph) -> list[ir.Node]:

@@ -155,6 +155,10 @@ ALWAYS_INLINED_COST = 4  # cost per element, up to which computing again beats a
 CACHE_ROUND_TRIP = 10  # cost of storing an element and reading it back, within the cache
 MEMORY_ROUND_TRIP = 36  # cost of the same through memory
 CACHED_BYTES = 1 << 22  # bytes of an array that is still in some cache when it is read back
+RECOMPUTED_FROM = 2048  # elements of a stencil's stage that may be computed for each neighbour
+SEPARATE_PASS_COST = 16  # cost per element: a short stage waits for memory that a long one hides
+MAX_RECOMPUTED_PLACES = 32  # neighbours at which one element is computed again
+MAX_RECOMPUTATION_SEARCH = 6000  # such stages times the nodes around them, for time
 MAX_POINT_READS = 2  # single elements that are computed again, rather than storing their array
 MAX_INLINED_DEPTH = 60  # operations: expressions are walked recursively
 MAX_INLINED_UPDATES = 10  # stores into one array that become selects: each is tested per element
@@ -193,9 +197,28 @@ TRANSPOSE_TILED_FROM = 1 << 15  # elements: a smaller array is in cache
 INTERCHANGED_FROM = 8  # iterations of the outer loop, which has to fill a vector
 COLLAPSED_BELOW = 64  # iterations of the outer loop: fewer cannot keep many threads evenly busy
 THREADED_FROM = 16 * 4000  # 1/16 cycles: waking threads takes longer than such a loop
+SURELY_THREADED = 16 * 10_000  # 1/16 cycles, from which the run time gives a loop the threads
 MIN_MAPPED_TRIPS = 4  # iterations: fewer get no lanes, and leave the threads to an inner loop
 SCATTERED_ACCESS_COST = 12  # cost of a vector body that makes up for one gather or scatter in it
 BACKGROUND_CALL_FROM = 100_000  # cost: handing a collective to another thread takes as long
+
+# Nests that are joined by their rows
+
+LONG_ROW = 32  # elements: a loop over shorter rows may be the one that gets the lanes
+FUSED_GRID_FROM = 4096  # elements of an array: a smaller one stays in one core's L1
+FUSED_ROWS_FROM = 32  # rows: fewer would leave threads idle
+LAUNCH_BOUND_GRID = 1 << 18  # elements: with more, launches do not show, but uneven shares do
+LARGE_FUSED_ROWS_FROM = 120  # rows of such a grid
+MAX_FUSED_NESTS = 24  # in one loop, each of which is compared with each other
+MAX_ROW_FUSED_NODES = 600  # in it: separate kernels are compiled side by side, and equal ones once
+MAX_UNPAUSED_NEST = 1 << 24  # cost of a Python loop that may give up pausing for polls, to join
+ALLOCATED_EARLY = 1 << 18  # bytes of the arrays that are made ahead of such a loop, for its sake
+FOLLOWED_LINES = 96  # cache lines: fetching so many from other cores costs more than a launch
+PREFETCHED_BYTES = 256  # of a run of such lines, which take as long as one line by itself
+ROLLED_FROM = 1 << 20  # bytes of an array that is worth replacing by a ring of rows
+ROLLED_BLOCKS = 16  # blocks that the rows are cut into, for as many threads
+ROLLED_BLOCK = 4, 32  # rows of a block, at least and at most, for each that it computes again
+MIN_ROLLED_BLOCKS = 8  # blocks: fewer would leave more threads idle than the rings save
 
 # Work on a GPU or on its host
 

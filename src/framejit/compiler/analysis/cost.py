@@ -45,6 +45,12 @@ def likely_size(array: Value) -> int:
     return estimate(array.array.size)
 
 
+def round_trip_cost(array: Value) -> int:
+    """Of storing one of its elements, and reading it back in a later loop."""
+    is_large = likely_size(array) * array.dtype.itemsize > tuning.CACHED_BYTES
+    return tuning.MEMORY_ROUND_TRIP if is_large else tuning.CACHE_ROUND_TRIP
+
+
 def function_cost(fn: str, operands: Sequence[DType], result: DType) -> int:
     """About the vector instructions that one application takes."""
     if is_primitive(fn, operands, result):

@@ -12,8 +12,9 @@ from collections.abc import Iterable
 
 from framejit import ir, shapes
 from framejit.compiler import tuning
-from framejit.compiler.analysis.cost import likely_size, node_cost
+from framejit.compiler.analysis.cost import likely_size, node_cost, round_trip_cost
 from framejit.compiler.analysis.strides import is_tiny
+from framejit.compiler.schedule.element_expressions import Update
 from framejit.ir import Node, Value
 from framejit.ir.aliasing import Aliases, OverlapTable
 from framejit.ir.views import view_source
@@ -41,7 +42,7 @@ def _repeats_elements(node: Node, operand: Value) -> bool:
 
 
 def choose_inlined(
-    nodes: list[Node], fusable: ir.Ops, aliases: Aliases, stored: Iterable[Value] = ()
+    nodes: list[Node], fusable: ir.Ops, aliases: Aliases, on_cpu: bool, stored: Iterable[Value] = ()
 ) -> set[Value]:
     if not any(isinstance(node, ir.Inlinable) for node in nodes):
         return set()
@@ -67,7 +68,11 @@ def choose_inlined(
         levels = 1 + max((depth.get(source, 0) for source in sources), default=0)
         if levels < tuning.MAX_INLINED_DEPTH and _repeats_little(result, users[result], total):
             cost[result], depth[result] = total, levels
-    return _without_stale_reads(nodes, set(cost), users, fusable, aliases)
+    inlined = _without_stale_reads(nodes, set(cost), users, fusable, aliases)
+    if not on_cpu:
+        return inlined
+    maps = [x.result for x in nodes if isinstance(x, ir.Map) and x.result not in in_memory]
+    return recompute_stencil_stages(inlined, nodes, maps, users, fusable, aliases)
 
 
 def _repeats_little(array: Value, users: list[tuple[Node, Value]], cost: int) -> bool:
@@ -81,9 +86,38 @@ def _repeats_little(array: Value, users: list[tuple[Node, Value]], cost: int) ->
         return False
     if len({operand.type for _, operand in whole}) < 2:
         return len(whole) < 2  # users of the same elements will rather share a loop
-    large = likely_size(array) * array.dtype.itemsize > tuning.CACHED_BYTES
-    round_trip = tuning.MEMORY_ROUND_TRIP if large else tuning.CACHE_ROUND_TRIP
-    return (len(whole) - 1) * cost <= round_trip
+    return (len(whole) - 1) * cost <= round_trip_cost(array)
+
+
+def recompute_stencil_stages(
+    inlined: set[Value],
+    nodes: list[Node],
+    candidates: list[Value],
+    users: _Users,
+    fusable: ir.Ops,
+    aliases: Aliases,
+) -> set[Value]:
+    """Adds those of the candidates that are better computed again for each neighbour."""
+
+    def is_read_plainly(array: Value) -> bool:
+        readers = ir.Map, ir.Store, ir.Reduce, Update
+        return all(
+            isinstance(use[0], readers) and not _repeats_elements(*use) for use in users[array]
+        )
+
+    large = [array for array in candidates if likely_size(array) >= tuning.RECOMPUTED_FROM]
+    shifted = [array for array in large if len({view.type for _, view in users[array]}) > 1]
+    if not shifted or len(shifted) * len(nodes) > tuning.MAX_RECOMPUTATION_SEARCH:
+        return inlined
+    optional = {array for array in large if array not in inlined and is_read_plainly(array)}
+    if not optional:
+        return inlined
+    from framejit.compiler.schedule.recomputation import Recomputation
+
+    operands = {node: found for node in nodes if (found := fusable_operands(node, fusable))}
+    return Recomputation(operands, optional).choose(
+        inlined, shifted, lambda trial: _without_stale_reads(nodes, trial, users, fusable, aliases)
+    )
 
 
 def _without_stale_reads(

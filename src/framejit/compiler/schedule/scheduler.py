@@ -72,14 +72,14 @@ class _Scheduler:
 
     def arrange(self, region: Region, fuser: Fuser) -> tuple[list[Item], list[SharedLoop | Item]]:
         """The region's items, and the same in their loops and their order."""
-        nodes = region.nodes[:-1]
-        inlined = choose_inlined(region.nodes, self.fusable, self.aliases)
+        nodes, on_cpu = region.nodes[:-1], self.target == "cpu"
+        inlined = choose_inlined(region.nodes, self.fusable, self.aliases, on_cpu)
         items = self.items(nodes, inlined)
         arranged = fuser.arrange(items)
         pressure = MemoryPressure(region, arranged)
         starts, stored = pressure.cuts(inlined)
         if starts:
-            inlined = choose_inlined(region.nodes, self.fusable, self.aliases, stored)
+            inlined = choose_inlined(region.nodes, self.fusable, self.aliases, on_cpu, stored)
             edges = pairwise([0, *map(nodes.index, starts), len(nodes)])
             parts = [self.items(nodes[start:end], inlined) for start, end in edges]
             in_parts = [entry for part in parts for entry in fuser.arrange(part)]

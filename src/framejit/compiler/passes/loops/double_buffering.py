@@ -5,7 +5,8 @@ the copy out. Either way each step makes two passes. Here the array and one spar
 instead: a step reads the current one and writes the other.
 
 The two differ only in the elements that this store writes, and every other write goes to both. So
-bringing the array up to date, on each way out of the loop, touches only what the program wrote.
+bringing the array up to date, on each way out of the loop, touches only what the program wrote. A
+boundary that each step writes anew, before it reads it, counts as part of that store.
 
 A poll needs the array itself. The one at the header waits for an even step, when the array is the
 current buffer anyway. Any other has it brought up to date. Afterwards the spare is refreshed.
@@ -13,10 +14,19 @@ current buffer anyway. Any other has it brought up to date. Afterwards the spare
 
 from __future__ import annotations
 
+import itertools
+
 from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, iteration_cost, likely_size
-from framejit.compiler.analysis.dependence import reads_other_elements
+from framejit.compiler.analysis.dependence import (
+    Access,
+    Axis,
+    access_to,
+    never_meet,
+    reads_other_elements,
+    whole,
+)
 from framejit.compiler.analysis.footprint import MemoryBudget, bytes_of, roots_used
 from framejit.compiler.analysis.strides import is_thin
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
@@ -71,9 +81,23 @@ def _box_of(array: Value) -> Box | None:
     return [(start, start + n) for start, n in zip(index_map.starts, array.shape, strict=True)]
 
 
+def _elements_of(array: Value) -> Box | None:
+    """The same for a view that may lack some of the axes."""
+    base, index_map = view_source(array)
+    lengths = {axis: array.shape[j] for axis, j, step in index_map.steps if step == 1}
+    is_box = len(lengths) == len(index_map.steps) == len({j for _, j, _ in index_map.steps})
+    if base is not array.root or not is_box or len(lengths) < array.array.ndim:
+        return None
+    return [(start, start + lengths.get(axis, 1)) for axis, start in enumerate(index_map.starts)]
+
+
 def _contains(box: Box, array: Value) -> bool:
     inner = _box_of(array)
-    return inner is not None and all(
+    return inner is not None and _encloses(box, inner)
+
+
+def _encloses(box: Box, inner: Box) -> bool:
+    return all(
         shapes.value_range(gap)[0] >= 0
         for (start, end), (first, last) in zip(box, inner, strict=True)
         for gap in (first - start, end - last)
@@ -130,7 +154,7 @@ class _Swapper:
         self.leaving = {way for way in ways_out(loop) if not ir.only_appends(way)}
         self.is_exposed = aliases.is_exposed(root)
         self.whole: Box = [(0, extent) for extent in root.shape]
-        self.box = _box_of(self.destination) or self.whole  # in which the two buffers may differ
+        self.box = _box_of(self.destination) or self.whole
         body = loop.body.nodes
         before = walk(body[: body.index(store)])
         self.always_swaps = not any(isinstance(x, ir.Continue) and x.target is loop for x in before)
@@ -145,6 +169,10 @@ class _Swapper:
         self.carries_border = self.has_thin_border and may_write_border
         if self.carries_border:
             self.box = self.whole
+        self.renewed: list[ir.Store] = []  # writes that the other buffer can do without
+        self.differing = self.box  # in which the two buffers may differ
+        if not self.masks and self.box != self.whole:
+            self.find_renewed_borders()
         # The state, which the loop carries. The spare is made when it is first needed.
         self.current, self.other = Value(root.type), Value(root.type)
         self.is_swapped, self.lacks_spare = Value(PY_BOOL), Value(PY_BOOL)
@@ -160,6 +188,37 @@ class _Swapper:
                 if _box_of(node.array) == self.whole:
                     return True
         return False
+
+    def find_renewed_borders(self) -> None:
+        inner, read, boxes, renewed = defined_within(self.loop), list[Access](), [self.box], {}
+        for node in self.later:
+            if ways_out(node):
+                break
+            arrays = (array for child in node.walk() for array in child.reads)
+            read += [access_to(x, whole(x.shape)) for x in arrays if x.root is self.root]
+            if isinstance(node, ir.Store) and not node.masks and node.array.root is self.root:
+                if _is_fixed(node.array, inner) and (box := _elements_of(node.array)):
+                    boxes.append(box)
+                    written = access_to(node.array, whole(node.array.shape))
+                    if all(
+                        never_meet(x, written, lambda s: isinstance(s, Axis) or s in inner)
+                        for x in read
+                    ):
+                        renewed[node] = box
+        # Along each axis, the interior and those borders that are renewed.
+        spans = [
+            [(0, start)]
+            * any(not _encloses([(start, length)], [x[axis]]) for x in renewed.values())
+            + [(start, end)]
+            + [(end, length)] * any(not _encloses([(0, end)], [x[axis]]) for x in renewed.values())
+            for axis, ((start, end), length) in enumerate(
+                zip(self.box, self.root.shape, strict=True)
+            )
+        ]
+        parts = map(list, itertools.product(*spans))
+        if not self.is_exposed or all(any(_encloses(x, part) for x in boxes) for part in parts):
+            self.renewed = list(renewed)
+            self.differing = [(each[0][0], each[-1][1]) for each in spans]
 
     def is_read_whole_next(self) -> bool:
         for node in self.later:
@@ -198,7 +257,7 @@ class _Swapper:
         b = self.b
         with b.when(self.is_swapped):
             masks = [b.view(base, m.shape, at) for m in self.masks for base, at in [view_source(m)]]
-            ends = [self.part(buffer, self.box) for buffer in (self.root, self.current)]
+            ends = [self.part(buffer, self.differing) for buffer in (self.root, self.current)]
             b.add(ir.Store([*ends, *masks], apart=True))
 
     def make_spare(self) -> None:
@@ -302,7 +361,7 @@ class _Swapper:
                         self.mirror()  # while its masks or indices hold
 
     def needs_mirroring(self, write: ir.Assignment) -> bool:
-        if write.array.root is not self.root:
+        if write.array.root is not self.root or write in self.renewed:
             return False
         return bool(self.masks) or not (self.box == self.whole or _contains(self.box, write.array))
 
