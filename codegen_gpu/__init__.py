@@ -50,10 +50,12 @@ def compile_graph(
         has_blas = bool(products) and gpu.find_blas()
         if has_blas and any(node.left.dtype.itemsize == 2 for node in products):
             has_blas = gpu.widen_blas_sums()
+        replays = mode == "reduce-overhead"
         target = dataclasses.replace(gpu.target, has_blas=has_blas, fastmath=fastmath)
+        # The graphs are the user's to edit, with a node for each kernel.
+        target = dataclasses.replace(target, runs_loops=False) if replays else target
         plan = make_plan(lowered, target, graph.array_library)
         logs.log("device", f"{graph.name} has {len(plan.kernels)} kernel(s) on {gpu}.")
-        replays = mode == "reduce-overhead"
         if replays and gpu.kind != "cuda":
             logs.log("device", f"Kernels are launched one by one: {gpu} does not replay graphs.")
         library = library_named(graph.array_library) if graph.on_device else None
@@ -67,6 +69,7 @@ def source(lowered: Graph, target: str, wave: int | None = None) -> str:
     if wave not in (None, 32) and (target, wave) != ("hip", 64):
         raise ValueError(f"wave must be 32, or 64 for 'hip', not {wave!r}")
     machine = GpuTarget(target, wave or (64 if target == "hip" else 32))
+    machine = dataclasses.replace(machine, runs_loops=target == "ptx")
     return emit(make_plan(copy_graph(lowered), machine).kernels, machine)
 
 

@@ -31,14 +31,14 @@ _MAP_TYPES, _TF32, _SWIZZLES = {1: 0, 2: 1, 4: 2}, 11, {32: 1, 64: 2, 128: 3}
 functions: weakref.WeakSet[GpuFunction] = weakref.WeakSet()
 
 
-def _table(plan: LaunchPlan) -> bytes:
+def _table(plan: LaunchPlan, processors: int) -> bytes:
     """See `Kernels` in csrc/launch.h."""
     starts: list[int] = []
     rows: list[int] = []
     for kernel in plan.kernels:
         starts.append(len(plan.kernels) + len(rows))
         rows += (kernel.threads, len(kernel.arrays), len(kernel.scalars))
-        rows += (len(kernel.maps), kernel.arena_bytes)
+        rows += (len(kernel.maps), kernel.arena_bytes, kernel.sharing, processors)
         for array in kernel.arrays:
             written, vectorised = array in kernel.written, array in kernel.vectorised
             rows += (plan.slots[array], _WRITTEN * written + _VECTORISED * vectorised)
@@ -94,7 +94,8 @@ class GpuFunction:
             modules.append(module)
             return handles
 
-        self.kernels = _launch.Kernels(device.launcher, len(kernels), _table(plan), load, replays)
+        table = _table(plan, device.target.processors)
+        self.kernels = _launch.Kernels(device.launcher, len(kernels), table, load, replays)
         slots = plan.slots
         passed = (len(passed_values(node)) for node in plan.host.walk() if receivers(node))
         self._interface = Interface(

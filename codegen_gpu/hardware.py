@@ -9,6 +9,7 @@ VECTOR_BYTES = 16
 SHARED_BYTES = 28 << 10  # for a kernel's own buffers. Metal has 32 kB, and totals need a little.
 # Every kernel parameter has this much room in the launcher's list, which is enough for a complex.
 CELL_BYTES = 16
+REFRESHED_BYTES = 16384  # of an array that a poll brings up to date: `SMALL_BYTES` in session.c
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class GpuTarget:
     fastmath: bool = False  # whether floats may be added in the order in which threads arrive
     processors: int = 1
     shared_bytes: int = 48 << 10  # the most that one group may ask for
+    runs_loops: bool = False  # whether a kernel's groups may wait for each other
 
     def __post_init__(self) -> None:
         # Sizes are often powers of two, and one that nearly fills the device should count as full.

@@ -39,7 +39,7 @@ PASSES = {
     "merge_common_values": "pipeline",
     "hoist_invariants": "passes.loops.hoisting",
     "batch_row_products": "passes.batching.row_products",
-    "sort_into_groups": "passes.batching.group_sorting",
+    "sort_into_groups": "passes.batching.groups",
     "share_matrix_reads": "passes.batching.shared_matrices",
     "split_off_recent_terms": "passes.loops.recent_terms",
     "interchange_sweeps": "passes.loops.sweep_interchange",

@@ -52,6 +52,9 @@ typedef struct {
     int (*encode_tensor_map)(void *, int type, uint32_t rank, void *address, const uint64_t *shape,
                              const uint64_t *strides, const uint32_t *box, const uint32_t *steps,
                              int interleave, int swizzle, int promotion, int fill);
+    int (*launch_together)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                           unsigned, void *stream, void **parameters);
+    int (*count_resident)(int *groups, void *function, int threads, size_t shared_bytes);
 } Driver;
 
 typedef struct {
@@ -131,8 +134,9 @@ typedef struct {
     PyObject_HEAD
     Device *device;
     /* For each kernel, where its row starts. A row is the threads, the numbers of arrays, of
-     * scalars and of tensor maps, the bytes of dynamic shared memory, a slot and flags for each
-     * array, the size of each scalar, and a `MapLayout` for each map. */
+     * scalars and of tensor maps, the bytes of dynamic shared memory, its `sharing`, the device's
+     * processors, a slot and flags for each array, the size of each scalar, and a `MapLayout` for
+     * each map. */
     int64_t *table;
     Py_ssize_t count;
     void **functions; /* for aligned operands, and then for any, which are loaded on first need */
@@ -143,6 +147,8 @@ typedef struct {
 } Kernels;
 
 int launch_now(Device *, void *stream, const Launch *, const char *cells);
+int launch_together(Device *, void *stream, const Launch *, const char *cells, int sharing,
+                    int processors);
 int batch_add(Batch *, Launch, const char *cells);
 int batch_submit(Kernels *, Batch *, void *stream);
 int recording_instantiate(Device *, Recording *);

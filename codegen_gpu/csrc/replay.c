@@ -6,6 +6,7 @@
 #include "launch.h"
 
 #define MAX_RECORDINGS 32
+#define TOO_MANY_GROUPS 720 /* CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE */
 
 static NodeParameters describe(const Launch *launch, const char *cells, void **pointers) {
     for (size_t k = 0; k < launch->count; k++)
@@ -22,6 +23,23 @@ int launch_now(Device *device, void *stream, const Launch *launch, const char *c
     describe(launch, cells, pointers);
     return device->driver.launch(launch->function, launch->groups, 1, 1, launch->threads, 1, 1,
                                  launch->shared_bytes, stream, pointers, NULL);
+}
+
+/* With no more groups than can run at once, since they wait for each other. */
+int launch_together(Device *device, void *stream, const Launch *launch, const char *cells,
+                    int sharing, int processors) {
+    void *pointers[MAX_PARAMETERS];
+    describe(launch, cells, pointers);
+    int fitting;
+    int status = device->driver.count_resident(&fitting, launch->function, (int)launch->threads, 0);
+    if (status) return status;
+    unsigned most = (unsigned)((fitting < sharing ? fitting : sharing) * processors);
+    /* A process may have been given only a part of the GPU. */
+    for (unsigned groups = launch->groups < most ? launch->groups : most;; groups /= 2) {
+        status = device->driver.launch_together(launch->function, groups, 1, 1, launch->threads, 1, 1,
+                                                0, stream, pointers);
+        if (status != TOO_MANY_GROUPS || groups <= 1) return status;
+    }
 }
 
 int batch_add(Batch *batch, Launch launch, const char *cells) {

@@ -197,7 +197,7 @@ static int64_t launch(Session *session, int64_t number, int64_t groups, int64_t 
                       const char *scalars) {
     if (groups <= 0) return session->status;
     Kernels *kernels = session->kernels;
-    const int64_t *row = kernels->table + kernels->table[number], *arrays = row + 5;
+    const int64_t *row = kernels->table + kernels->table[number], *arrays = row + 7;
     uint64_t cells[MAX_PARAMETERS][CELL_BYTES / 8];
     for (int64_t k = 0; k < row[1]; k++) {
         cells[k][0] = operand(session, arrays[2 * k], arrays[2 * k + 1] & WRITTEN);
@@ -230,6 +230,11 @@ static int64_t launch(Session *session, int64_t number, int64_t groups, int64_t 
 
     Launch next = {*function, (unsigned)groups, (unsigned)row[0], 0, count, (unsigned)row[4]};
     session->device->counters[LAUNCHES]++;
+    if (row[5]) { /* Such a kernel is never in a batch. */
+        int result = launch_together(session->device, session->stream, &next, (char *)cells,
+                                     (int)row[5], (int)row[6]);
+        return session_fail(session, result, "launching a loop");
+    }
     int result = session->batch ? batch_add(session->batch, next, (char *)cells)
                                 : launch_now(session->device, session->stream, &next, (char *)cells);
     if (session->batch && session->batch->count == BATCH_LAUNCHES) session_submit(session);

@@ -40,6 +40,8 @@ ENTRY_POINTS = {
     "destroy_executable": "cuGraphExecDestroy",
     "destroy_graph": "cuGraphDestroy",
     "encode_tensor_map": "cuTensorMapEncodeTiled",
+    "launch_together": "cuLaunchCooperativeKernel",
+    "count_resident": "cuOccupancyMaxActiveBlocksPerMultiprocessor",
 }
 ffi = cffi.FFI()
 ffi.cdef(
@@ -69,6 +71,7 @@ ffi.cdef(
 )
 MULTIPROCESSORS, THREADS_PER_MULTIPROCESSOR, MAJOR_VERSION, MINOR_VERSION = 16, 39, 75, 76
 POINTER_DEVICE_ORDINAL, MOST_SHARED_BYTES, DYNAMIC_SHARED_BYTES = 9, 97, 8
+COOPERATIVE_LAUNCH = 95
 # By default cuBLAS may round the partial sums of a float16 product to float16.
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 # PTX for an older chip runs on any newer one.
@@ -105,6 +108,7 @@ class CudaDevice(ModuleDevice):
             architecture=architecture,
             processors=attribute(MULTIPROCESSORS),
             shared_bytes=attribute(MOST_SHARED_BYTES),
+            runs_loops=version >= 70 and bool(attribute(COOPERATIVE_LAUNCH)),
         )
         needed = dict(ENTRY_POINTS)
         if not hasattr(driver, needed["encode_tensor_map"]) and not self.target.has_wgmma:

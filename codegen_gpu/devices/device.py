@@ -21,7 +21,7 @@ from framejit.system import gpu_libraries
 ENTRY_POINTS = """
     allocate free upload download launch synchronise pin create_event record_event wait_for_event
     wait_for_device create_graph add_node instantiate update_node launch_graph destroy_executable
-    destroy_graph encode_tensor_map
+    destroy_graph encode_tensor_map launch_together count_resident
 """.split()  # noqa: SIM905
 OUT_OF_MEMORY = 2
 _OWN_STATUSES = {

@@ -36,6 +36,30 @@ from framejit.llvm.writer import ModuleText
 _TRIPLE = "nvptx64-nvidia-cuda"
 _UINT32 = np.dtype(np.uint32)
 _ORDER = 'syncscope("device") monotonic'
+# One thread of each group adds to a counter, in amounts that total 2**31. So its top bit turns
+# when the last has come, and the other bits are 0 again. A lone group needs no counter.
+_GRID_BARRIER = """{
+.reg .b32 grid_count, grid_step, grid_old, grid_new;
+.reg .b64 grid_counter;
+.reg .pred grid_skips, grid_first;
+bar.sync 0;
+mov.u32 grid_count, %nctaid.x;
+mov.u32 grid_new, %tid.x;
+setp.eq.u32 grid_skips, grid_count, 1;
+setp.ne.or.u32 grid_skips, grid_new, 0, grid_skips;
+@grid_skips bra grid_done;
+mov.u32 grid_new, %ctaid.x;
+setp.eq.u32 grid_first, grid_new, 0;
+sub.u32 grid_step, 0x80000001, grid_count;
+selp.u32 grid_step, grid_step, 1, grid_first;
+cvta.to.global.u64 grid_counter, $0;
+atom.add.release.gpu.global.u32 grid_old, [grid_counter], grid_step;
+grid_again: ld.acquire.gpu.global.u32 grid_new, [grid_counter];
+xor.b32 grid_new, grid_new, grid_old;
+setp.lt.s32 grid_skips, grid_new, 0;
+@!grid_skips bra grid_again;
+grid_done: barrier.sync 0;
+}""".replace("\n", " ")
 
 
 class _Nvptx(targets.Target):
@@ -110,6 +134,7 @@ class _KernelOps(PrinterPart):
         code.end("ret void")
         head = f'({", ".join(parameters)}) convergent nounwind "nvvm.maxntid"="{kernel.threads}"'
         head += self.tensor_ops.attributes()
+        head += f' "nvvm.minctasm"="{kernel.sharing}"' if kernel.sharing else ""
         # The name is part of the text, or else two equal kernels would be defined once.
         body = f"{head}{code.body()} ; {kernel.name}"
         self.code.module.define(kernel.name, "define ptx_kernel void ", body, exact_name=True)
@@ -126,7 +151,17 @@ class _KernelOps(PrinterPart):
     def group(self, node: gpu_ops.GroupId) -> None:
         self.values[node.result] = self._special("ctaid")
 
+    @rule(gpu_ops.GroupCount)
+    def group_count(self, node: gpu_ops.GroupCount) -> None:
+        self.values[node.result] = self._special("nctaid")
+
     # Memory
+
+    @rule(gpu_ops.ChooseArray)
+    def choose_array(self, node: gpu_ops.ChooseArray) -> None:
+        arms = ", ".join(f"ptr {self.pointers[x]}" for x in (node.chosen, node.otherwise))
+        text = f"select {self.get(node.condition).typed}, {arms}"
+        self.pointers[node.result] = self.code.value(text)
 
     @rule(gpu_ops.LocalBuffer)
     def local(self, node: gpu_ops.LocalBuffer) -> None:
@@ -205,3 +240,8 @@ class _KernelOps(PrinterPart):
     def barrier(self, node: gpu_ops.Barrier) -> None:
         name, operand = ("bar.warp.sync", -1) if node.wave else ("barrier.cta.sync.aligned.all", 0)
         self.code.call("void", f"llvm.nvvm.{name}", [f"i32 {operand}"], "convergent")
+
+    @rule(gpu_ops.GridBarrier)
+    def grid_barrier(self, node: gpu_ops.GridBarrier) -> None:
+        text = f'asm sideeffect "{_GRID_BARRIER}", "l,~{{memory}}"(ptr {self.pointers[node.array]})'
+        self.code.do(f"call void {text} convergent nounwind")

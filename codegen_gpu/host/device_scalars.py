@@ -20,6 +20,7 @@ from framejit.compiler import tuning
 from framejit.ir import Node, Region, Value, captures
 from framejit.ir.dataflow import carried_params, pop_passed_value, reachable, ways_out
 from framejit.ir.ranges import range_of
+from framejit.ir.rewrite import Copier
 from framejit.ir.scalar_builder import Scope
 
 
@@ -37,6 +38,7 @@ def _operands(node: Node) -> list[Value]:
 def keep_scalars_on_device(placement: Placement) -> None:
     sinker = _ScalarSinker(placement)
     sinker.carry_in_cells()
+    sinker.return_as_arrays()
     sinker.run()
 
 
@@ -91,7 +93,7 @@ class _ScalarSinker:
                 operands.update(dict.fromkeys(node.results, _operands(node)))
             elif isinstance(node, ir.Jump) and node in exempt:
                 pending += [arg for k, arg in enumerate(node.values) if k not in exempt[node]]
-            else:
+            elif not isinstance(node, ir.Checkpoint):  # which needs its values only when it is due
                 for child in node.walk() if node in self.placement.hosted else [node]:
                     pending += child.uses()
         return reachable(pending, lambda value: operands.get(value, ()))
@@ -147,6 +149,23 @@ class _ScalarSinker:
             nodes = parent[loop].nodes
             nodes.insert(nodes.index(loop) + 1, ir.LoadAt(cell, [loop.results.pop(k)]))
 
+    def return_as_arrays(self) -> None:
+        """A NumPy scalar leaves as a 0-d device array, for which nobody has to wait."""
+        derived, b = self.from_device(set()), self.b
+        for region in self.regions if self.placement.on_device else ():
+            if not isinstance(end := region.nodes[-1], ir.Exit):
+                continue
+            arrays: dict[Value, Value] = {}
+            with b.inserting(region, end):
+                for value in dict.fromkeys(end.snapshot.values):
+                    type_ = value.type
+                    if value in derived and isinstance(type_, ir.ScalarType) and not type_.python:
+                        arrays[value] = b.empty(value.dtype, ())
+                        b.add(ir.StoreAt([arrays[value], b.const(0), value]))
+            self.placement.mirrored.update(arrays.values())
+            values = [arrays.get(value, value) for value in end.snapshot.values]
+            end.snapshot = ir.Snapshot(end.snapshot.exit, values) if arrays else end.snapshot
+
     # Moving nodes into kernels
 
     def run(self) -> None:
@@ -162,6 +181,9 @@ class _ScalarSinker:
                 if isinstance(entry, _SerialKernel):
                     self.b.origin = entry.nodes[0].origin
                     by_elements(Nest(self.b, [], self.in_order(needs[entry], entry.nodes)))
+                    continue
+                if isinstance(entry, ir.Checkpoint) and needs[entry]:
+                    self.fetch_when_due(entry, needs[entry])
                     continue
                 if isinstance(entry, gpu_ops.Launch) and needs[entry]:
                     self.prepend(entry, needs[entry])
@@ -192,6 +214,8 @@ class _ScalarSinker:
         """The nodes that compute what a kernel needs of the device's scalars."""
         if isinstance(entry, _SerialKernel):
             wanted = [arg for node in entry.nodes for arg in _operands(node)]
+        elif isinstance(entry, ir.Checkpoint):
+            wanted = list(entry.snapshot.values)
         else:
             wanted = parameters_of(entry) if isinstance(entry, gpu_ops.Launch) else []
         repeated: dict[Value, Node] = {}
@@ -223,6 +247,12 @@ class _ScalarSinker:
             for result in node.results:
                 waiting.pop(result, None)
         return list(ordered)
+
+    def fetch_when_due(self, poll: ir.Checkpoint, repeated: list[Node]) -> None:
+        b, nodes, copier = self.b, self.in_order(repeated, []), Copier()
+        copier.declare([node.result for node in nodes])
+        with b.when(b.emit(ir.PollDue, [], ir.PY_BOOL), rare=True):
+            b.scope.region.nodes += map(copier.node, [*nodes, poll])
 
     def prepend(self, launch: gpu_ops.Launch, repeated: list[Node]) -> None:
         b, lane, copies = self.b, Lane(), {}

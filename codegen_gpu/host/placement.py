@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from framejit import ir, logs
@@ -17,7 +18,8 @@ from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
 from framejit.compiler.passes.loops.hoisting import take_invariant_arithmetic
 from framejit.ir import Graph, Node, Region, Routine, Snapshot, Stage, Value, captures, routines
-from framejit.ir.dataflow import incoming_values, walk
+from framejit.ir.aliasing import Aliases
+from framejit.ir.dataflow import incoming_values, reachable, walk
 from framejit.ir.interpreter import interpret
 
 FAILED = -1  # the exit by which the graph leaves when the device reports an error
@@ -35,9 +37,17 @@ class Placement:
         self.failed = Snapshot(FAILED, [])
         # Nodes that the CPU runs whole, on its own copies of their arrays.
         self.hosted: set[Node] = set()
+        self.reported: set[Value] = set()  # loads of what the host would otherwise compute
         self.b = KernelBuilder(graph, target)
         self._visit(graph.body)
         graph.body.nodes.insert(0, self.b.cells_node)
+        self._find_mirrors()
+
+    def find_mirrors_again(self) -> None:
+        self.b.aliases = Aliases(self.graph)
+        self._find_mirrors()
+
+    def _find_mirrors(self) -> None:
         self.mirrored = self._mirrored_roots()
         for region in self.mixed_regions():
             undecided = [node for node in region.nodes if node not in self.hosted]
@@ -99,7 +109,9 @@ class Placement:
         inner = list(loop.body.walk())
         if any(type(node) in PLANNERS for node in inner):
             return True
-        stepped = [node for node in inner if isinstance(node, ir.SerialLoop)]
+        stepped: list[Node] = [node for node in inner if isinstance(node, ir.SerialLoop)]
+        # A check keeps a transaction's body from being cut into launches that fill the device.
+        stepped = loop.body.nodes if loop.transaction else stepped
         if not stepped:
             return False
         nest = Nest(self.b, [], [loop])
@@ -141,6 +153,24 @@ class Placement:
             pending += [v for node in graph.walk() if node.snapshot for v in node.snapshot.values]
         found = aliases.whole_groups({x.root for x in pending if x.is_array})
         return {root for root in found if not isinstance(root.node, ir.Undef)}
+
+    def scalars_from_arrays(self) -> set[Value]:
+        users: dict[Value, list[Value]] = defaultdict(list)
+        pending: list[Value] = []
+        for node in self.graph.walk() if self.on_device else ():
+            if isinstance(node, (ir.LoadAt, ir.Extern)) and node.reads:
+                pending += (x for x in node.results if x not in self.reported)
+            for arg in node.args if isinstance(node, (ir.Scalar, ir.Polynomial)) else ():
+                users[arg].append(node.result)
+        for receiver, edges in incoming_values(self.graph.walk()).items():
+            for value in edges.values():
+                users[value].append(receiver)
+        return reachable(pending, users.__getitem__)
+
+    def numpy_scalars_from_arrays(self) -> set[Value]:
+        """Those that a library of device arrays would give as 0-d arrays."""
+        found = self.scalars_from_arrays()
+        return {v for v in found if isinstance(v.type, ir.ScalarType) and not v.type.python}
 
     def takes_device_arrays(self, node: Node) -> bool:
         return self.is_users_kernel(node) or self.cupys_routine(node) is not None

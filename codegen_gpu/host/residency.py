@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import functools
 import random
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -124,7 +123,7 @@ class Residency:
             call.parameters, call.regions = kernel.arrays + kernel.words, []
         self.written = self._written_on_device()
         insert_frees(graph)
-        self._from_arrays = self._scalars_from_arrays() if self.placement.on_device else set()
+        self._from_arrays = self.placement.numpy_scalars_from_arrays()
         self._on_host = {
             value.root
             for node in graph.walk()
@@ -149,20 +148,6 @@ class Residency:
             if isinstance(node, gpu_ops.OnDevice) or self.placement.takes_device_arrays(node):
                 arrays += node.writes
         return self.aliases.all_origins(arrays)
-
-    def _scalars_from_arrays(self) -> set[Value]:
-        users: dict[Value, list[Value]] = defaultdict(list)
-        pending: list[Value] = []
-        for node in self.graph.walk():
-            if isinstance(node, (ir.LoadAt, ir.Extern)) and node.reads:
-                pending += node.results
-            for arg in node.args if isinstance(node, (ir.Scalar, ir.Polynomial)) else ():
-                users[arg].append(node.result)
-        for receiver, edges in dataflow.incoming_values(self.graph.walk()).items():
-            for value in edges.values():
-                users[value].append(receiver)
-        found = dataflow.reachable(pending, users.__getitem__)
-        return {v for v in found if isinstance(v.type, ir.ScalarType) and not v.type.python}
 
     # Calls
 

@@ -28,6 +28,9 @@ class Launch(OnDevice, ir.Structured, op="launch"):
     kind: str
     threads: int  # in a group
     cluster: int = 1  # neighbouring groups that run at one time, and reach each other's arenas
+    # If not 0, all its groups run at once, at most so many on a multiprocessor. So there may be
+    # fewer than `groups`.
+    sharing: int = 0
 
 
 class KernelCall(OnDevice, op="kernel_call", stages=Stage.NONE):
@@ -180,3 +183,27 @@ class Barrier(InKernel, op="barrier"):
 
     has_effect = True
     wave: bool
+
+
+class InLoopKernel(InKernel):
+    """Is only in a launch with `sharing`, which only PTX has."""
+
+
+class GroupCount(InLoopKernel, op="group_count"): ...
+
+
+class GridBarrier(InLoopKernel, op="grid_barrier"):
+    """Waits for all threads, and orders their accesses. Its array is a uint32 that starts at 0."""
+
+    array = operand(0)
+    has_effect = True
+
+    @property
+    def writes(self) -> list[ir.Value]:
+        return [self.array]
+
+
+class ChooseArray(InLoopKernel, ir.Conditional, op="choose_array"):
+    """The memory of one of two roots."""
+
+    chosen, otherwise = operand(1), operand(2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Iterable
 
 from framejit import ir, mathlib
 from framejit.codegen_gpu.hardware import GpuTarget, NeedsHost
@@ -11,7 +12,7 @@ from framejit.codegen_gpu.kernels import gpu_ops, tensor_ops
 from framejit.compiler.analysis.cost import library_graph
 from framejit.ir import Const, Graph, Node, Value
 from framejit.ir.aliasing import Aliases
-from framejit.ir.dataflow import defined_within
+from framejit.ir.dataflow import defined_within, reachable
 
 _MAX_PARAMETERS = 240  # a driver takes 4 kB of them
 _MAP_PARAMETERS = 12  # the room of a tensor map, with its alignment
@@ -23,25 +24,36 @@ def parameters_of(launch: gpu_ops.Launch) -> list[Value]:
     return [value for value in used if value not in inner and not isinstance(value, Const)]
 
 
+def _behind(arrays: Iterable[Value]) -> set[Value]:
+    """These, and those that a kernel chooses them from."""
+
+    def choices(array: Value) -> list[Value]:
+        node = array.node
+        return [node.chosen, node.otherwise] if isinstance(node, gpu_ops.ChooseArray) else []
+
+    return reachable(arrays, choices)
+
+
 class Kernel:
     """Its parameters are its arrays' addresses, then its scalars, and then its tensor maps."""
 
     def __init__(self, launch: gpu_ops.Launch, number: int, aliases: Aliases) -> None:
         self.launch, self.body = launch, launch.body
         self.name, self.threads = f"{launch.kind}_{number}", launch.threads
+        self.sharing = launch.sharing
         parameters, nodes = parameters_of(launch), list(self.body.walk())
         self.arrays = [value for value in parameters if value.is_array]
         self.scalars = [value for value in parameters if value.is_scalar]
-        self.written = {array for node in nodes for array in node.writes}
+        self.written = _behind(array for node in nodes for array in node.writes)
         self.cluster, self.described = launch.cluster, launch.described
         self.arena_bytes = sum(n.size for n in nodes if isinstance(n, tensor_ops.SharedArena))
         copies = (node for node in nodes if isinstance(node, tensor_ops.TensorCopy))
         self.maps = list(dict.fromkeys((node.array, node.map) for node in copies))
         accesses = (node for node in nodes if isinstance(node, gpu_ops.KernelAccess))
-        self.vectorised = {node.array for node in accesses if len(node.elements) > 1}
+        self.vectorised = _behind(node.array for node in accesses if len(node.elements) > 1)
         # A compiler may move accesses to such an array across a barrier, so it must be read-only
         # if there is one.
-        has_barrier = any(isinstance(node, gpu_ops.Barrier) for node in nodes)
+        has_barrier = any(isinstance(node, gpu_ops.Barrier) for node in nodes) or launch.sharing
         self.unaliased = set(self.arrays) - (self.written if has_barrier else set())
         for pair in itertools.combinations(self.arrays, 2):
             if not self.written.isdisjoint(pair) and aliases.may_overlap(*pair):

@@ -77,7 +77,16 @@ class LaunchVerifier(Verifier):
     def check_thread_id(self, node: gpu_ops.ThreadId | gpu_ops.GroupId) -> None:
         self.scalars([node.result], "int64")
 
-    check_group_id = check_thread_id
+    check_group_id = check_group_count = check_thread_id
+
+    def check_grid_barrier(self, node: gpu_ops.GridBarrier) -> None:
+        self.roots(node.array)
+        launches = (outer for outer in self.enclosing if isinstance(outer, gpu_ops.Launch))
+        self.require(next(launches).sharing, "the groups may not all be running")
+
+    def check_choose_array(self, node: gpu_ops.ChooseArray) -> None:
+        self.scalars([node.condition], "bool")
+        self.roots(node.chosen, node.otherwise, node.result)
 
     def check_local_buffer(self, node: gpu_ops.LocalBuffer) -> None:
         size = node.result.array.size if node.result.dtype == "uint8" else None

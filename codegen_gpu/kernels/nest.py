@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from framejit import ir, shapes
@@ -39,6 +39,16 @@ def redefining(value: Value, op: type[Node], args: Sequence[Value], **attrs: Any
     node = op(args, **attrs)
     node.results = [value]
     return node
+
+
+def loops_among(nodes: Sequence[Node]) -> Iterator[ir.Forall]:
+    """The `forall`s that are not inside another loop, even if they are in a branch."""
+    for node in nodes:
+        if isinstance(node, ir.Forall):
+            yield node
+        elif not isinstance(node, ir.SerialLoop):
+            for region in node.regions:
+                yield from loops_among(region.nodes)
 
 
 def _has_to_run(node: Node) -> bool:
@@ -94,7 +104,7 @@ class Nest:
 
     def points(self, loop: ir.Forall) -> int:
         """How many independent pieces an inner loop has, with those inside it."""
-        inner = [self.points(node) for node in loop.body.nodes if isinstance(node, ir.Forall)]
+        inner = map(self.points, loops_among(loop.body.nodes))
         return self.trips(loop) * max(inner, default=1)
 
     @property
@@ -110,7 +120,11 @@ class Nest:
         return [node for node in walk(self.nodes) if isinstance(node, ir.Empty)]
 
     def bytes_of(self, buffer: ir.Empty) -> Size:
-        return shapes.product(map(self.size, buffer.sizes)) * buffer.result.dtype.itemsize
+        """Enough for any iteration, if that can be told."""
+        size = shapes.product(map(self.size, buffer.sizes)) * buffer.result.dtype.itemsize
+        least = shapes.least_in_terms_of(-size, lambda symbol: symbol not in self._defined)
+        is_bounded = least is not None and -estimate(least) <= tuning.GPU_WORKSPACE_BYTES
+        return -least if least is not None and is_bounded and self.b.proves(-least) else size
 
     def is_written(self, root: Value) -> bool:
         return any(self.b.aliases.may_overlap(root, other) for other in self.written)

@@ -19,7 +19,7 @@ from framejit import ir, shapes
 from framejit.codegen_gpu.hardware import GROUP_THREADS, SHARED_BYTES, VECTOR_BYTES, NeedsHost
 from framejit.codegen_gpu.kernels import gpu_ops
 from framejit.codegen_gpu.kernels.kernel_builder import ALONE, KernelBuilder, Step, Team
-from framejit.codegen_gpu.kernels.nest import Nest
+from framejit.codegen_gpu.kernels.nest import Nest, loops_among
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import instructions
 from framejit.ir import Const, DType, Node, Region, ScalarType, Value
@@ -230,7 +230,7 @@ class LaneWriter:
                 self._forall(node, [lane], team)
             return
         variable, body, ends = node.index, node.body.nodes[:-1], node.body.passed_on
-        deeper = max((nest.points(n) for n in body if isinstance(n, ir.Forall)), default=0)
+        deeper = max(map(nest.points, loops_among(body)), default=0)
         passes_team_on = deeper >= min(team.size, nest.trips(node) + 1)
         sharers, inner_team = (ALONE, team) if passes_team_on else (team, ALONE)
 
@@ -249,6 +249,9 @@ class LaneWriter:
                 most = max(share // width, 1)
                 is_unrolled = _stays_in_registers(body, share * len(lanes))
                 vectors = most if is_unrolled else min(vectors, most)
+            elif node.trips:  # A step that is too long would leave all to single iterations.
+                while width * vectors > max(node.trips // sharers.size, 1):
+                    width, vectors = (width, vectors // 2) if vectors > 1 else (width // 2, 1)
         fns = list(node.reductions) * len(lanes)
         inits = [self.value(lane, init) for lane in lanes for init in node.inits]
         starts = b.identities(fns, inits)

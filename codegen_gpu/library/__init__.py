@@ -10,7 +10,8 @@ from framejit import ir
 from framejit.codegen_gpu.kernels import gpu_ops
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.codegen_gpu.library.matmul import plan_matmul
-from framejit.codegen_gpu.library.scans import plan_nonzero, plan_scan
+from framejit.codegen_gpu.library.nonzero import plan_nonzero
+from framejit.codegen_gpu.library.scans import plan_scan
 from framejit.codegen_gpu.library.scatters import plan_scatter
 
 

@@ -1,17 +1,15 @@
-"""Running totals, and the positions of a mask's true elements, which are a running count."""
+"""Running totals."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from framejit import ir, shapes
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
-from framejit.ir import PY_INT, DType, ScalarType, Value
+from framejit.ir import DType, ScalarType, Value
 from framejit.shapes import Size
 
 Term = Callable[[Size, Size], Value]
@@ -53,22 +51,6 @@ def plan_scan(b: KernelBuilder, node: ir.Scan) -> None:
             b.for_loop(length - 1, [first], lambda k, totals: step(b.size(k), totals))
     else:
         _Scan(b, fn, source.dtype).of_rows(rows, length, term, deliver)
-
-
-def plan_nonzero(b: KernelBuilder, node: ir.Nonzero) -> None:
-    mask, result = node.mask, node.result
-    b.allocate(result)
-
-    def flag(k: Size) -> Value:
-        return b.read(mask.root, mask.array.offset + k, mask.dtype)[0]
-
-    def deliver(row: Size, k: Size, count: Value) -> None:
-        with b.when(flag(k)):
-            b.write(result, b.size(count) - 1, b.size_value(k))
-
-    size = mask.array.size
-    dtype = np.dtype(np.int32) if shapes.value_range(size)[1] < 2**31 else PY_INT.dtype
-    _Scan(b, "add", dtype).of_rows(1, size, lambda row, k: b.converted(flag(k), dtype), deliver)
 
 
 class _Scan(NamedTuple):

@@ -63,20 +63,43 @@ def plan_scatter(b: KernelBuilder, node: ir.Scatter) -> None:
             b.write_element(destination, where, value())
         return
 
-    # Among equal indices the last wins, so each element first learns which position that is.
+    # Among equal indices the last wins, so each element first learns which position that is,
+    # counted from 1.
     rank = np.dtype(np.int32 if shapes.value_range(count)[1] < 2**31 else np.int64)
     if rank.itemsize not in b.target.atomic_bytes:
         raise NeedsHost("it has no 64-bit atomic operations, to order the repeated indices")
-    winners = b.empty(rank, destination.shape)
-    with each() as (_, where, _):
-        b.write_element(winners, where, b.const(0, ScalarType(rank)))
-    with each() as (number, where, _):
-        mine = b.converted(b.size_value(number), rank)
-        b.atomic("maximum", winners, winners.array.offset_of(where), mine)
-    with each() as (number, where, value):
-        winner = b.size(b.read_element(winners, where))
-        with b.when(b.compare("equal", winner, number)):
-            b.write_element(destination, where, value())
+    winners, size = b.empty(rank, destination.shape), destination.array.size
+    nobody = b.const(0, ScalarType(rank))
+
+    def compete() -> None:
+        with each() as (number, where, _):
+            mine = b.converted(b.size_value(number + 1), rank)
+            b.atomic("maximum", winners, winners.array.offset_of(where), mine)
+
+    def by_indices() -> list[Value]:
+        with each() as (_, where, _):
+            b.write_element(winners, where, nobody)
+        compete()
+        with each() as (number, where, value):
+            winner = b.size(b.read_element(winners, where))
+            with b.when(b.compare("equal", winner, number + 1)):
+                b.write_element(destination, where, value())
+        return []
+
+    def by_elements() -> list[Value]:
+        """Two of the passes then go through memory in order."""
+        with b.teams("scatter", size) as (number, _):
+            b.write(winners, number, nobody)
+        compete()
+        with b.teams("scatter", size) as (number, _):
+            winner = b.size(b.read(winners, number, rank)[0])
+            with b.when(b.compare("greater", winner, 0)):
+                value = b.read_element(source, b.unflatten(winner - 1, shape))
+                b.write_element(destination, b.unflatten(number, destination.shape), value)
+        return []
+
+    is_dense = b.compare("less_equal", size, tuning.GPU_DENSE_SCATTER * count)
+    b.branch(is_dense if is_dense.hint else b.const(False), by_elements, by_indices)
 
 
 def _are_crowded(bins: Value, count: Size) -> bool:

@@ -59,7 +59,8 @@ class Trial:
 
     def taken(self, inputs: Sequence[Any]) -> list[Any]:
         def take(x: Any) -> Any:
-            x = x.copy() if self.program.writes else x
+            # JAX takes only aligned arrays.
+            x = x.copy("K") if self.program.writes or self.library_name == "jax" else x
             if self.library_name == "cupy":
                 return x
             self.cupy.cuda.runtime.deviceSynchronize()

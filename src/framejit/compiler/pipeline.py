@@ -16,12 +16,12 @@ from framejit.compiler.passes.nests.threads_and_lanes import (
     choose_threads_and_lanes,
     follow_the_rows,
 )
+from framejit.compiler.passes.simplify import poll_selection
 from framejit.compiler.passes.simplify.common_values import merge_common_values
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.simplify.flattening import simplify_control_flow
 from framejit.compiler.passes.simplify.masked_stores import restore_masks
 from framejit.compiler.passes.simplify.overflow_checks import remove_needless_overflow_checks
-from framejit.compiler.passes.simplify.poll_selection import choose_polls
 from framejit.compiler.schedule.scheduler import schedule
 from framejit.ir import Graph, Stage, verify
 from framejit.ir.aliasing import Aliases
@@ -68,7 +68,7 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
     apply_equalities(graph)
     simplify_control_flow(graph)
     remove_dead_code(graph)
-    choose_polls(graph, target)
+    poll_selection.choose_polls(graph, target)
     remove_needless_overflow_checks(graph)
     if on_cpu:
         restore_masks(graph)
@@ -84,6 +84,10 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
         from framejit.compiler.passes.batching.shared_matrices import share_matrix_reads
 
         share_matrix_reads(graph)
+    if not on_cpu and sum(isinstance(node, ir.Nonzero) for node in graph.body.walk()) > 1:
+        from framejit.compiler.passes.batching.selections import count_masks_together
+
+        count_masks_together(graph)
     if any(node.regions for node in graph.body.nodes):
         from framejit.compiler.passes.loops.scalar_replacement import scalarise_tiny_arrays
 
@@ -134,11 +138,15 @@ def _rewrite_loops(graph: Graph, budget: MemoryBudget, on_cpu: bool) -> None:
     hoist_invariants(graph, budget, can_watch=on_cpu and not graph.is_called)
     if on_cpu:
         _block_factorisations(graph)
-        _batch_iterations(graph)
+    _batch_iterations(graph, on_cpu)
+    if not on_cpu:
+        poll_selection.poll_counted_loops(graph)
     bounds_checks.streamline_indices(graph)
     mark_independent_loops(graph, on_cpu)
     if on_cpu:
         _shorten_recurrences(graph)
+    else:
+        poll_selection.remove_pauses(graph)
     _drop_checkpoints(graph)
     if on_cpu:
         version_loops(graph)
@@ -158,16 +166,16 @@ def _block_factorisations(graph: Graph) -> None:
         block_factorisations(graph)
 
 
-def _batch_iterations(graph: Graph) -> None:
+def _batch_iterations(graph: Graph, on_cpu: bool) -> None:
     nodes = _in_for_loops(graph)
     if any(isinstance(node, (ir.Matmul, ir.Reduce)) for node in nodes):
         from framejit.compiler.passes.batching.row_products import batch_row_products
 
-        batch_row_products(graph)
+        batch_row_products(graph, on_cpu)
     if any(isinstance(node, ir.Map) and node.result.dtype.kind == "b" for node in nodes):
-        from framejit.compiler.passes.batching.group_sorting import sort_into_groups
+        from framejit.compiler.passes.batching.groups import sort_into_groups
 
-        sort_into_groups(graph, can_watch=not graph.is_called)
+        sort_into_groups(graph, on_cpu)
 
 
 def _shorten_recurrences(graph: Graph) -> None:

@@ -126,6 +126,8 @@ MIN_BATCHED_SHARE = 1 / 4  # of an iteration's cost
 MIN_STRIP = 8  # vectors: fewer do not repay packing the matrix
 MAX_STRIP = 192  # vectors, from which packing no longer shows
 THREADED_STRIP_BYTES = 1 << 16  # of a strip's results, if each thread is to have its own strip
+GPU_STRIP = 4096  # vectors: a GPU needs a large product to be busy
+GPU_STRIP_BYTES = 1 << 26  # of a strip's vectors and results
 TRIANGULAR_STRIP = 24  # vectors whose sums differ in length: half as many terms are left to each
 
 # Two products that share a matrix
@@ -142,6 +144,7 @@ SORTED_SLAB = 1 << 15  # elements that are sorted apart, so that a position take
 MIN_SORTED_GROUPS = 32  # groups: sorting an element costs as much as 10 to 20 tests of it
 SORTED_WORK_FROM = 1 << 24  # tests in the whole loop: fewer do not repay compiling the sort
 UNKNOWN_GROUPS = 64  # groups, where the data decide how many there are
+GPU_GROUP_TOTALS = 1 << 15  # totals, of all groups together, so that few threads queue for each
 
 # Operations folded into tiles
 
@@ -240,13 +243,27 @@ GPU_UNPIVOTED_ORDER = 256  # unknowns from which a solve without pivots repays i
 GPU_FEWEST_DRAWS = 1 << 15  # fewer are drawn on the CPU and copied
 GPU_DRAWS_PER_THREAD = 32  # words that repay a jump ahead
 
+# Loops that run on a GPU as one kernel
+
+GPU_PHASE_COST = 96  # cost for each resident thread, of a kernel that takes as long as its launch
+GPU_WAIT_LAUNCHES = 8  # launches that take as long as a wait for the device
+GPU_LOOP_LAUNCHES = 48  # launches that the whole loop has to save, to repay the wait at its end
+GPU_LOOP_BYTES = 1 << 29  # of the buffers that are made ahead for it
+GPU_THREADS_PER_PHASE = 128  # resident threads, for each phase of a stretch: some milliseconds
+GPU_STEP_PHASES = 1 << 14  # phases of one step, which no poll can interrupt
+GPU_ROUNDS_ALONE = 2  # groups that one stands in for, sooner than wait for the others
+GPU_LOOP_SHARING = 2  # groups on a multiprocessor: more would make the barrier slow
+
 # Loop nests on a GPU
 
 GPU_SHORT_LOOP = 24  # iterations: fewer would leave too many threads of a wave idle
 GPU_SHORT_COLUMN = 64  # elements that one thread totals, rather than taking a second pass
 GPU_LONG_ROW = 2048  # elements: a longer row is shared among groups, if the rows are few
+GPU_CHUNK_LANES = 4  # terms for each thread of the first of two passes, if that leaves enough work
+GPU_DENSE_SCATTER = 4  # elements for each index, up to which a scatter goes through the elements
 GPU_MAX_CHUNK = 1 << 16  # iterations that one team totals in the first of two passes
 GPU_SCAN_TILE = 1024  # elements that one wave scans
+GPU_MASK_SPANS = 1024  # parts of a mask that are counted apart: each adds up the counts before it
 GPU_STENCIL_ROWS = 4  # rows for one thread, which reads what they share only once
 GPU_UNROLLED_COST = 480  # cost of the body of an unrolled loop, for registers and compile time
 GPU_UNROLLED_TILE_COST = 300  # cost of a thread's part of a transposed tile, if it is unrolled

@@ -7,12 +7,13 @@ user's code: the GPU back end is the only one that looks through it.
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from framejit.signals import tolerate
+from framejit.signals import reraise_interrupt, tolerate
 
 if TYPE_CHECKING:
     from framejit.interop.array_libraries import Library
@@ -21,6 +22,7 @@ _PROTOCOLS = "__dlpack_device__", "__cuda_array_interface__"
 _NAMESPACES = "", "linalg", "fft"
 
 
+@functools.cache
 def _library(package: str) -> Library:
     """Every first call asks about its arguments, but few have any use for that module."""
     from framejit.interop.array_libraries import library_named
@@ -69,9 +71,11 @@ def stand_in(array: object) -> np.ndarray[Any, Any] | None:
     """None if the library will not share the array, or NumPy has no such dtype."""
     if (library := library_of(array)) is None:
         return None
-    with tolerate(Exception):
+    try:  # `tolerate` would show in the time of a call
         return library.stand_in(array)
-    return None
+    except Exception as error:
+        reraise_interrupt(error)
+        return None
 
 
 def cupy_twin(function: Any) -> Any:

@@ -438,7 +438,8 @@ class Structured(Node):
         return self.regions[0]
 
 
-class Block(Structured, op="block"): ...
+class Block(Structured, op="block"):
+    resizes = False  # whether it may be given a gapless array that is longer than its result
 
 
 class If(Structured, Conditional, op="if"):

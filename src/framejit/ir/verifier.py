@@ -261,7 +261,8 @@ class Verifier:
         if isinstance(node, ops.Break) or isinstance(target, ops.Forall):
             is_allowed = isinstance(node, ops.Continue) or not isinstance(target, ops.Forall)
             self.require(is_allowed, "break in a `forall`")
-            self.passes(node.args, target.results)
+            if not (isinstance(target, ops.Block) and target.resizes):
+                self.passes(node.args, target.results)
         else:
             self.require(isinstance(target, ops.SerialLoop), "the target is not a loop")
             self.passes(node.args, target.regions[0].params[isinstance(target, ops.For) :])

@@ -97,11 +97,13 @@ def parameter_counts(kernels):
 _INTRINSICS = {
     "read.ptx.sreg.tid.x": "thread",
     "read.ptx.sreg.ctaid.x": "group",
+    "read.ptx.sreg.nctaid.x": "group_count",
     "shfl.sync.idx.i32": "shuffle",
     "vote.ballot.sync": "ballot",
     "bar.warp.sync": "wave_barrier",
     "barrier.cta.sync.aligned.all": "barrier",
 }
+_GRID_BARRIER = f'asm sideeffect "{ptx._GRID_BARRIER}", "l,~{{memory}}"'
 
 
 class _Cuda(cuda.CudaDevice):
@@ -109,6 +111,8 @@ class _Cuda(cuda.CudaDevice):
         source = re.sub(r" byval.*? %maps", " %maps", without_inline_ptx(source))
         for intrinsic, name in _INTRINSICS.items():
             source = source.replace(f"llvm.nvvm.{intrinsic}", f"emulated_{name}")
+        source = source.replace(_GRID_BARRIER, "@emulated_grid_barrier")
+        source += "\ndeclare void @emulated_grid_barrier(ptr)\n"
         source = source.replace("ptx_kernel", "hidden").replace(' syncscope("device")', "")
         source = re.sub(r"addrspacecast \(ptr addrspace\(3\) (\S+) to ptr\)", r"\1", source)
         source = source.replace(" addrspace(3)", "")

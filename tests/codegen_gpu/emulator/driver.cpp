@@ -16,7 +16,7 @@
 
 namespace {
 
-enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_FOUND = 500, LAUNCH_FAILED = 719 };
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_FOUND = 500, LAUNCH_FAILED = 719, TOO_MANY_GROUPS };
 constexpr size_t PAGE = 4096, STACK = 256 << 10, MAX_CLUSTER = 2, MAX_THREADS = 1024, CELL = 16;
 using Entry = void (*)(void **);
 
@@ -41,7 +41,7 @@ asm(".text\nswitch_stack: sub sp, sp, 160\n" PAIRS("stp") "mov x2, sp; str x2, [
     PAIRS("ldp") "add sp, sp, 160; ret");
 #endif
 
-enum State { READY, POLLING, AT_WAVE, AT_GROUP, DONE };
+enum State { READY, POLLING, AT_WAVE, AT_GROUP, AT_GRID, DONE };
 struct Fiber {
     void *stack_pointer;
     State state;
@@ -109,6 +109,11 @@ struct {
 
 unsigned emulated_thread() { return current % group_threads; }
 unsigned emulated_group() { return group + own_member(); }
+unsigned emulated_group_count() { return cluster; }  // only a cooperative kernel asks
+void emulated_grid_barrier(uint32_t *counter) {
+    require(!*counter, "the grid's counter was not cleared");
+    wait_as(AT_GRID);
+}
 void emulated_barrier(int) { wait_as(AT_GROUP); }
 void emulated_wave_barrier(int) { wait_as(AT_WAVE); }
 uint32_t emulated_shuffle(int, uint32_t value, int lane, int) {
@@ -129,14 +134,18 @@ uint64_t emulated_ballot(int, int condition) {
     return votes;
 }
 
-static int run_cluster() {
-    unsigned threads = cluster * group_threads;
-    for (unsigned k = 0; k < threads; k++) {
+static void start_cluster() {
+    for (unsigned k = 0; k < cluster * group_threads; k++) {
         void **frame = (void **)(stacks[k] + STACK) - FRAME;
         frame[RETURN_SLOT] = (void *)start;
         fibers[k] = {frame, READY, 0};
     }
     reset_cluster();
+}
+
+// Runs some of the cluster's groups for as long as any of their threads can go on.
+static void resume(unsigned first_group, unsigned groups) {
+    unsigned base = first_group * group_threads, threads = groups * group_threads;
     unsigned wave = settings.wave, waves = (threads + wave - 1) / wave;
     bool backwards = (group / cluster + launches) % 2, has_moved;
     do {
@@ -146,14 +155,18 @@ static int run_cluster() {
             unsigned count = threads - first < wave ? threads - first : wave;
             do {
                 for (unsigned k = 0; k < count && !fault; k++) {
-                    Fiber &fiber = fibers[current = first + (backwards ? count - 1 - k : k)];
+                    Fiber &fiber = fibers[current = base + first + (backwards ? count - 1 - k : k)];
                     if (fiber.state == READY || (fiber.state == POLLING && (*fiber.may_go_on)()))
                         has_moved = true, switch_stack(&scheduler, fiber.stack_pointer);
                 }
-            } while (count == wave && release(first, count, AT_WAVE));
+            } while (count == wave && release(base + first, count, AT_WAVE));
         }
-        for (unsigned k = 0; k < cluster; k++) has_moved |= release(k * group_threads, group_threads, AT_GROUP);
+        for (unsigned k = 0; k < groups; k++) has_moved |= release(base + k * group_threads, group_threads, AT_GROUP);
     } while (!fault && (has_moved || end_one_copy()));
+}
+
+static int end_cluster() {
+    unsigned threads = cluster * group_threads;
     if (!fault && !release(0, threads, DONE)) fault = "threads wait for ever";
     if (!fault && !is_drained()) fault = "a group ends before its stores";
     if (fault) fprintf(stderr, "Kernel fault: %s.\n", fault);
@@ -170,8 +183,27 @@ int cuLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned 
     int status = settings.fail_launches ? LAUNCH_FAILED : 0;
     entry = (Entry)function, arguments = parameters, settings.last_stream = stream, launches++;
     group_threads = threads, arena_bytes = shared, fault = nullptr;
-    for (group = x; group && !status;) group -= cluster, status = run_cluster();
+    for (group = x; group && !status;) group -= cluster, start_cluster(), resume(0, cluster), status = end_cluster();
     return status;
+}
+
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *count, void *, int, size_t) { return *count = 8, 0; }
+
+// Each group runs until the grid has to meet, in an order that changes, so a missing barrier shows.
+int cuLaunchCooperativeKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned ty,
+                              unsigned tz, unsigned shared, void *stream, void **parameters) {
+    std::lock_guard guard(lock);
+    if (!x || y != 1 || z != 1 || !threads || ty != 1 || tz != 1 || shared) return INVALID_VALUE;
+    if (x > MAX_CLUSTER || x * threads > MAX_THREADS) return TOO_MANY_GROUPS;
+    if (settings.fail_launches) return LAUNCH_FAILED;
+    entry = (Entry)function, arguments = parameters, settings.last_stream = stream;
+    group = 0, cluster = x, group_threads = threads, arena_bytes = 0, fault = nullptr;
+    start_cluster();
+    do {
+        unsigned order = ++launches * 2654435761u >> 16;
+        for (unsigned k = 0; k < x; k++) resume((k + order) % x, 1);
+    } while (!fault && release(0, x * threads, AT_GRID));
+    return end_cluster();
 }
 
 int cuFuncSetAttribute(void *function, int attribute, int value) {
@@ -251,7 +283,7 @@ const char *hipGetErrorString(int status) { return status == NO_DEVICE ? "no dev
 int cuGetErrorString(int status, const char **text) { return *text = hipGetErrorString(status), 0; }
 
 int cuDeviceGetAttribute(int *value, int attribute, int) {
-    std::map<int, int> values = {{16, 1}, {39, settings.threads}, {75, 12}, {76, 0}, {97, 99 << 10}};
+    std::map<int, int> values = {{16, 1}, {39, settings.threads}, {75, 12}, {76, 0}, {95, 1}, {97, 99 << 10}};
     return values.count(attribute) ? *value = values[attribute], 0 : INVALID_VALUE;
 }
 

@@ -28,6 +28,9 @@ class LaunchInterpreter(Interpreter):
             return left.outcome
 
     def run_launch(self, node):
+        if node.sharing:
+            self._run_together(node)
+            return
         cooperates = any(
             isinstance(n, (gpu_ops.Barrier, gpu_ops.Shuffle, gpu_ops.Ballot)) for n in node.walk()
         )
@@ -36,6 +39,8 @@ class LaunchInterpreter(Interpreter):
             threads = [_GpuThread(self, node, group, k, shared) for k in range(node.threads)]
             if cooperates:
                 self._take_turns(threads)
+                if any(thread.waits_at for thread in threads):
+                    raise InvalidGraph("not all threads reach the same barrier or shuffle")
             else:
                 for thread in reversed(threads):
                     thread.run(node.body)
@@ -53,8 +58,20 @@ class LaunchInterpreter(Interpreter):
                 for thread in team:
                     thread.offers = offers
             ready = [thread for team in met for thread in team]
-        if any(thread.waits_at for thread in threads):
-            raise InvalidGraph("not all threads reach the same barrier or shuffle")
+
+    def _run_together(self, node):
+        count, groups = min(self.get(node.groups), 2), []
+        for group in reversed(range(count)):
+            shared = {}
+            groups.append([_GpuThread(self, node, group, k, shared) for k in range(node.threads)])
+        while True:
+            for threads in groups:
+                self._take_turns(threads)
+            met, *others = {thread.waits_at for threads in groups for thread in threads}
+            if others or not (met is None or isinstance(met, gpu_ops.GridBarrier)):
+                raise InvalidGraph("not all threads reach the same barrier or shuffle")
+            if met is None:
+                return
 
     def run_vendor_call(self, node):
         """The fake libraries take the host's memory as the device's."""
@@ -100,6 +117,8 @@ def _have_met(team, in_wave):
     node = team[0].waits_at
     if node is None or any(thread.waits_at is not node for thread in team):
         return False
+    if isinstance(node, gpu_ops.GridBarrier):
+        return False
     return in_wave == (isinstance(node, gpu_ops.Shuffle | gpu_ops.Ballot) or node.wave)
 
 
@@ -139,6 +158,15 @@ class _GpuThread(Interpreter):
 
     def run_barrier(self, node):
         self._meet(node)
+
+    run_grid_barrier = run_barrier
+
+    def run_group_count(self, node):
+        self.values[node.result] = min(self.get(self.launch.groups), 2)
+
+    def run_choose_array(self, node):
+        chosen = node.chosen if self.get(node.condition) else node.otherwise
+        self.values[node.result] = self.get(chosen)
 
     def run_shuffle(self, node):
         self.values[node.result] = self._meet(node, self.get(node.value))[self.get(node.lane)]

@@ -7,6 +7,7 @@ import pytest
 
 import framejit
 from framejit import logs
+from framejit.compiler.passes.simplify import poll_selection
 from tests.codegen_gpu.programs import normal, time_loop, whole
 from tests.support import ANY, assert_matches_numpy
 
@@ -20,7 +21,14 @@ def traffic(device, function, *args):
     return {name: count - before[name] for name, count in device.launcher.counters().items()}
 
 
-def test_a_time_loop_copies_once_each_way(every_launcher):
+@pytest.fixture
+def step_by_step(monkeypatch):
+    """With no poll and no stretch of a device loop, which each read a few numbers back."""
+    monkeypatch.setattr("framejit.compiler.tuning.GPU_LOOP_LAUNCHES", 2**200)
+    monkeypatch.setattr(poll_selection, "poll_counted_loops", lambda graph: None)
+
+
+def test_a_time_loop_copies_once_each_way(every_launcher, step_by_step):
     def relax(u, steps):
         for _ in range(steps):
             u[1:-1] = (u[2:] + u[:-2]) * np.float32(0.5)
@@ -30,7 +38,7 @@ def test_a_time_loop_copies_once_each_way(every_launcher):
     assert done["launches"] >= 30
 
 
-def test_totals_and_single_elements_stay_on_the_device(cuda):
+def test_totals_and_single_elements_stay_on_the_device(cuda, step_by_step):
     def iterate(u, source, steps):
         energy = np.float32(0)
         for step in range(steps):
@@ -67,7 +75,7 @@ def test_a_loop_carries_a_scalar_on_the_device_before_its_arrays(cuda):
     assert_matches_numpy(function, whole(5000), 9, device="cuda")
 
 
-def test_arrays_in_a_list_come_back_when_it_is_read(cuda):
+def test_arrays_in_a_list_come_back_when_it_is_read(cuda, step_by_step):
     function, u, _ = time_loop(0)
     few, many = (traffic(cuda, function, u, steps) for steps in (20, 40))
     assert many["downloads"] - few["downloads"] == 20

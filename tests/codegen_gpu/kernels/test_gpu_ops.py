@@ -32,7 +32,14 @@ def normalise(x):
     return (x,)
 
 
+def halve(x):
+    while x[0] > 1:
+        x = x[::-1] * 0.5
+    return (x,)
+
+
 PROGRAMS = {
+    "loop": (halve, np.full(600, 3.0)),
     "vectors": (lambda x: (x * 2,), normal(4096)),
     "rows": (lambda x: (x - x.max(1, keepdims=True),), normal(2, 100)),
     "total": (lambda x: (x.sum(),), whole(300)),
@@ -51,7 +58,7 @@ PROGRAMS = {
 def placed(name, wave=32):
     function, *args = PROGRAMS[name]
     captured = framejit.capture(function, *args)
-    target = GpuTarget("hip", wave, resident=1024, has_blas=True)
+    target = GpuTarget("hip", wave, resident=1024, has_blas=True, runs_loops=name == "loop")
     return captured.graph, place(captured.lowered("gpu"), target).graph, args
 
 
@@ -111,7 +118,8 @@ def test_every_op_has_its_rules_and_is_reached():
         in_kernel = issubclass(op, gpu_ops.InKernel)
         assert hasattr(_GpuThread if in_kernel else LaunchInterpreter, f"run_{op.op}")
         assert hasattr(LaunchVerifier, f"check_{op.op}") or op is gpu_ops.Barrier
-        assert not in_kernel or (op in written and op in ptx._KernelOps._rule_names)
+        assert not in_kernel or op in ptx._KernelOps._rule_names
+        assert not in_kernel or op in written or issubclass(op, gpu_ops.InLoopKernel)
 
 
 HALF = Const(PY_FLOAT, 0.5)

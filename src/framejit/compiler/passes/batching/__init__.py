@@ -2,7 +2,9 @@
 
 - `row_products` makes one matrix product of the matrix-vector products of many iterations.
 - `shared_matrices` reads a matrix once for two products with vectors.
-- `group_sorting` sorts elements into the groups that `group_masks` finds a loop to select.
+- `groups` finds each element's group once, if `group_masks` finds that a loop selects one at a
+  time. Then a CPU goes by `group_sorting`, and a GPU by `group_totals`.
+- `selections` counts the true elements of several masks together, for a GPU.
 
-`reindexing` and `strip_mining` are their tools.
+`group_bounds`, `reindexing` and `strip_mining` are their tools.
 """

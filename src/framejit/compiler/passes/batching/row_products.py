@@ -68,17 +68,29 @@ class _Product(NamedTuple):
         return not isinstance(self.vector, Read)
 
 
-def batch_row_products(graph: Graph) -> None:
+class _Room(NamedTuple):
+    """For a strip."""
+
+    vectors: int
+    size: int  # in bytes
+
+
+def batch_row_products(graph: Graph, on_cpu: bool) -> None:
     b, aliases = Builder(graph), None
+    room = _Room(tuning.MAX_STRIP, tuning.MEMORY_ALLOWANCE)
+    room = room if on_cpu else _Room(tuning.GPU_STRIP, tuning.GPU_STRIP_BYTES)
     for region, loop in dataflow.nodes_within(graph.body, ir.For):
         candidates = [x for x in loop.body.nodes if _is_large(x) or _is_triangular_dot(x, loop)]
         if not candidates or not can_strip_mine(loop) or not _runs_to_its_end(loop):
             continue
         aliases = aliases or Aliases(graph)
-        finder = _Finder(loop, aliases)
+        finder = _Finder(loop, aliases, room)
         products = [found for node in candidates if (found := finder.product(node))]
-        if products and _pays(loop, products):
-            _batch(b, region, loop, products)
+        # On a GPU, the terms that are left to an iteration take as long as all of them.
+        products = [product for product in products if on_cpu or not product.terms.growth]
+        if products and _pays(loop, products, room):
+            _batch(b, region, loop, products, room)
+            loop.stays_serial |= not on_cpu
             aliases = None
             if loop.origin and logs.enabled("loops"):
                 logs.log("loops", f"The loop at {loop.origin} multiplies many vectors at once.")
@@ -136,7 +148,7 @@ def _runs_to_its_end(loop: ir.For) -> bool:
     return all(isinstance(way, usual) or ir.only_appends(way) for way in dataflow.ways_out(loop))
 
 
-def _pays(loop: ir.For, products: list[_Product]) -> bool:
+def _pays(loop: ir.For, products: list[_Product], room: _Room) -> bool:
     """The products have to be much of the work, which also bounds the time between two polls."""
     count = estimate(size_of(loop.count))
     batched = estimate(running_cost([product.node for product in products]))
@@ -147,7 +159,7 @@ def _pays(loop: ir.For, products: list[_Product]) -> bool:
         and (are_dots or count * batched >= tuning.BATCHED_WORK_FROM)
         and batched >= estimate(running_cost(loop.body.nodes)) * tuning.MIN_BATCHED_SHARE
         and estimate(sum(_bytes_per_row(x, count // 2) for x in products)) * tuning.MIN_STRIP
-        <= tuning.MEMORY_ALLOWANCE
+        <= room.size
     )
 
 
@@ -157,8 +169,8 @@ def _bytes_per_row(product: _Product, iteration: Size) -> Size:
 
 
 class _Finder:
-    def __init__(self, loop: ir.For, aliases: Aliases) -> None:
-        self.loop, self.aliases, self.index = loop, aliases, loop.index
+    def __init__(self, loop: ir.For, aliases: Aliases, room: _Room) -> None:
+        self.loop, self.aliases, self.index, self.room = loop, aliases, loop.index, room
         self.inner = dataflow.defined_within(loop) - {loop.index}
         is_written = aliases.overlap_test(aliases.changed_by(loop))
         self.expander = Expander(reindexing.unchanged_maps(loop.body.nodes, is_written))
@@ -230,7 +242,7 @@ class _Finder:
     def is_known_ahead(self, product: _Product, earlier: list[Node]) -> bool:
         """Whether a strip leaves alone what is read at its start, until each part has been used."""
         first, count = Value(PY_INT), Value(PY_INT)
-        first.low, first.high, count.low, count.high = 0, 2**48, 1, tuning.MAX_STRIP
+        first.low, first.high, count.low, count.high = 0, 2**48, 1, self.room.vectors
         strip = size_of(first), size_of(count)
         spans = {
             self.index: strip,
@@ -264,13 +276,13 @@ class _Finder:
         )
 
 
-def _batch(b: Builder, region: Region, loop: ir.For, products: list[_Product]) -> None:
+def _batch(b: Builder, region: Region, loop: ir.For, products: list[_Product], room: _Room) -> None:
     is_triangular = any(product.terms.growth for product in products)
     with b.inserting(region, loop):
         ends = (sum(_bytes_per_row(x, at) for x in products) for at in (0, size_of(loop.count)))
         row_bytes = b.size_function("maximum", b.size_function("maximum", *ends), 1)
-        fitting = b.size_function("floor_divide", tuning.MEMORY_ALLOWANCE, row_bytes)
-        most = tuning.TRIANGULAR_STRIP if is_triangular else tuning.MAX_STRIP
+        fitting = b.size_function("floor_divide", room.size, row_bytes)
+        most = tuning.TRIANGULAR_STRIP if is_triangular else room.vectors
         width = b.size_function("minimum", b.size_function("maximum", fitting, 1), most)
     with strip_mined(b, region, loop, width) as (first, count):
         for product in products:

@@ -22,16 +22,29 @@ def choose_polls(graph: Graph, target: str) -> None:
 
 
 def _keep_polls_of_open_loops(graph: Graph) -> None:
-    """On a GPU, a poll must not wait for the device. So it only looks, and publishes nothing.
-
-    Its scalars have to be on the host, which a `while` loop needs anyway, and a `for` loop avoids.
-    """
+    """On a GPU, a poll must not wait for the device. So it only looks, and publishes nothing."""
     loops = (node.body.nodes for node in graph.body.walk() if isinstance(node, ir.Loop))
     firsts = [next(filter(ir.is_poll, body), None) for body in loops]
     kept = [node for node in firsts if isinstance(node, ir.Checkpoint) and not node.raises]
     _remove_polls(graph.body)
     for node in kept:
         node.become(ir.Checkpoint, polled=True)
+
+
+def poll_counted_loops(graph: Graph) -> None:
+    """On a GPU these get their polls after hoisting, or each step would read its constants anew."""
+    for loop in graph.body.walk():
+        if isinstance(loop, ir.For) and not _ends_soon(loop) and (first := header_checkpoint(loop)):
+            first.polled = True
+
+
+def remove_pauses(graph: Graph) -> None:
+    """A GPU runs a `forall` to its end."""
+    for node in graph.body.walk():
+        if isinstance(node, ir.Forall):
+            node.attrs.pop("header", None)
+        elif isinstance(node, ir.Checkpoint) and node.header is not None:
+            node.become(ir.Checkpoint).arguments = []
 
 
 def only_raises(node: Node) -> bool:
