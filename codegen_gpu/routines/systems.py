@@ -121,10 +121,11 @@ def _solved_alone(stack: Stack, vector: Traced) -> Traced:
         errors = abs(vector - along_last("add", products := terms(solution)))
         holds = errors <= _ROUNDINGS * along_last("add", abs(products))
         holds = holds & _has_clear_pivots(stack, lu) & (errors < np.inf)
-        has_settled = along_last("maximum", abs(change)) < _SETTLED * along_last(
-            "maximum", abs(first)
-        )
-        return [(along_last("bitwise_and", holds) & has_settled).value, solution.value]
+        moved, size = (along_last("maximum", abs(x)) for x in (change, first))
+        return [
+            (along_last("bitwise_and", holds) & (moved < _SETTLED * size)).value,
+            solution.value,
+        ]
 
     is_worth_trying = along_last("bitwise_and", diagonal(stack.x) != 0).value
     is_solved, solution = b.branch(

@@ -15,6 +15,7 @@ from framejit.codegen_gpu.devices.cuda import CudaDevice
 from framejit.codegen_gpu.hardware import GpuTarget
 
 HIP_IN_CUDA = """
+#define __ballot(condition) __ballot_sync(0xffffffffu, condition)
 #define __shfl(value, lane, width) __shfl_sync(0xffffffffu, value, lane, width)
 #define __builtin_amdgcn_fence(order, scope)
 #define __builtin_amdgcn_wave_barrier __syncwarp

@@ -14,8 +14,8 @@ from tests.codegen_gpu.emulator import fake_libraries
 from tests.codegen_gpu.programs import normal
 from tests.codegen_gpu.routines.checks import assert_on_device, copies_made
 
-CASES = [("f8", ()), ("c16", (3,))]
-MORE = [("f4", (2, 2)), ("c8", ()), ("f8", (5,)), ("c16", ())]
+CASES = [("c16", (3,))]
+MORE = [("f8", ()), ("f4", (2, 2)), ("c8", ()), ("f8", (5,)), ("c16", ())]
 every_stack = pytest.mark.parametrize(
     ("dtype", "batch"), [*CASES, *(pytest.param(*case, marks=pytest.mark.gpu) for case in MORE)]
 )

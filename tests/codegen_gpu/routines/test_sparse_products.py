@@ -35,3 +35,11 @@ def test_beside_a_gpus_matrix(cls, fake_cupy):
     got = framejit.compile(lambda x, y: (a @ x, y @ a))(fake_cupy.asarray(x), fake_cupy.asarray(y))
     for ours, scipys in zip(got, (a @ x, y @ a), strict=True):
         np.testing.assert_allclose(ours.get(), scipys, atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize("share", [3, 40])
+def test_gradients_pass_through(share, cuda):
+    a, x = matrix(sparse.csr_array, share), normal(200, dtype=float)
+    with framejit.config.patch(device="cuda"):
+        got = framejit.grad(lambda x: ((a @ x) @ a).sum())(x)
+    np.testing.assert_allclose(got, a.T @ a.sum(1), atol=1e-9)

@@ -38,6 +38,7 @@ MOST_ENTRIES = 2**31 - 1  # SciPy chooses the dtype of its indices by this
 # The blocks follow from the sizes alone, and so the bits do not depend on the threads.
 _MOST_BLOCKS, _ENTRIES_PER_BLOCK, _ENTRIES_PER_SUM = 16, 200_000, 16
 _TILE = 256
+_SHARED_LINE = 32  # entries, on average, from which a GPU's threads share a row
 
 
 def _clamped(b: Builder, value: Size, low: Size, high: Size) -> Size:
@@ -52,6 +53,11 @@ def _index_at(array: Traced, place: Size, most: Size) -> Size:
     index = b.scalar("convert", [least], PY_INT)
     index.low, index.high, index.at_most = 0, shapes.value_range(most)[1], (most,)
     return b.size(index)
+
+
+def _within(indices: Traced, size: Size) -> Traced:
+    b = indices.b
+    return apply("minimum", apply("maximum", cast(b, indices, np.int64), 0), operand(b, size - 1))
 
 
 def _line_of(x: Traced, *index: Size) -> Traced:
@@ -87,10 +93,10 @@ def product_of_entries(
         return permuted(vector, [0, None][: dense.ndim], shape)
 
     def indices(along: Traced, size: Size) -> list[Value]:
-        within = apply(
-            "minimum", apply("maximum", cast(b, along, np.int64), 0), operand(b, size - 1)
-        )
-        return [spread(within).value, *(b.iota(shape, k) for k in range(1, dense.ndim))]
+        return [
+            spread(_within(along, size)).value,
+            *(b.iota(shape, k) for k in range(1, dense.ndim)),
+        ]
 
     factors = Traced(b, b.gather(dense.value, indices(columns, dense.shape[0])))
     terms = apply("multiply", spread(cast(b, data, dense.dtype)), factors)
@@ -192,22 +198,19 @@ class Compressed:
             is_entry = (lines >= 0) & (lines < wrap(b, self.lines))  # The arrays may have room.
             return product_of_entries(self.data, self.indices, lines, self.length, dense, is_entry)
 
+        are_long = (b.hint(capacity) or 0) >= _SHARED_LINE * (b.hint(self.lines) or 1)
+
         def element(at: Sequence[Size]) -> Traced:
-            start, count = self._span(at[0])
+            def term(position: Size, entry: Traced) -> Traced:
+                return apply("multiply", entry, _line_of(dense, position, *at[1:]))
 
-            def term(k: Size) -> list[Value]:
-                position = _index_at(self.indices, start + k, self.length - 1)
-                entry = cast(b, _line_of(self.data, start + k), dtype)
-                return [apply("multiply", entry, _line_of(dense, position, *at[1:])).value]
-
-            def add(k: Value, sums: list[Value]) -> list[Value]:
-                return [b.combine("add", sums[0], *term(b.size(k)))]
-
-            if dense.ndim == 2:
-                return Traced(b, b.for_loop(count, [cast(b, 0, dtype).value], add, rolled=True)[0])
-            loop = b.forall(count, term, [("add", dtype)])
-            loop.trips = max((b.hint(capacity) or 0) // (b.hint(self.lines) or 1), 1)
-            return Traced(b, loop.result)
+            if dense.ndim == 2 or not are_long:
+                return self._sum(at[0], dtype, term)
+            span = self._span(at[0])
+            entries, indices = (section(x, 0, *span) for x in (self.data, self.indices))
+            factors = Traced(b, b.gather(dense.value, [_within(indices, self.length).value]))
+            terms = apply("multiply", cast(b, entries, dtype), factors)
+            return Traced(b, b.reduce("add", terms.value, [0]))
 
         return tabulated(b, dtype, [self.lines, *dense.shape[1:]], element)
 
