@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 # The libraries' own numbers in CUDA 13 and 12.
-_RELEASES = {"cublas": (13, 12), "cublasLt": (13, 12), "cufft": (12, 11), "cusolver": (12, 11)}
+_RELEASES = {"cublas": (13, 12), "cufft": (12, 11), "cusolver": (12, 11)}
 _ROCM_VERSIONS = "", ".7", ".6", ".5", ".3", ".2"
 
 
