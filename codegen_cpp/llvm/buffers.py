@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Protocol
 
 from framejit import ir
 from framejit.codegen_cpp.llvm.lane_state import LaneState
@@ -24,6 +25,14 @@ _MATMUL_DTYPES = ["float32", "float64", "complex64", "complex128", "float16", "b
 _MATMUL_DTYPES += ["int8", "int16", "int32", "int64"]
 
 
+class ObjectCounter(Protocol):
+    """Counts references to Python's objects with no call."""
+
+    def retain(self, handle: str) -> None: ...
+
+    def replace(self, slot: str, handle: str) -> None: ...
+
+
 class Buffers(PrinterPart):
     def __init__(self, printer: FunctionPrinter, runtime: Runtime) -> None:
         super().__init__(printer)
@@ -33,6 +42,7 @@ class Buffers(PrinterPart):
         self.owned: set[str] = set()  # the slots that are not the caller's
         self.views: dict[Value, list[Value]] = {}  # those with a slot, by their root
         self.constants: list[object] = []
+        self.counter: ObjectCounter | None = None
         self._positions: dict[int, int] = {}  # of the constants, by identity
 
     def new_slot(self) -> str:
@@ -61,6 +71,8 @@ class Buffers(PrinterPart):
     def retain(self, value: Value, handle: str) -> None:
         if value.is_array:
             self.code.call("void", "fj_retain", [f"ptr {handle}"])
+        elif self.counter:
+            self.counter.retain(handle)
         else:
             self.runtime.call("void", "fj_retain_object", f"ptr {handle}")
 
@@ -186,8 +198,8 @@ class CountingReceivers(Receivers):
                 code.do(f"store ptr null, ptr {slot}")
             elif handle != "null":
                 buffers.retain(value, handle)
-        for place, _, handle in moves:
-            buffers.replace(place, handle)
+        for place, value, handle in moves:
+            (buffers if value.is_array else buffers.counter or buffers).replace(place, handle)
 
     def _ends(self, value: Value, jump: Node) -> bool:
         if isinstance(jump, ir.SerialLoop):

@@ -9,7 +9,8 @@ from __future__ import annotations
 from framejit import ir
 from framejit.codegen_cpp.llvm.crossings import Outgoing
 from framejit.codegen_cpp.llvm.exits import STOPPED, Exits
-from framejit.codegen_cpp.llvm.heap import LAYOUTS, is_lowered
+from framejit.codegen_cpp.llvm.holding import is_lowered
+from framejit.codegen_cpp.llvm.object_words import LAYOUTS
 from framejit.compiler.analysis.cost import instructions
 from framejit.ir import Graph
 from framejit.ir.dataflow import contains

@@ -13,6 +13,7 @@ from framejit.codegen_cpp.host.sites import ANY_SIZE, Site, item_for
 from framejit.codegen_cpp.llvm import heap
 from framejit.codegen_cpp.llvm.crossings import Crossing, Incoming
 from framejit.codegen_cpp.llvm.exits import INVALID, Exits
+from framejit.codegen_cpp.llvm.holding import is_lowered
 from framejit.ir import Const, DType, Graph, Operand, ScalarType, Value
 from framejit.ir.native import NativeFunction
 from framejit.ir.types import free_symbols as symbols_of_type
@@ -35,7 +36,7 @@ class ExternCalls(PrinterPart):
 
     @rule(ir.Unbox)
     def unbox(self, node: ir.Unbox) -> None:
-        if heap.is_lowered(node):
+        if is_lowered(node):
             return self.heap.print(node)
         self.call(node, site := Site(native="unbox"), [node.source])
         self.read_results(node, site)
@@ -44,7 +45,7 @@ class ExternCalls(PrinterPart):
     def extern(self, node: ir.Extern) -> None:
         if isinstance(node.routine.function, NativeFunction):
             self._call_directly(node, node.routine.function)
-        elif heap.is_lowered(node):
+        elif is_lowered(node):
             self.heap.print(node)
         else:
             self._call_routine(node, natives.native_for(node))

@@ -122,11 +122,17 @@ static inline void release_gil(Run *run) {
 
 void fj_unlock_generator(Run *);
 
+/* spares.c */
+extern int fj_keeps_instances;
+void fj_drop_spare_instances(void);
+void fj_drop_spares(void);
+
 /* Before any Python code may run. */
 static inline void enter_python(Run *run) {
     hold_gil(run);
     run->twister = NULL;
     if (FJ_UNLIKELY(run->generator)) fj_unlock_generator(run);
+    if (FJ_UNLIKELY(fj_keeps_instances)) fj_drop_spare_instances(); /* Classes may change. */
 }
 
 static inline void expand(const Site *site, const int64_t *written, int64_t *words) {

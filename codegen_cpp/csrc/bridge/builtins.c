@@ -159,7 +159,11 @@ intptr_t fj_move_items(Run *run, PyObject *method, const Part *parts) {
 intptr_t fj_new_letter(Run *run, PyObject *unused, const Part *parts) {
     (void)unused;
     if ((uint64_t)parts[1].integer > 0x10FFFF) return (intptr_t)Py_NewRef(Py_None);
-    PyObject *letter = PyUnicode_FromOrdinal((int)parts[1].integer);
+    static PyObject *latin[256];
+    int64_t code = parts[1].integer;
+    if (code < 256 && latin[code]) return (intptr_t)Py_NewRef(latin[code]);
+    PyObject *letter = PyUnicode_FromOrdinal((int)code);
+    if (code < 256) latin[code] = Py_XNewRef(letter);
     return letter ? (intptr_t)letter : leave_raising(run);
 }
 

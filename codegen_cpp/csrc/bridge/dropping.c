@@ -1,4 +1,4 @@
-/* Letting go of objects: whether anything would notice, and keeping tuples for another use.
+/* Letting go of objects: whether anything would notice.
  *
  * A finaliser or a weak reference's callback has to run at its place in the program, with all
  * stores made. So a routine that could start one leaves to CPython. To find out, the references are
@@ -18,12 +18,6 @@ typedef struct {
     int doubt; /* 1 if the graph may hold a reference too, and will not say when it lets go */
     PyObject *on_stack[2 * TRIAL_ON_STACK];
 } Trial;
-
-static inline int is_atom(PyObject *item) {
-    PyTypeObject *cls = Py_TYPE(item);
-    return cls == &PyLong_Type || is_double(cls) || cls == &PyUnicode_Type ||
-           cls == &PyInt64ArrType_Type || item == Py_None;
-}
 
 static void begin(Trial *trial, Py_ssize_t budget) {
     trial->lowered = trial->on_stack, trial->dying = trial->on_stack + TRIAL_ON_STACK;
@@ -71,28 +65,31 @@ static int finish(Trial *trial, int is_over) {
     return !trial->has_rites;
 }
 
-/* 0 for anything else. */
-static inline Py_ssize_t tuple_size(PyObject *item) {
-    return PyTuple_CheckExact(item) ? Py_SIZE(item) : 0;
-}
-
-static inline int is_tuple_of_atoms(PyObject *item) {
-    if (!PyTuple_CheckExact(item)) return 0;
-    for (Py_ssize_t k = 0; k < Py_SIZE(item); k++)
-        if (!is_atom(PyTuple_GET_ITEM(item, k))) return 0;
-    return 1;
-}
-
 /* Guards refer weakly to functions and to the members of an enum, which its class holds. */
 static int outlives_graph(PyObject *item) {
     if (PyFunction_Check(item)) return Py_REFCNT(item) > 1 + HELD_BY_GRAPH;
     return is_enum_member(item);
 }
 
+/* Whether a trial would look no further than an instance's fields, and find nothing there. */
+static inline int has_inert_fields(PyObject *owner) {
+    Fields fields = fj_fields_of(owner);
+    Py_ssize_t objects = 0, fewest = PY_SSIZE_T_MAX;
+    for (Py_ssize_t k = 0; k < fields.count; k++) {
+        PyObject *value = fields.values[k];
+        if (!value || is_atom(value)) continue;
+        if (has_last_rites(value)) return 0;
+        objects++;
+        if (Py_REFCNT(owner) == 1 || Py_TYPE(value)->tp_iter)
+            fewest = Py_MIN(fewest, Py_REFCNT(value));
+    }
+    return fields.values && fewest > objects;
+}
+
 int fj_is_inert(PyObject *item) {
-    if (is_atom(item) || (tuple_size(item) <= MOST_GUESSED && is_tuple_of_atoms(item))) return 1;
+    if (is_atom(item) || is_tuple_of_atoms(item, MOST_GUESSED)) return 1;
     if (has_last_rites(item)) return outlives_graph(item);
-    if (Py_REFCNT(item) > 1 + HELD_BY_GRAPH) return 1;
+    if (Py_REFCNT(item) > 1 + HELD_BY_GRAPH || has_inert_fields(item)) return 1;
     Trial trial;
     begin(&trial, Py_REFCNT(item) == 1 ? -1 : MOST_GUESSED);
     return finish(&trial, lower_contents(&trial, item));
@@ -124,58 +121,4 @@ intptr_t fj_let_go(Run *run, PyObject *unused, const Part *parts) {
     for (const Part *part = parts + 1; !is_over && part <= parts + parts->integer; part++)
         if (part->integer != -1 && Py_REFCNT(part->object)) is_over = lower(part->object, &trial);
     return finish(&trial, is_over) ? 0 : LEAVE;
-}
-
-/* Spare tuples. A queue or a set of short tuples of numbers spends most of its time making and
- * freeing them, so those that die are kept, with their numbers, until the end of the run. */
-
-#define LONGEST_SPARE 4
-#define MOST_SPARES 128
-
-static PyObject *spares[LONGEST_SPARE + 1][MOST_SPARES];
-static int spare_counts[LONGEST_SPARE + 1], has_spares;
-
-/* Whether it has taken the reference, which has to be the last. */
-static inline int keep(PyObject *tuple) {
-    Py_ssize_t size = tuple_size(tuple);
-    if (!size || size > LONGEST_SPARE || spare_counts[size] == MOST_SPARES) return 0;
-    if (Py_REFCNT(tuple) != 1 || !is_tuple_of_atoms(tuple)) return 0;
-    PyObject_GC_UnTrack(tuple);
-    spares[size][spare_counts[size]++] = tuple;
-    return has_spares = 1;
-}
-
-static void drop_set(PySetObject *set) {
-    PyObject *members[MOST_SPARES + 1];
-    Py_ssize_t count = set->used;
-    empty_set_into(set, members);
-    Py_DECREF(set);
-    for (Py_ssize_t k = 0; k < count; k++)
-        if (!keep(members[k])) Py_DECREF(members[k]);
-}
-
-void fj_drop(PyObject *item) {
-    if (OBJECTS_IN_PLACE && Py_REFCNT(item) == 1) {
-        if (keep(item)) return;
-        if (PySet_CheckExact(item) && PySet_GET_SIZE(item) <= MOST_SPARES &&
-            !has_last_rites(item)) {
-            drop_set((PySetObject *)item);
-            return;
-        }
-    }
-    Py_DECREF(item);
-}
-
-PyObject *fj_take_spare(int64_t size) {
-    if (size > LONGEST_SPARE || !spare_counts[size]) return NULL;
-    PyObject *tuple = spares[size][--spare_counts[size]];
-    forget_tuple_hash(tuple);
-    return tuple;
-}
-
-void fj_drop_spares(void) {
-    if (!OBJECTS_IN_PLACE || !has_spares) return;
-    has_spares = 0;
-    for (int size = 1; size <= LONGEST_SPARE; size++)
-        while (spare_counts[size]) Py_DECREF(spares[size][--spare_counts[size]]);
 }

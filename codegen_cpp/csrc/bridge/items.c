@@ -14,9 +14,17 @@ static inline int is_plain_tuple(PyObject *item) {
 
 /* Boxing */
 
+PyObject *fj_small_ints[SMALL_INTS];
+
+int fj_heap_initialise(void) {
+    for (int k = 0; k < SMALL_INTS; k++)
+        if (!(fj_small_ints[k] = PyLong_FromLong(LEAST_SMALL_INT + k))) return -1;
+    return fj_instances_initialise();
+}
+
 static PyObject *with_items(PyObject *sequence, const Part **parts) {
     for (Py_ssize_t k = 0; sequence && k < Py_SIZE(sequence); k++)
-        if (!(PySequence_Fast_ITEMS(sequence)[k] = fj_box_parts(parts))) Py_CLEAR(sequence);
+        if (!(PySequence_Fast_ITEMS(sequence)[k] = box_parts(parts))) Py_CLEAR(sequence);
     return sequence;
 }
 
@@ -26,26 +34,20 @@ static inline int are_scalars(const Part *parts, int64_t count) {
     return 1;
 }
 
-static inline int is_that_int(PyObject *item, const Part *part) {
-    int64_t value;
-    return part->cls == &PyLong_Type && PyLong_CheckExact(item) && read_short_int(item, &value) &&
-           value == part->integer;
-}
-
 /* One of scalars can be in no cycle, and CPython too stops tracking it. */
 static PyObject *new_tuple(int64_t size, const Part **parts) {
     if (!size || !are_scalars(*parts, size)) return with_items(PyTuple_New(size), parts);
-    PyObject *tuple = fj_take_spare(size);
+    PyObject *tuple = fj_take_tuple(size);
     if (!tuple) {
         if ((tuple = with_items(PyTuple_New(size), parts))) PyObject_GC_UnTrack(tuple);
         return tuple;
     }
     for (PyObject **item = PySequence_Fast_ITEMS(tuple); size--; item++) {
-        if (overwrite(*item, *parts) || is_that_int(*item, *parts)) {
+        if (overwrite(*item, *parts)) {
             ++*parts;
             continue;
         }
-        Py_SETREF(*item, fj_box_parts(parts));
+        Py_SETREF(*item, box_part(*(*parts)++));
         if (!*item) {
             Py_DECREF(tuple);
             return NULL;
@@ -56,17 +58,15 @@ static PyObject *new_tuple(int64_t size, const Part **parts) {
 
 PyObject *fj_box_parts(const Part **parts) {
     const Part *part = (*parts)++;
-    PyTypeObject *cls = part->cls;
-    /* A union's tuple is boxed before it is chosen, when its items may not be there. */
-    if (!cls) return Py_NewRef(part->integer == -1 ? Py_None : part->object);
-    if (cls == &PyFloat_Type) return PyFloat_FromDouble(part->real);
-    if (cls == &PyLong_Type) return PyLong_FromLongLong(part->integer);
-    if (cls == &PyTuple_Type) return new_tuple(part->integer, parts);
-    if (cls == &PyBool_Type) return PyBool_FromLong(part->integer != 0);
-    if (cls == &PyBoolArrType_Type) return Py_NewRef(PyArrayScalar_FromLong(part->integer));
+    return part->cls == &PyTuple_Type ? new_tuple(part->integer, parts) : box_part(*part);
+}
+
+PyObject *fj_box_numpy_scalar(Part part) {
+    PyTypeObject *cls = part.cls;
+    if (cls == &PyBoolArrType_Type) return Py_NewRef(PyArrayScalar_FromLong(part.integer));
     PyObject *scalar = cls->tp_alloc(cls, 0);
     size_t room = (size_t)cls->tp_basicsize - sizeof(PyObject);
-    if (scalar) memcpy(scalar_value(scalar), &part->integer, room < 8 ? room : 8);
+    if (scalar) memcpy(scalar_value(scalar), &part.integer, room < 8 ? room : 8);
     return scalar;
 }
 
@@ -82,7 +82,11 @@ intptr_t fj_new_item(Run *run, PyObject *unused, const Part *parts) {
 intptr_t fj_new_list(Run *run, PyObject *unused, const Part *parts) {
     (void)unused;
     const Part *items = parts + 1;
-    return made(run, with_items(PyList_New(parts->integer), &items));
+    PyObject *list = fj_take_list(parts->integer);
+    if (!list) return made(run, with_items(PyList_New(parts->integer), &items));
+    memset(PySequence_Fast_ITEMS(list), 0, (size_t)parts->integer * sizeof list);
+    PyObject_GC_Track(list);
+    return made(run, with_items(list, &items));
 }
 
 intptr_t fj_new_blank(Run *run, PyObject *unused, const Part *parts) {
@@ -92,17 +96,6 @@ intptr_t fj_new_blank(Run *run, PyObject *unused, const Part *parts) {
     PyObject *nothing = PyTuple_New(0), *blank = base->tp_new(cls, nothing, NULL);
     Py_DECREF(nothing);
     return made(run, blank);
-}
-
-/* The parts are a count, the class, and then those of `fj_set_field` for each field. */
-intptr_t fj_new_instance(Run *run, PyObject *unused, const Part *parts) {
-    intptr_t instance = fj_new_blank(run, unused, parts + 1);
-    for (int64_t k = 0; instance != LEAVE && k < parts->integer / 2; k++) {
-        if (fj_set_field(run, (PyObject *)instance, parts + 2 + 4 * k) != LEAVE) continue;
-        Py_DECREF((PyObject *)instance);
-        instance = made(run, PyErr_NoMemory());
-    }
-    return instance;
 }
 
 /* The parts are a tuple of the class and the items. */
@@ -216,12 +209,6 @@ int fj_is_less(PyObject *a, PyObject *b, int is_total) {
 }
 
 /* Equality */
-
-static inline int is_same_text(PyObject *a, PyObject *b) {
-    size_t length = (size_t)PyUnicode_GET_LENGTH(a), width = PyUnicode_KIND(a);
-    return length == (size_t)PyUnicode_GET_LENGTH(b) && width == (size_t)PyUnicode_KIND(b) &&
-           !memcmp(PyUnicode_DATA(a), PyUnicode_DATA(b), length * width);
-}
 
 /* Objects of two of these kinds are never equal. NumPy's numbers may make an array of the other. */
 typedef enum { OTHER, NUMBER, TEXT, BYTES, TUPLE, LIST, FROZEN_SET, ITSELF } Kind;
@@ -351,12 +338,12 @@ Py_hash_t fj_hash_parts(const Part **parts) {
 }
 
 /* The part is no tuple, so boxing it starts no collection that could move the place. */
-intptr_t fj_replace_item(PyObject **place, const Part *part) {
-    if (part->cls ? overwrite(*place, part) : part->object == *place) return 0;
-    PyObject *item = fj_is_inert(*place) ? fj_box_parts(&part) : NULL;
+intptr_t fj_replace_item(PyObject **place, Part part) {
+    if (part.cls ? overwrite(*place, &part) : part.object == *place) return 0;
+    PyObject *item = is_inert(*place) ? box_part(part) : NULL;
     if (!item) return leave_quietly();
     PyObject *old = *place;
     *place = item;
-    fj_drop(old);
+    drop_reference(old);
     return 0;
 }

@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-#define MAX_LEVELS 64 /* of a heap */
-
 static inline int is_within(PyObject *sequence, int64_t index) {
     return index >= 0 && index < Py_SIZE(sequence);
 }
@@ -19,7 +17,7 @@ intptr_t fj_get_item(Run *run, PyObject *deque, const Part *index) {
 intptr_t fj_set_item(Run *run, PyObject *sequence, const Part *parts) {
     (void)run;
     if (!is_within(sequence, parts->integer)) return LEAVE;
-    return fj_replace_item(item_place(sequence, parts->integer), parts + 1);
+    return fj_replace_item(item_place(sequence, parts->integer), parts[1]);
 }
 
 enum { APPEND, APPEND_LEFT, POP, POP_LEFT };
@@ -31,7 +29,7 @@ static int call_deque(PyObject *deque, int which, PyObject *argument) {
     for (PyMethodDef *method = Py_TYPE(deque)->tp_methods; !methods[which]; method++)
         if (!strcmp(method->ml_name, names[which])) methods[which] = method->ml_meth;
     PyObject *result = methods[which](deque, argument);
-    if (result) fj_drop(result);
+    if (result) drop_reference(result);
     return !result;
 }
 
@@ -49,7 +47,7 @@ static inline int give_to_list(PyObject *list, PyObject *item) {
 }
 
 intptr_t fj_append(Run *run, PyObject *list, const Part *part) {
-    PyObject *item = fj_box_parts(&part);
+    PyObject *item = box_parts(&part);
     return !item || give_to_list(list, item) ? leave_raising(run) : 0;
 }
 
@@ -57,7 +55,7 @@ static intptr_t add_to_deque(PyObject *deque, const Part *part, int which) {
     Py_ssize_t size = Py_SIZE(deque);
     if (size == ((Deque *)deque)->bound) {
         PyObject *lost = size ? *deque_place(deque, which == APPEND ? 0 : size - 1) : NULL;
-        if (lost && !fj_is_inert(lost)) return LEAVE;
+        if (lost && !is_inert(lost)) return LEAVE;
     }
     PyObject *item = fj_box_parts(&part);
     int failed = !item || call_deque(deque, which, item);
@@ -81,15 +79,15 @@ intptr_t fj_drop_item(Run *run, PyObject *sequence, const Part *part) {
     if (!is_within(sequence, index)) return LEAVE;
     if (!PyList_CheckExact(sequence)) {
         intptr_t item = index && index != last ? LEAVE : fj_get_item(run, sequence, part);
-        if (item == LEAVE || !fj_is_inert((PyObject *)item)) return LEAVE;
+        if (item == LEAVE || !is_inert((PyObject *)item)) return LEAVE;
         return call_deque(sequence, index ? POP : POP_LEFT, NULL) ? leave_quietly() : 0;
     }
     PyObject *item = PyList_GET_ITEM(sequence, index);
-    if (!fj_is_inert(item)) return LEAVE;
+    if (!is_inert(item)) return LEAVE;
     PyObject **place = PySequence_Fast_ITEMS(sequence) + index;
     if (index < last) memmove(place, place + 1, (size_t)(last - index) * sizeof item);
     Py_SET_SIZE(sequence, last);
-    fj_drop(item);
+    drop_reference(item);
     return 0;
 }
 
@@ -151,11 +149,13 @@ intptr_t fj_get_slice(Run *run, PyObject *sequence, const Part *parts) {
     Py_ssize_t start = parts[START].integer, stop = parts[STOP].integer, step = parts[STEP].integer;
     Py_ssize_t size = Py_SIZE(sequence), count = clamp(size, &start, &stop, step);
     if (!is_list && count == size && step == 1) return (intptr_t)Py_NewRef(sequence);
-    PyObject *made = is_list ? PyList_New(count) : PyTuple_New(count);
+    PyObject *spare = is_list ? fj_take_list(count) : NULL;
+    PyObject *made = spare ? spare : is_list ? PyList_New(count) : PyTuple_New(count);
     if (made && Py_SIZE(sequence) != size) Py_CLEAR(made); /* by a collection */
     if (!made) return leave_quietly();
     PyObject **from = PySequence_Fast_ITEMS(sequence), **to = PySequence_Fast_ITEMS(made);
     for (Py_ssize_t k = 0; k < count; k++) to[k] = Py_NewRef(from[start + k * step]);
+    if (spare) PyObject_GC_Track(spare);
     return (intptr_t)made;
 }
 
@@ -168,10 +168,12 @@ intptr_t fj_set_slice(Run *run, PyObject *sequence, const Part *parts) {
         Py_ssize_t start = parts[START].integer, stop = parts[STOP].integer,
                    step = parts[STEP].integer;
         Py_ssize_t count = clamp(Py_SIZE(sequence), &start, &stop, step);
-        if (count && !fj_can_drop(PySequence_Fast_ITEMS(sequence) + start, count, step))
-            return LEAVE;
+        PyObject **to = PySequence_Fast_ITEMS(sequence);
+        Py_ssize_t atoms = 0;
+        while (atoms < count && is_atom(to[start + atoms * step])) atoms++;
+        if (atoms < count && !fj_can_drop(to + start, count, step)) return LEAVE;
         if (items && items != sequence && Py_SIZE(items) == count) {
-            PyObject **from = PySequence_Fast_ITEMS(items), **to = PySequence_Fast_ITEMS(sequence);
+            PyObject **from = PySequence_Fast_ITEMS(items);
             for (Py_ssize_t k = 0; k < count; k++)
                 Py_SETREF(to[start + k * step], Py_NewRef(from[k]));
             return 0;
@@ -206,7 +208,7 @@ static inline double number_of_text(PyObject *text) {
 }
 
 /* Keys of one shape whose numbers differ are in the order of those. Any other has NaN. */
-static inline double leading_number(PyObject *item, int shape) {
+ALWAYS_INLINE double leading_number(PyObject *item, int shape) {
     int64_t integer;
     if (shape & IN_TUPLE) {
         if (FJ_UNLIKELY(!PyTuple_CheckExact(item) || !Py_SIZE(item))) return NAN;
@@ -222,7 +224,7 @@ typedef struct {
     PyObject *key;
 } Ranked;
 
-static inline Ranked ranked(PyObject *key, int shape) {
+ALWAYS_INLINE Ranked ranked(PyObject *key, int shape) {
     return (Ranked){leading_number(key, shape), key};
 }
 
@@ -231,50 +233,63 @@ static inline int is_less(Ranked a, Ranked b) {
     return FJ_LIKELY(decides) ? isless(a.number, b.number) : fj_is_less(a.key, b.key, 0);
 }
 
-/* Heaps. Items move as in `heapq`, since the list shows it, but only once all comparisons are made.
- */
+/* Heaps. Items move as in `heapq`, since the list shows it. They go back before leaving. */
 
 /* Puts an item in place of the one at `top`, in a heap of this size. */
-ALWAYS_INLINE int sift_among(PyObject **heap, Py_ssize_t size, Py_ssize_t top, PyObject *item,
-                             int shape) {
-    Py_ssize_t path[MAX_LEVELS], depth = 0, child = 2 * top + 1;
-    path[0] = top;
-    for (; child + 1 < size; child = 2 * child + 1) {
-        int is_left = is_less(ranked(heap[child], shape), ranked(heap[child + 1], shape));
-        if (is_left == LEAVE) return LEAVE;
-        path[++depth] = child += !is_left;
+ALWAYS_INLINE int sift_among(PyObject **heap, size_t size, size_t top, PyObject *item, int shape) {
+    PyObject *first = heap[top];
+    size_t hole = top, child = 2 * top + 1;
+    int less = 0;
+    for (; child + 1 < size; hole = child, child = 2 * child + 1) {
+        less = is_less(ranked(heap[child], shape), ranked(heap[child + 1], shape));
+        if (less == LEAVE) break;
+        heap[hole] = heap[child += !less];
     }
-    if (child < size) path[++depth] = child;
+    if (child + 1 == size) heap[hole] = heap[child], hole = child;
     Ranked own = ranked(item, shape);
-    for (int rises; depth && (rises = is_less(own, ranked(heap[path[depth]], shape))); depth--)
-        if (rises == LEAVE) return LEAVE;
-    for (Py_ssize_t level = 0; level < depth; level++) heap[path[level]] = heap[path[level + 1]];
-    heap[path[depth]] = item;
-    return 0;
+    for (; hole > top; hole = (hole - 1) / 2) {
+        if (less != LEAVE && !(less = is_less(own, ranked(heap[(hole - 1) / 2], shape)))) break;
+        heap[hole] = heap[(hole - 1) / 2];
+    }
+    heap[hole] = less == LEAVE ? first : item;
+    return less == LEAVE ? LEAVE : 0;
 }
 
-static int sift(PyObject **heap, Py_ssize_t size, Py_ssize_t top, PyObject *item) {
+static int sift(PyObject **heap, size_t size, size_t top, PyObject *item) {
     int shape = shape_of_key(item);
     return shape == IN_TUPLE ? sift_among(heap, size, top, item, IN_TUPLE)
                              : sift_among(heap, size, top, item, shape);
 }
 
+/* Of the last item. */
+ALWAYS_INLINE int rise_among(PyObject **heap, size_t last, int shape) {
+    Ranked own = ranked(heap[last], shape);
+    size_t hole = last;
+    int rises = 0;
+    for (; hole; hole = (hole - 1) / 2) {
+        if ((rises = is_less(own, ranked(heap[(hole - 1) / 2], shape))) != 1) break;
+        heap[hole] = heap[(hole - 1) / 2];
+    }
+    heap[hole] = own.key;
+    for (size_t at = last; rises == LEAVE && at > hole; at = (at - 1) / 2) {
+        PyObject *lowered = heap[at];
+        heap[at] = heap[hole], heap[hole] = lowered;
+    }
+    return rises == LEAVE ? LEAVE : 0;
+}
+
 intptr_t fj_heap_push(Run *run, PyObject *list, const Part *part) {
     (void)run;
-    PyObject *item = fj_box_parts(&part);
-    if (!item) return leave_quietly();
+    PyObject *item = box_parts(&part);
+    if (!item || give_to_list(list, item)) return leave_quietly();
     PyObject **heap = PySequence_Fast_ITEMS(list);
-    size_t end = (size_t)Py_SIZE(list), place = end;
-    int rises = 0, shape = shape_of_key(item);
-    Ranked own = ranked(item, shape);
-    while (place && (rises = is_less(own, ranked(heap[(place - 1) / 2], shape))) == 1)
-        place = (place - 1) / 2;
-    if (rises == LEAVE) Py_DECREF(item);
-    if (rises == LEAVE || give_to_list(list, item)) return leave_quietly();
-    for (heap = PySequence_Fast_ITEMS(list); end > place; end = (end - 1) / 2)
-        heap[end] = heap[(end - 1) / 2];
-    heap[place] = item;
-    return 0;
+    size_t last = (size_t)Py_SIZE(list) - 1;
+    int shape = shape_of_key(item);
+    if (!(shape == IN_TUPLE ? rise_among(heap, last, IN_TUPLE) : rise_among(heap, last, shape)))
+        return 0;
+    Py_SET_SIZE(list, (Py_ssize_t)last);
+    Py_DECREF(item);
+    return LEAVE;
 }
 
 intptr_t fj_heap_pop(Run *run, PyObject *list, const Part *unused) {
@@ -282,7 +297,7 @@ intptr_t fj_heap_pop(Run *run, PyObject *list, const Part *unused) {
     Py_ssize_t last = Py_SIZE(list) - 1;
     if (last < 0) return LEAVE;
     PyObject **heap = PySequence_Fast_ITEMS(list), *first = heap[0];
-    if (!fj_is_inert(first) || (last && sift(heap, last, 0, heap[last]))) return LEAVE;
+    if (!is_inert(first) || (last && sift(heap, last, 0, heap[last]))) return LEAVE;
     Py_SET_SIZE(list, last);
     fj_drop(first);
     return 0;

@@ -33,7 +33,11 @@ static void drop_object(Context *context, void *object) {
     fj_drop(object);
 }
 
-PyObject *fj_outcome(Run *run, int32_t status) {
+static void fj_drop_object(Run *run, Buffer *handle) {
+    drop_object(&run->context, fj_object_in(handle));
+}
+
+static PyObject *box_outcome(Run *run, int32_t status) {
     if (status == FJ_GUARD_FAILED) Py_RETURN_NONE;
     if (status == FJ_INVALID)
         return PyErr_Format(PyExc_SystemError, "a compiled graph reached an impossible state");
@@ -57,6 +61,14 @@ PyObject *fj_outcome(Run *run, int32_t status) {
     for (Py_ssize_t k = 1; result && published && k < PyTuple_GET_SIZE(published); k++)
         Py_SETREF(values[k - 1], Py_NewRef(PyTuple_GET_ITEM(published, k)));
     return result;
+}
+
+/* A collection could run a finaliser that drops what the graph has only borrowed. */
+PyObject *fj_outcome(Run *run, int32_t status) {
+    int was_collecting = OBJECTS_IN_PLACE && PyGC_Disable();
+    PyObject *outcome = box_outcome(run, status);
+    if (was_collecting) PyGC_Enable();
+    return outcome;
 }
 
 static PyObject *call(PyObject *object, PyObject *const *args, size_t flagged, PyObject *keywords) {
@@ -252,6 +264,7 @@ static PyObject *symbols(PyObject *module, PyObject *unused) {
                  SYMBOL(fj_release_gil), SYMBOL(fj_draw_one),    SYMBOL(fj_hold_gil),
                  SYMBOL(fj_retain_object), SYMBOL(fj_unbox_int), SYMBOL(fj_operate),
                  SYMBOL(fj_read_field), SYMBOL(fj_write_field), SYMBOL(fj_write_item),
+                 SYMBOL(fj_drop_object),
 #define LISTED(name) {#name, (uintptr_t)name},
                  HEAP_ROUTINES(LISTED)};
     PyObject *addresses = PyDict_New();
@@ -314,7 +327,8 @@ static struct PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__runtime(void) {
     import_array();
     import_umath();
-    if (fj_boxing_initialise() < 0 || fj_polls_initialise() < 0) return NULL;
+    if (fj_boxing_initialise() < 0 || fj_heap_initialise() < 0 || fj_polls_initialise() < 0)
+        return NULL;
     PyObject *module = free_threaded(PyModule_Create(&definition));
     if (module && PyModule_AddType(module, &CompiledGraphType) < 0) Py_CLEAR(module);
     if (module && fj_process_initialise(module) < 0) Py_CLEAR(module);

@@ -14,9 +14,33 @@ static inline int is_integer(const Part *part) {
     return part->cls == &PyLong_Type || part->cls == &PyInt64ArrType_Type;
 }
 
+static inline Py_hash_t hash_of_object(PyObject *key) {
+    if (PyUnicode_CheckExact(key) && known_text_hash(key) != -1) return known_text_hash(key);
+    if (Py_TYPE(key)->tp_hash == PyBaseObject_Type.tp_hash) return hash_of_address(key);
+    if (PyTuple_CheckExact(key)) {
+        uint64_t sum = TUPLE_HASH_SEED;
+        int64_t k = 0, value;
+        for (; k < Py_SIZE(key) && is_short_int(PyTuple_GET_ITEM(key, k), &value); k++)
+            sum = add_to_tuple_hash(sum, hash_of_integer(value));
+        if (k == Py_SIZE(key)) return finish_tuple_hash(sum, k);
+    }
+    const Part *part = &(Part){.object = key};
+    return fj_hash_parts(&part);
+}
+
+static inline int are_same_integers(PyObject *a, PyObject *b) {
+    if (!PyTuple_CheckExact(a) || !PyTuple_CheckExact(b) || Py_SIZE(a) != Py_SIZE(b)) return 0;
+    for (int64_t k = 0, x, y; k < Py_SIZE(a); k++)
+        if (!is_short_int(PyTuple_GET_ITEM(a, k), &x) ||
+            !is_short_int(PyTuple_GET_ITEM(b, k), &y) || x != y)
+            return 0;
+    return 1;
+}
+
 /* `rest` is set to what follows the key's parts. */
-static inline Py_hash_t hash_of_key(const Part *key, const Part **rest) {
+ALWAYS_INLINE Py_hash_t hash_of_key(const Part *key, const Part **rest) {
     if (is_integer(key)) return *rest = key + 1, hash_of_integer(key->integer);
+    if (!key->cls) return *rest = key + 1, hash_of_object(key->object);
     if (key->cls == &PyTuple_Type) {
         uint64_t sum = TUPLE_HASH_SEED;
         const Part *part = key + 1, *end = part + key->integer;
@@ -35,20 +59,26 @@ static inline int is_surely(const Part *part, PyObject *stored) {
     return is_integer(part) && *(int64_t *)scalar_value(stored) == part->integer;
 }
 
-static inline int is_key(const Part *key, PyObject *stored) {
-    if (key->cls != &PyTuple_Type) {
+ALWAYS_INLINE int is_key(const Part *key, PyObject *stored) {
+    if (!key->cls) {
+        PyObject *own = key->object;
+        if (own == stored || are_same_integers(own, stored)) return 1;
+        if (PyUnicode_CheckExact(own) && PyUnicode_CheckExact(stored))
+            return is_same_text(own, stored);
+    } else if (key->cls != &PyTuple_Type) {
         if (is_surely(key, stored)) return 1;
     } else if (PyTuple_CheckExact(stored) && Py_SIZE(stored) == key->integer) {
         int64_t k = 0;
         while (k < key->integer && is_surely(key + 1 + k, PyTuple_GET_ITEM(stored, k))) k++;
         if (k == key->integer) return 1;
     }
-    return fj_equal_parts(&key, stored);
+    const Part *parts = key;
+    return fj_equal_parts(&parts, stored);
 }
 
 /* A collection could run a finaliser that changes the table which has just been searched. */
 static PyObject *box_key(const Part *key) {
-    if (key->cls != &PyTuple_Type) return fj_box_parts(&key);
+    if (key->cls != &PyTuple_Type) return box_parts(&key);
     int was_collecting = PyGC_Disable();
     PyObject *boxed = fj_box_parts(&key);
     if (was_collecting) PyGC_Enable();
@@ -63,11 +93,11 @@ typedef struct {
     const Part *rest;       /* what follows the key's parts */
 } Entry;
 
-static inline int find_entry(PyDictObject *dict, const Part *key, Entry *entry) {
+ALWAYS_INLINE int find_entry(PyDictObject *dict, const Part *key, Entry *entry) {
     entry->key = NULL, entry->value = NULL;
     if ((entry->hash = hash_of_key(key, &entry->rest)) == LEAVE) return LEAVE;
     size_t mask = dict_mask(dict), perturb = (size_t)entry->hash;
-    for (size_t at = perturb & mask;; at = (5 * at + (perturb >>= PERTURB_SHIFT) + 1) & mask) {
+    for (size_t at = perturb & mask;; at = next_probe(at, &perturb, mask)) {
         Py_ssize_t index = dict_index_at(dict, at);
         if (index == DKIX_EMPTY) return 0;
         if (index < 0) continue;
@@ -89,8 +119,11 @@ static inline int is_namespace(PyObject *object) {
 
 int fj_is_namespace(PyObject *dict) { return is_namespace(dict); }
 
-static inline int find_item(PyObject *dict, const Part *key, Entry *entry) {
+ALWAYS_INLINE int find_item(PyObject *dict, const Part *key, Entry *entry) {
     if (!key->cls && is_namespace(dict)) return LEAVE;
+    /* The compiler makes a search for each kind of key. */
+    if (key->cls == &PyLong_Type) return find_entry((PyDictObject *)dict, key, entry);
+    if (!key->cls) return find_entry((PyDictObject *)dict, key, entry);
     return find_entry((PyDictObject *)dict, key, entry);
 }
 
@@ -98,11 +131,11 @@ static intptr_t store_entry(PyObject *dict, const Part *key, const Entry *entry,
     if (entry->value) {
         /* CPython watches only modules' dicts, and a number makes no difference to the collector.
          */
-        if (new->cls) return fj_replace_item(entry->value, new);
+        if (new->cls) return replace_item(entry->value, *new);
         if (!fj_is_inert(*entry->value)) return LEAVE;
     }
     PyObject *boxed = entry->key ? Py_NewRef(entry->key) : box_key(key);
-    PyObject *value = boxed ? fj_box_parts(&new) : NULL;
+    PyObject *value = boxed ? box_parts(&new) : NULL;
     int failed = !value || dict_set_hashed(dict, boxed, value, entry->hash) < 0;
     Py_XDECREF(boxed);
     Py_XDECREF(value);
@@ -124,11 +157,11 @@ intptr_t fj_set_entry(Run *run, PyObject *dict, const Part *key) {
 /* Sets */
 
 /* The key's entry, or the unused one that ends its search. NULL is for leaving. */
-static setentry *find_member(PySetObject *set, const Part *key, Py_hash_t *hash) {
+ALWAYS_INLINE setentry *find_member(PySetObject *set, const Part *key, Py_hash_t *hash) {
     const Part *rest;
     if ((*hash = hash_of_key(key, &rest)) == LEAVE) return NULL;
     size_t mask = (size_t)set->mask, perturb = (size_t)*hash;
-    for (size_t at = perturb & mask;; at = (5 * at + (perturb >>= PERTURB_SHIFT) + 1) & mask) {
+    for (size_t at = perturb & mask;; at = next_probe(at, &perturb, mask)) {
         setentry *entry = &set->table[at];
         setentry *last = entry + (at + LINEAR_PROBES <= mask ? LINEAR_PROBES : 0);
         for (; entry <= last; entry++) {
@@ -297,9 +330,7 @@ intptr_t fj_advance(Run *run, PyObject *iterator, const Part *unused) {
     return PyErr_Occurred() ? leave_quietly() : 0;
 }
 
-/* Fields. The parts are a cell that remembers the offset, whether it is a slot, and the name. */
-
-enum { CELL, IS_SLOT, NAME, NEW_VALUE };
+/* Fields */
 
 /* An offset that is negative says that the class's keys lacked the name when there were so many. */
 static int64_t offset_among(PyTypeObject *cls, PyObject *name, int64_t known) {
@@ -334,7 +365,9 @@ static int find_field(PyObject *owner, const Part *parts, PyObject ***place) {
 
 /* Gives the instance's dict, borrowed, or NULL for leaving. */
 static PyObject *find_in_dict(PyObject *owner, const Part *name, Entry *entry) {
+    int was_collecting = PyGC_Disable(); /* as the graph may have borrowed references */
     PyObject *dict = PyObject_GenericGetDict(owner, NULL);
+    if (was_collecting) PyGC_Enable();
     if (!dict) PyErr_Clear();
     Py_XDECREF(dict);
     return dict && !find_entry((PyDictObject *)dict, name, entry) ? dict : NULL;
@@ -347,14 +380,19 @@ intptr_t fj_count_attributes(Run *run, PyObject *owner, const Part *unused) {
     return dict ? PyDict_GET_SIZE(dict) : leave_quietly();
 }
 
-intptr_t fj_read_field(PyObject *owner, int64_t *cell, PyObject *name, int64_t is_slot) {
-    PyObject **place;
-    if (!is_slot && find_in_small_dict(owner, name, &place)) return place ? (intptr_t)*place : 0;
+NEVER_INLINE intptr_t read_elsewhere(PyObject *owner, int64_t *cell, PyObject *name,
+                                     int64_t is_slot) {
     const Part parts[] = {{.cell = cell}, {.integer = is_slot}, {.object = name}};
     Entry entry;
     if (!find_field(owner, parts, &entry.value) && !find_in_dict(owner, parts + NAME, &entry))
         return LEAVE;
     return entry.value ? (intptr_t)*entry.value : 0;
+}
+
+intptr_t fj_read_field(PyObject *owner, int64_t *cell, PyObject *name, int64_t is_slot) {
+    PyObject **place;
+    if (!is_slot && find_in_own_dict(owner, name, &place)) return place ? (intptr_t)*place : 0;
+    return read_elsewhere(owner, cell, name, is_slot);
 }
 
 intptr_t fj_set_field(Run *run, PyObject *owner, const Part *parts) {
@@ -365,16 +403,29 @@ intptr_t fj_set_field(Run *run, PyObject *owner, const Part *parts) {
         PyObject *dict = find_in_dict(owner, parts + NAME, &entry);
         return dict ? store_entry(dict, parts + NAME, &entry, new) : LEAVE;
     }
-    if (entry.value && *entry.value) return fj_replace_item(entry.value, new);
+    if (entry.value && *entry.value) return fj_replace_item(entry.value, *new);
     PyObject *value = fj_box_parts(&new);
     if (value && entry.value) {
         *entry.value = value;
         if (!parts[IS_SLOT].integer) note_new_field(entry.value, *parts[CELL].cell - OFFSET_BIAS);
         return 0;
     }
+    int was_collecting = PyGC_Disable();
     int failed = !value || PyObject_GenericSetAttr(owner, parts[NAME].object, value) < 0;
+    if (was_collecting) PyGC_Enable();
     Py_XDECREF(value);
     return failed ? leave_quietly() : 0;
+}
+
+NEVER_INLINE intptr_t write_elsewhere(PyObject *owner, int64_t *cell, PyObject *name,
+                                      int64_t is_slot, PyTypeObject *cls, int64_t word) {
+    /* As in `store_entry`. Nor does an object change a dict that the collector tracks. */
+    PyObject **entry;
+    if (!is_slot && find_in_own_dict(owner, name, &entry) && entry && *entry)
+        if (cls || PyObject_GC_IsTracked((PyObject *)own_dict_of(owner)))
+            return replace_item(entry, (Part){cls, .integer = word});
+    Part parts[] = {{.cell = cell}, {.integer = is_slot}, {.object = name}, {cls, .integer = word}};
+    return fj_set_field(NULL, owner, parts);
 }
 
 intptr_t fj_write_field(PyObject *owner, int64_t *cell, PyObject *name, int64_t is_slot,
@@ -383,17 +434,12 @@ intptr_t fj_write_field(PyObject *owner, int64_t *cell, PyObject *name, int64_t 
     if (FJ_LIKELY(*cell > 0 && (is_slot || values & VALUES_MASK))) {
         char *base = is_slot || VALUES_ARE_INLINE ? (char *)owner : (char *)values;
         PyObject **place = (PyObject **)(base + *cell - OFFSET_BIAS);
-        if (*place) return replace_item(place, &(Part){cls, .integer = word});
+        if (*place) return replace_item(place, (Part){cls, .integer = word});
     }
-    /* As in `store_entry`, a number needs nothing else of the dict. */
-    PyObject **entry;
-    if (cls && !is_slot && find_in_small_dict(owner, name, &entry) && entry && *entry)
-        return replace_item(entry, &(Part){cls, .integer = word});
-    Part parts[] = {{.cell = cell}, {.integer = is_slot}, {.object = name}, {cls, .integer = word}};
-    return fj_set_field(NULL, owner, parts);
+    return write_elsewhere(owner, cell, name, is_slot, cls, word);
 }
 
 intptr_t fj_write_item(PyObject *list, int64_t index, PyTypeObject *cls, int64_t word) {
     if ((size_t)index >= (size_t)Py_SIZE(list)) return LEAVE;
-    return replace_item(PySequence_Fast_ITEMS(list) + index, &(Part){cls, .integer = word});
+    return replace_item(PySequence_Fast_ITEMS(list) + index, (Part){cls, .integer = word});
 }

@@ -73,6 +73,11 @@ static inline Py_hash_t hash_of_integer(int64_t value) {
     return value - (value == -1);
 }
 
+/* That of `object`. */
+static inline Py_hash_t hash_of_address(const PyObject *item) {
+    return (Py_hash_t)((uint64_t)(uintptr_t)item >> 4 | (uint64_t)(uintptr_t)item << 60);
+}
+
 /* A tuple's hash is a round of xxHash for each item. */
 #define TUPLE_HASH_SEED UINT64_C(2870177450012600261)
 
@@ -182,6 +187,10 @@ typedef struct {
 #define LINEAR_PROBES 9
 #define PERTURB_SHIFT 5
 
+static inline size_t next_probe(size_t at, size_t *perturb, size_t mask) {
+    return (5 * at + (*perturb >>= PERTURB_SHIFT) + 1) & mask;
+}
+
 static inline int is_member(const setentry *entry) {
     return (entry->key != NULL) & (entry->hash != -1);
 }
@@ -285,25 +294,44 @@ static inline PyObject *field_name(PyTypeObject *cls, Py_ssize_t index) {
     return DK_UNICODE_ENTRIES(((PyHeapTypeObject *)cls)->ht_cached_keys)[index].me_key;
 }
 
-/* For an instance whose attributes are in a small dict of its own, as after `deepcopy` or `vars`.
+/* Of an instance whose class has a managed dict. In 3.12 an odd word is no dict. */
+static inline PyDictObject *own_dict_of(PyObject *owner) { return ((PyDictObject **)owner)[-3]; }
+
+/* For an instance whose attributes have moved to a dict, as after `vars` or when it gets many late.
  * Gives whether a search by identity has settled it, and then the place, or NULL if it has none. */
-static inline int find_in_small_dict(PyObject *owner, PyObject *name, PyObject ***place) {
+static inline int find_in_own_dict(PyObject *owner, PyObject *name, PyObject ***place) {
     if (!PyType_HasFeature(Py_TYPE(owner), Py_TPFLAGS_MANAGED_DICT)) return 0;
-    PyDictObject *dict = ((PyDictObject **)owner)[-3];
-    if (!dict || (uintptr_t)dict & 1) return 0;
-    PyDictKeysObject *keys = dict->ma_keys;
-    if (keys->dk_kind == DICT_KEYS_GENERAL || keys->dk_nentries > 24) return 0;
-    PyDictUnicodeEntry *entries = DK_UNICODE_ENTRIES(keys);
-    for (Py_ssize_t k = 0; k < keys->dk_nentries; k++) {
-        if (entries[k].me_key != name) continue;
-        *place = dict->ma_values ? &dict->ma_values->values[k] : &entries[k].me_value;
-        return 1;
-    }
+    PyDictObject *dict = own_dict_of(owner);
     Py_hash_t hash = known_text_hash(name);
-    for (Py_ssize_t k = 0; k < keys->dk_nentries; k++)
-        if (entries[k].me_key && known_text_hash(entries[k].me_key) == hash) return 0;
-    *place = NULL;
-    return hash != -1;
+    if (!dict || (uintptr_t)dict & 1 || !dict_has_only_texts(dict) || hash == -1) return 0;
+    size_t mask = dict_mask(dict), perturb = (size_t)hash;
+    for (size_t at = perturb & mask;; at = next_probe(at, &perturb, mask)) {
+        Py_ssize_t index = dict_index_at(dict, at);
+        if (index == DKIX_EMPTY) return *place = NULL, 1;
+        if (index < 0) continue;
+        DictEntry stored = dict_entry(dict, index);
+        if (stored.key == name) return *place = stored.value, 1;
+        if (stored.hash == hash) return 0;
+    }
+}
+
+/* The array of an instance that has nothing else: no dict, and no slots. Otherwise NULL. */
+static inline PyObject **only_values_of(PyObject *owner) {
+    PyTypeObject *cls = Py_TYPE(owner);
+    Py_ssize_t size = sizeof(PyObject) + (cls->tp_weaklistoffset > 0) * sizeof owner;
+    if (!HAS_VALUES(cls) || cls->tp_basicsize != size || field_count(cls) < 0) return NULL;
+    intptr_t word = *(intptr_t *)((char *)owner + VALUES_WORD);
+    if (!(word & VALUES_MASK) || (VALUES_ARE_INLINE && own_dict_of(owner))) return NULL;
+    return (PyObject **)((VALUES_ARE_INLINE ? (char *)owner : (char *)word) + FIRST_VALUE);
+}
+
+/* Before each of those values is noted anew. */
+static inline void forget_order_of_fields(PyObject **values) {
+#if SINCE(13)
+    ((PyDictValues *)((char *)values - offsetof(PyDictValues, values)))->size = 0;
+#else
+    ((uint8_t *)values)[-2] = 0;
+#endif
 }
 
 /* An instance remembers the order in which it got its attributes. */

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 from framejit import ir
-from framejit.ir import Graph, Node, Region, Value
+from framejit.ir import Graph, Node, Region, Value, routines
+
+_READS = routines.GetField, routines.GetItem, routines.LookUp, routines.Length, routines.Unpack
 
 
 def insert_frees(graph: Graph) -> None:
@@ -26,10 +28,11 @@ def _free_within(region: Region) -> set[Value]:
         used |= used_inside[node]
         own.update(node.results)
         last_use.update(dict.fromkeys(used, node))
-    dying = defaultdict(list)
+    dying, last_reads = defaultdict(list), _last_reads(region)
     for value, last in sorted(last_use.items(), key=lambda pair: pair[0].serial):
         if value in own and not value.is_scalar and not isinstance(value.node, ir.Undef):
-            dying[last].append(ir.Free([value]))
+            after = last if value.is_array else last_reads.get(last, last)
+            dying[after].append(ir.Free([value]))
             if isinstance(last, ir.SerialLoop) and value not in used_inside[last]:
                 # Or the first arrays of a time loop would stay allocated for all of it.
                 positions = (k for k, arg in enumerate(last.inits) if arg is value)
@@ -38,3 +41,21 @@ def _free_within(region: Region) -> set[Value]:
     with_frees = (each for node in body for each in (node, *dying.get(node, ())))
     region.nodes = [*dying[None], *with_frees, terminator]
     return set(last_use) - own
+
+
+def _last_reads(region: Region) -> dict[Node | None, Node]:
+    """For each node, the end of the reads of objects that follow it with nothing changed between.
+
+    An object is kept until then, so that what is read through it need not be counted.
+    """
+    found: dict[Node | None, Node] = {}
+    last = None
+    for node in reversed(region.nodes):
+        if last:
+            found[node] = last
+        is_number = isinstance(node, ir.Unbox) and node.result.is_scalar
+        if is_number or isinstance(ir.routine_of(node), _READS):
+            last = last or node
+        elif not isinstance(node, ir.Arithmetic | ir.Check):
+            last = None
+    return found | {None: last} if last else found
