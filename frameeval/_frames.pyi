@@ -46,6 +46,9 @@ class Continuation:
 class Budget:
     compiles: int
     reserve: int
+    calls: int
+    long_calls: int
+    long_work: int
     waits_for_heat: bool
     def __init__(self, hook_options: object) -> None: ...
     def top_up(self) -> None: ...

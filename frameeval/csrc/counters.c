@@ -36,6 +36,7 @@
 #define GUESS_IN_OPEN_LOOP 8
 #define GUESS_OF_CALLS 16 /* for a decorated function, or a callback that has had many */
 #define MANY_CALLS 2000
+#define USUAL_CALLS 20 /* as in `policy.py` */
 /* A loop with short trips cannot be counted for long, and is quick to compile. */
 #define GUESS_IN_LONG_LOOP 64
 #define LONG_LOOP 10000 /* trips in one run */
@@ -145,7 +146,7 @@ static void budget_renew(Budget *budget, bool *has_renewed)
 static PyObject *budget_refill(Budget *budget, PyObject *unused)
 {
     budget->credit = ALLOWANCE;
-    budget->calls = budget->reserve = 0;
+    budget->calls = budget->long_calls = budget->reserve = 0;
     budget->renewals = RENEWALS;
     budget->is_counting = true;
     Py_RETURN_NONE;
@@ -195,6 +196,9 @@ static PyMethodDef budget_methods[] = {
 
 static PyMemberDef budget_members[] = {
     {"compiles", T_INT, offsetof(Budget, compiles)},
+    {"long_calls", T_LONGLONG, offsetof(Budget, long_calls), READONLY},
+    {"calls", T_LONGLONG, offsetof(Budget, calls), READONLY},
+    {"long_work", T_LONGLONG, offsetof(Budget, long_work), READONLY},
     {"reserve", T_LONGLONG, offsetof(Budget, reserve)},
     {"waits_for_heat", T_BOOL, offsetof(Budget, waits_for_heat)},
     {NULL},
@@ -265,7 +269,7 @@ static Outlook further(Outlook a, Outlook b)
 
 static Outlook outlook_around(const Tally *tally, int depth)
 {
-    return depth > 0 ? tally->loops[depth - 1].outlook : tally->inherited;
+    return depth > 0 ? tally->loops[depth - 1].outlook : tally->base;
 }
 
 /* A trip whose calls were not all counted is taken to be like those that were. */
@@ -333,7 +337,7 @@ void tally_begin(Tally *tally)
     tally->is_begun = true;
     tally->depth = 0;
     tally->started = tally->settled = own.work;
-    tally->inherited = own.outlook;
+    tally->inherited = tally->base = own.outlook;
     tally->call = tally->part = NULL;
     tally->counts_arrays = false;
     tally->spent_before = tally->budget->spent;
@@ -342,6 +346,11 @@ void tally_begin(Tally *tally)
     bool is_early = tally->is_outermost && ++budget->calls <= 3 && budget->calls > 1;
     if (is_early && budget->lapses && !budget->waits_for_heat)
         budget_earn(budget, ALLOWANCE);
+    /* Its parts are not all seen in one call, so each has to be judged by the calls to come. */
+    if (tally->is_outermost && budget->long_calls) {
+        double more = (double)Py_MAX(USUAL_CALLS - budget->calls, 0) / budget->calls;
+        own.outlook = tally->base = further(own.outlook, (Outlook){more, GUESS_OF_CALLS});
+    }
 }
 
 void tally_count_arrays(Tally *tally)
@@ -395,6 +404,11 @@ static void end_interval(Continuation **interval)
 
 void tally_end(Tally *tally)
 {
+    Budget *budget = tally->budget;
+    if (tally->is_outermost && has_spent_much(tally) && budget->lapses && !budget->waits_for_heat) {
+        budget->long_calls++;
+        budget->long_work = own.work - tally->started;
+    }
     if (tally->call && has_spent_much(tally))
         budget_renew(tally->budget, &tally->call->heat.has_renewed_at_end);
     end_interval(&tally->part);
@@ -476,6 +490,9 @@ static bool review(Tally *tally, Continuation *at)
     }
     heat->foreseen = outlook.foreseen * heat->arrivals;
     heat->guessed = outlook.guessed * heat->arrivals;
+    /* What follows a break may hold all the rest of a long call. */
+    if (tally->is_outermost && tally->budget->long_calls && at->offset && !tally->depth)
+        return true;
     /* A loop that does little but call a function has its turn first. */
     double work = heat->rate * (at->offset == 0 && own.outlook.guessed > 0 ? CALLEE_LAG : 1);
     return work * heat->arrivals >= LEAST_SEEN && work * heat->guessed * keenness >= HOT;

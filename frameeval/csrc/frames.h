@@ -76,6 +76,8 @@ typedef struct {
     int64_t credit, spent;
     long long reserve;    /* keeps the hook in without counting, for the frames that have graphs */
     long long calls;      /* those that CPython had a part in */
+    long long long_calls; /* those that have ended, and outlasted the counting */
+    long long long_work;  /* what was seen of the last of those */
     int renewals;
     int compiles; /* each makes what was counted before it out of date */
     int lapses;   /* how often `is_counting` has changed */
@@ -242,6 +244,7 @@ typedef struct {
     int depth;
     int64_t started, settled, spent_before;
     Outlook inherited;
+    Outlook base; /* outside its loops */
     /* Owned, or NULL. Where the intervals began that end with the function, and at the next pause. */
     Continuation *call, *part;
     Loop loops[DEEPEST_LOOP];

@@ -65,6 +65,17 @@ def is_plain_class(cls: type) -> bool:
     return is_bare and all(class_entry(cls, name) is EMPTY for name in _SPECIAL)
 
 
+def is_list_subclass(cls: type) -> bool:
+    """Whether it only adds to what a list has, apart from its `__init__`."""
+    if cls is list or not issubclass(cls, list):
+        return False
+    bases = (base for base in cls.__mro__ if is_builtin_class(base))
+    is_bare = all(base in (list, object) or base.__module__ == "typing" for base in bases)
+    own = (name for name in vars(list) if class_entry(cls, name) is not vars(list)[name])
+    is_special = any(class_entry(cls, name) is not EMPTY for name in _SPECIAL)
+    return is_bare and not is_special and {"__init__", "__doc__", "__repr__"}.issuperset(own)
+
+
 def is_tuple_class(cls: type) -> bool:
     if cls is tuple or not issubclass(cls, tuple):
         return cls is tuple
@@ -79,7 +90,8 @@ def is_generator_class(cls: type) -> bool:
 
 def has_referent(cls: type) -> bool:
     """Whether all the objects of this class that the graph reads are one kind."""
-    return is_plain_class(cls) or cls is types.MethodType or is_generator_class(cls)
+    is_instance = is_plain_class(cls) or is_list_subclass(cls)
+    return is_instance or cls is types.MethodType or is_generator_class(cls)
 
 
 def is_pinnable(item: object) -> bool:
@@ -183,7 +195,7 @@ def is_plain_data(item: object) -> bool:
     """Whether the graph can read it from a real object, and work with it."""
     if item is None or (cls := type(item)) is str or cls is bytes or scalar_type_of(item):
         return True
-    return is_container(cls) or is_tuple_class(cls) or is_plain_class(cls)
+    return is_container(cls) or is_tuple_class(cls) or is_plain_class(cls) or is_list_subclass(cls)
 
 
 def is_tree(item: Any, levels: int = 2) -> bool:
@@ -315,6 +327,7 @@ class HeapTypes:
         self._fields: dict[int, dict[str, Place]] = collections.defaultdict(dict)  # by class
         self._instances: dict[int, dict[int, Any]] = collections.defaultdict(dict)
         self._pending: list[tuple[Any, str, Place]] = []
+        self._unsampled_lists: list[list[Any]] = []  # of subclasses
         self._read: list[Place] = []
 
     def begin(self) -> None:
@@ -351,7 +364,7 @@ class HeapTypes:
 
     def is_real(self, example: Any) -> bool:
         """The tracer has no other way to hold some classes."""
-        if id(cls := type(example)) in _ONLY_REAL:
+        if id(cls := type(example)) in _ONLY_REAL or is_list_subclass(cls):
             return True
         if cls is frozenset:
             return not all(type(item) is int or type(item) is str for item in example)
@@ -374,6 +387,10 @@ class HeapTypes:
         if key not in self._labelled:
             self._labelled[key] = Referent(cls)
         return self._labelled[key].root
+
+    def lists_of(self, subclass: type) -> Referent:
+        """Its instances, taken as lists."""
+        return self.labelled(subclass.__qualname__, list)
 
     def referent_of(self, example: object, source: Source | None = None) -> Referent:
         if source is not None:
@@ -520,6 +537,7 @@ class HeapTypes:
             if id(example) not in (seen := self._instances[id(cls)]):
                 seen[id(example)] = example
                 self._pending += [(example, *field) for field in self._fields[id(cls)].items()]
+                self._unsampled_lists += [example] * issubclass(cls, list)
             return self.labelled(None, cls)
         if id(example) not in self.sampled:
             beside = place and (place.kinds.get(id(cls)) or _recursive(place, id(cls)))
@@ -555,7 +573,11 @@ class HeapTypes:
             self._sample(place, item)
 
     def _sample_fields(self) -> None:
-        while self._pending:
+        while self._pending or self._unsampled_lists:
+            if not self._pending:
+                items = self._unsampled_lists.pop()
+                self._sample_items(self.lists_of(type(items)).items, list.__iter__(items))
+                continue
             instance, name, place = self._pending.pop()
             self._sample(place, value := _own_attribute(instance, name))
             if type(value) is type(instance):

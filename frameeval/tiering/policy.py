@@ -51,6 +51,7 @@ _TRUST = 0.8  # in a saving that is foreseen
 # A decorated function that is called again is taken to be called so often, or an eighth more.
 _USUAL_CALLS, _MORE_CALLS = 20, 1 / 8
 # If its last call outlasted the counting, that call is taken to have been so much longer.
+# If the call before did too, it is taken to have been the most.
 _UNSEEN, _MOST_UNSEEN = 8, 0.15 * SECOND
 _SHARE_OF_LLVM = 0.3  # in the time from a graph to its code
 _LEAST_RATE_FOR_DELAY = 15_000  # with less work, counting the arrivals would cost more than waiting
@@ -187,12 +188,20 @@ class CountedInvestment(Investment):
         self._foreseen, self._guessed = at.foreseen + self._is_start, at.guessed + self._is_start
         is_measuring = self._measure_pace(slots)
         self._is_called_again = is_decorated and self._is_start and at.arrivals > 1
+        # What is not compiled of such a call now may never be counted again.
+        self._is_of_long_call = is_decorated and budget.long_calls > 0
         self._rate: float = at.rate
-        if self._is_called_again and not at.saw_all:
-            self._rate = max(at.rate, min(_UNSEEN * at.rate, _MOST_UNSEEN))
+        calls, saw_all = at.arrivals, at.saw_all
+        if self._is_of_long_call and not (self._is_start or at.loop_end or calls > budget.calls):
+            self._is_called_again, calls, saw_all = True, budget.calls, False
+            self._rate, self._guessed = budget.long_work, max(self._guessed, _USUAL_CALLS)
+        if self._is_called_again and not saw_all:
+            unseen = _MOST_UNSEEN if budget.long_calls > 1 else _UNSEEN * self._rate
+            self._rate = max(self._rate, min(unseen, _MOST_UNSEEN))
+            budget.work = max(budget.work, self._rate * _USUAL_CALLS * self._is_of_long_call)
         self._is_hot = self._rate * at.guessed >= _frames.HOT and not is_measuring
         if self._is_called_again:
-            self._foreseen = max(_USUAL_CALLS - at.arrivals, _MORE_CALLS * at.arrivals)
+            self._foreseen = max(_USUAL_CALLS - calls, _MORE_CALLS * calls)
         # Each graph that has not lasted makes it less likely that the next will.
         self._trust = _TRUST / 2**record.graphs
         budget.balance -= record.promised
@@ -246,7 +255,7 @@ class CountedInvestment(Investment):
             covered = self._funds + self._trust * rate * self._foreseen
             most = _SHARE_FOR_TRACING * min(covered, rate * self._guessed / _LEAST_RETURN)
         is_promising = self._record.graphs or (known and not known.given_up_at)
-        if not (is_promising or self._is_called_again):
+        if not (is_promising or self._is_called_again or self._is_of_long_call):
             allowed = _ALLOWANCE_TO_WASTE + _SHARE_TO_WASTE * budget.work
             to_waste = allowed - budget.wasted
             # A trace that has begun is let go on for as much again.
@@ -337,7 +346,8 @@ class CountedInvestment(Investment):
     def _saving(self, prospect: Prospect) -> float:
         """Per arrival. A graph cannot say how long its `while` loops run, or how often a loop's
         header is reached, and the counters cannot say how much of the work it takes over."""
-        least, most, share, overhead, _ = prospect.forecast
+        least, most, utmost, share, overhead, _ = prospect.forecast
+        most = utmost if self._is_of_long_call else most
         if self._at.has_recursed and prospect.recurses:
             return share * self._rate  # One run of the graph takes the place of many arrivals.
         if not self._is_start or self._at.has_later_entries:

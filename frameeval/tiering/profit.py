@@ -218,6 +218,7 @@ class Forecast(NamedTuple):
 
     least: float  # if each loop of unknown length is short
     most: float
+    utmost: float  # if those loops do all of the work, although the graph has a break
     share: float  # of the time that CPython takes for the same
     overhead: float  # of getting in and out, which those leave out
     may_lose: bool = False  # whether object ops take so much of its time that CPython is as quick
@@ -275,8 +276,9 @@ def forecast(capture: Capture) -> Forecast:
     is_slight = max(share, _share(least, least_kept)) < _LEAST_SHARE_WITH_OPS
     is_lost = not _frames.HAS_GIL and any(map(_needs_layout, capture.graph.walk_with_functions()))
     if is_lost or (is_slight and any(map(_is_object_op, capture.graph.walk()))):
-        return Forecast(0, 0, 0, -fixed, may_lose=True)
-    return Forecast(least, most, share, -fixed)
+        return Forecast(0, 0, 0, 0, -fixed, may_lose=True)
+    utmost = times(capture.graph.body, _MOST)[0] if breaks else most
+    return Forecast(least, most, utmost, share, -fixed)
 
 
 def _needs_layout(node: Node) -> bool:

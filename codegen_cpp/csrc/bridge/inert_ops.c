@@ -15,6 +15,8 @@ typedef enum {
     SEQUENCE, /* a list or a tuple */
     HOLDER,   /* another object that can be measured and asked for its attributes in C alone */
     STREAM,   /* an iterator that holds all that it will give */
+    READER,   /* a file in memory */
+    BUFFERED, /* one that is as good, if it reads straight from a disk */
 } Nature;
 
 static const struct {
@@ -58,6 +60,9 @@ static const struct {
     {"itertools.combinations_with_replacement", STREAM},
     {"itertools.product", STREAM},
     {"itertools.repeat", STREAM},
+    {"_io.BytesIO", READER},
+    {"_io.StringIO", READER},
+    {"_io.BufferedReader", BUFFERED},
 };
 
 /* Each entry is a class plus its nature. A class here is kept alive for good. */
@@ -79,7 +84,7 @@ static inline Nature nature_of(PyObject *item) {
     if (!PyType_HasFeature(cls, Py_TPFLAGS_IMMUTABLETYPE)) return FOREIGN;
     _Atomic(uintptr_t) *entry = &known[(uintptr_t)cls / sizeof(PyTypeObject) % KNOWN_CLASSES];
     uintptr_t nature = atomic_load_explicit(entry, memory_order_relaxed) ^ (uintptr_t)cls;
-    return nature <= STREAM ? (Nature)nature : learn(cls, entry);
+    return nature <= BUFFERED ? (Nature)nature : learn(cls, entry);
 }
 
 static int are_data(PyObject *const *items, Py_ssize_t count, int depth);
@@ -115,8 +120,46 @@ static int is_always_true(PyTypeObject *cls) {
            !(cls->tp_as_sequence && cls->tp_as_sequence->sq_length);
 }
 
+static PyObject *attribute(PyObject *owner, PyObject *_Atomic *interned, const char *name) {
+    if (!*interned) *interned = PyUnicode_InternFromString(name);
+    return *interned ? PyObject_GetAttr(owner, *interned) : NULL;
+}
+
+/* A pipe or a socket cannot seek. It may wait for a thread that waits for the graph's stores. */
+static int reads_from_disk(PyObject *buffered) {
+    static PyObject *_Atomic names[3];
+    PyObject *raw = attribute(buffered, names, "raw");
+    int is_file = raw && PyType_HasFeature(Py_TYPE(raw), Py_TPFLAGS_IMMUTABLETYPE) &&
+                  !strcmp(Py_TYPE(raw)->tp_name, "_io.FileIO");
+    PyObject *own = is_file ? attribute(raw, names + 1, "__dict__") : NULL;
+    int has_only_name = own && PyDict_Check(own) && PyDict_GET_SIZE(own) == 1;
+    PyObject *test = has_only_name ? attribute(raw, names + 2, "seekable") : NULL;
+    PyObject *can_seek = test && PyCFunction_Check(test) ? PyObject_CallNoArgs(test) : NULL;
+    int does = can_seek == Py_True;
+    Py_XDECREF(can_seek);
+    Py_XDECREF(test);
+    Py_XDECREF(own);
+    Py_XDECREF(raw);
+    if (!does) PyErr_Clear();
+    return does;
+}
+
+static int is_read(PyObject *method) {
+    PyObject *file = PyCFunction_GET_SELF(method);
+    const char *name = ((PyCFunctionObject *)method)->m_ml->ml_name;
+    Nature nature = nature_of(file);
+    return nature >= READER && (!strcmp(name, "read") || !strcmp(name, "readline")) &&
+           (nature == READER || reads_from_disk(file));
+}
+
+static int names_read(PyObject *name) {
+    return PyUnicode_CheckExact(name) && (!PyUnicode_CompareWithASCIIString(name, "read") ||
+                                          !PyUnicode_CompareWithASCIIString(name, "readline"));
+}
+
 int fj_is_inert_op(Act act, PyObject *function, PyObject *const *args, Py_ssize_t count) {
     Nature first = count ? nature_of(args[0]) : FOREIGN;
+    if (first >= READER) return act == LOOK && count == 2 && names_read(args[1]);
     switch (act) {
     case APPLY:
         return are_data(args, count, 0);
@@ -132,7 +175,8 @@ int fj_is_inert_op(Act act, PyObject *function, PyObject *const *args, Py_ssize_
         return first == PLAIN && are_data(args + 1, count - 1, 0);
     case CALL:
         return PyCFunction_Check(function) && PyCFunction_GET_SELF(function) &&
-               nature_of(PyCFunction_GET_SELF(function)) == PLAIN && are_data(args, count, 0);
+               (nature_of(PyCFunction_GET_SELF(function)) == PLAIN || is_read(function)) &&
+               are_data(args, count, 0);
     case NEXT:
         return first == STREAM;
     case UNPACK:

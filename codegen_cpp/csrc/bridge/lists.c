@@ -77,7 +77,7 @@ intptr_t fj_append_left(Run *run, PyObject *deque, const Part *part) {
 intptr_t fj_drop_item(Run *run, PyObject *sequence, const Part *part) {
     Py_ssize_t index = part->integer, last = Py_SIZE(sequence) - 1;
     if (!is_within(sequence, index)) return LEAVE;
-    if (!PyList_CheckExact(sequence)) {
+    if (!PyList_Check(sequence)) {
         intptr_t item = index && index != last ? LEAVE : fj_get_item(run, sequence, part);
         if (item == LEAVE || !is_inert((PyObject *)item)) return LEAVE;
         return call_deque(sequence, index ? POP : POP_LEFT, NULL) ? leave_quietly() : 0;
@@ -138,7 +138,7 @@ static inline int has_step(const Part *parts) {
 
 intptr_t fj_get_slice(Run *run, PyObject *sequence, const Part *parts) {
     (void)run;
-    int is_list = PyList_CheckExact(sequence);
+    int is_list = PyList_Check(sequence);
     if (!has_step(parts)) return LEAVE;
     if (!is_list && !PyTuple_CheckExact(sequence)) {
         PyObject *slice = new_slice(parts),
@@ -164,7 +164,7 @@ intptr_t fj_set_slice(Run *run, PyObject *sequence, const Part *parts) {
     (void)run;
     PyObject *items = parts[NEW_ITEMS].object == Py_None ? NULL : parts[NEW_ITEMS].object;
     if (!has_step(parts)) return LEAVE;
-    if (PyList_CheckExact(sequence)) {
+    if (PyList_Check(sequence)) {
         Py_ssize_t start = parts[START].integer, stop = parts[STOP].integer,
                    step = parts[STEP].integer;
         Py_ssize_t count = clamp(Py_SIZE(sequence), &start, &stop, step);

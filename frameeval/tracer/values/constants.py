@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from framejit import ops
+from framejit.frameeval.guesses import heap_types
 from framejit.frameeval.guesses.classes import class_entry, is_builtin_class, package_of
 from framejit.frameeval.resume import polyfills
-from framejit.frameeval.tracer import array_kinds, heap, outside_values
+from framejit.frameeval.tracer import array_kinds, heap, outside_values, real_lists
 from framejit.frameeval.tracer.data_model import (
     BuiltinMethod,
     Keywords,
@@ -229,6 +230,11 @@ class Class(Constant):
             return call(t, polyfills.construct_by_new, [make, cls, *args], kwargs)
         if t.class_of(new) is not types.BuiltinFunctionType:
             opaque(cls.__qualname__)
+        if heap_types.is_list_subclass(cls) and t.feedback.may_call and (has_init or not kwargs):
+            made = real_lists.new_blank(t, cls)
+            if not (has_init or args):
+                return made
+            return call(t, polyfills.construct, [made, init, *args], kwargs)
         base = class_entry(cls, "__new__").__self__
         is_plain = base is object or (is_exception and base.__module__ == "builtins")
         if not is_plain or (args and issubclass(cls, StopIteration)):

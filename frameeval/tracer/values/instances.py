@@ -28,7 +28,7 @@ from framejit.guards.sources import EMPTY, Attribute, Fixed
 from framejit.ir import Value
 
 _TUPLE_FIELD = type(vars(collections.namedtuple("Sample", "field"))["field"])
-_GENERIC_BASES = (object, types.SimpleNamespace, BaseException, tuple, int, str, float)
+_GENERIC_BASES = (object, types.SimpleNamespace, BaseException, tuple, list, int, str, float)
 # Exceptions whose constructors do more than keep their arguments.
 _ELABORATE = (OSError, UnicodeError, SyntaxError, ImportError, SystemExit, BaseExceptionGroup)
 

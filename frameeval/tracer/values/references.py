@@ -34,6 +34,11 @@ _COUNTING = builtin_methods.Row(
     builtin_methods.Gives.MORE,
     Touches.HASHES | Touches.REPLACES | Touches.COUNTS,
 )
+# What the operations on a list use, or the polyfills behind them.
+_LIST_PROTOCOL = (
+    *("__bool__", "__len__", "__contains__", "__iter__"),
+    *("__getitem__", "__setitem__", "__delitem__", "append"),
+)
 handles(container_polyfills.as_stored)(real_lists.as_reference)
 
 
@@ -65,6 +70,53 @@ class InstanceReference(AnyInstance, Wrapper[Reference]):
         if value is EMPTY:
             refuse("An attribute is deleted from an object that is chosen at run time")
         real_lists.set_field(t, self.var, name, value)
+
+
+class ListSubclassReference(InstanceReference):
+    """An instance, but for what it inherits from `list`, which is done to it as to any list."""
+
+    def _as_list(self, t: Trace) -> ListReference:
+        cls = self.var.cls
+        for name in _LIST_PROTOCOL:
+            entry = t.inputs.class_attribute(cls, name)
+            if class_entry(cls, name) is not class_entry(list, name):
+                refuse(f"`{cls.__name__}` has its own `{name}`")
+            if entry is not EMPTY:
+                t.look(entry)
+        return ListReference(Reference(list, t.heap_types.lists_of(cls), self.var.value))
+
+    def call_method(
+        self, t: Trace, name: str, args: Sequence[Var], kwargs: data_model.Keywords
+    ) -> Result:
+        return self._as_list(t).call_method(t, name, args, kwargs)
+
+    def call_inherited(self, t: Trace, method: Any, args: Sequence[Var]) -> Result:
+        if method is not list.__init__ or len(args) > 1:
+            return super().call_inherited(t, method, args)
+        items = self._as_list(t)
+        t.expect("equal", items.count(t), 0, "a list is initialised once")
+        return items.method_extend(t, *args) if args else None
+
+    def truth(self, t: Trace) -> Result:
+        return self._as_list(t).truth(t)
+
+    def length(self, t: Trace) -> Result:
+        return self._as_list(t).length(t)
+
+    def contains(self, t: Trace, item: Var) -> Result:
+        return self._as_list(t).contains(t, item)
+
+    def loop_iterator(self, t: Trace) -> Result:
+        return self._as_list(t).loop_iterator(t)
+
+    def get_item(self, t: Trace, index: Var) -> Result:
+        return self._as_list(t).get_item(t, index)
+
+    def set_item(self, t: Trace, index: Var, value: Var) -> Result:
+        return self._as_list(t).set_item(t, index, value)
+
+    def delete_item(self, t: Trace, index: Var) -> Result:
+        return self._as_list(t).delete_item(t, index)
 
 
 class MethodReference(Wrapper[Reference]):
@@ -279,7 +331,8 @@ _MODELS: dict[int, Any] = {
 
 @data_model.models(Reference)
 def _model_of_reference(reference: Reference) -> Model:
-    return _MODELS.get(id(reference.cls), InstanceReference)(reference)
+    other = ListSubclassReference if issubclass(reference.cls, list) else InstanceReference
+    return _MODELS.get(id(reference.cls), other)(reference)
 
 
 @handles(collections.Counter)

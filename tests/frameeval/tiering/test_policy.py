@@ -477,3 +477,26 @@ def test_compiling_leaves_the_collector_as_it_was():
     framejit.compile(relax)(X, 3)
     assert framejit.stats().graphs == 1
     assert (gc.get_threshold(), gc.isenabled()) == before
+
+
+def test_what_follows_a_break_in_a_long_call_is_compiled_when_it_is_called_again(decisions):
+    def step(state):
+        return (5 * state + 1) % 1009
+
+    def orbit(state):
+        while state % 50:
+            state = step(state)
+        return state
+
+    def search(starts):
+        opaquely(len, starts)
+        total = 0
+        while starts:
+            total += orbit(starts.pop() % 49 + 1)
+        return total
+
+    compiled, expected = framejit.compile(search), search(list(range(5000)))
+    for _ in range(4):
+        assert compiled(list(range(5000))) == expected
+    assert any(".search at" in line for line in decisions("Compiling")[1:])
+    assert framejit.stats().graphs

@@ -431,7 +431,7 @@ class Reach(enum.IntEnum):
     """How far an object op may go. Rather than go further, it leaves with nothing changed."""
 
     PURE = 0  # it is inert, and changes nothing
-    INERT = 1  # it runs no Python code, and changes nothing but an iterator
+    INERT = 1  # it runs no Python code, and changes nothing but an iterator or a file's position
     ANYTHING = 2
 
 
