@@ -48,7 +48,8 @@ void fj_run_chunk(const PoolJob *job, int chunk, char *record) {
     int64_t begin = (chunk * each + chunk * spare / job->chunks) * job->grain;
     int64_t end = (next * each + next * spare / job->chunks) * job->grain;
     if (!record && job->record) record = job->partials + chunk * job->record;
-    job->kernel(job->context, job->arguments, begin, next == job->chunks ? job->count : end, record);
+    if (next == job->chunks) end = job->count;
+    job->kernel(job->context, job->arguments, begin, end, record);
     if (job->is_long) fj_poll(job->context);
 }
 

@@ -2,12 +2,12 @@
  *
  * Each thread has the same share of a job's chunks on every launch, which keeps a time loop's rows
  * in its cache. The caller waits for chunks, never for threads: a worker that is asleep or
- * descheduled simply loses its share. A second caller finds the pool busy and runs its chunks itself.
- * Threads that ran a whole time loop together, with barriers, would all wait for such a worker.
+ * descheduled simply loses its share. Threads that ran a whole time loop together, with barriers,
+ * would all wait for it. A second caller finds the pool busy and runs its chunks itself.
  *
  * A short job takes as long as its cache lines do to travel, so only two kinds move: one signal
  * goes out to all, and a report comes back from each. A job that has been seen before is still in
- * the workers' caches, and the line by which a worker claims its chunks stays with it unless it is late.
+ * the workers' caches, and a worker keeps the line by which it claims chunks unless it is late.
  *
  * Two edges order everything, on Arm as on x86. The signal releases the job and its inputs to
  * whoever claims a chunk of it, and adding to `finished` releases the results to the caller.
@@ -206,8 +206,8 @@ static void *worker(void *argument) {
     return NULL;
 }
 
-/* Forks. A signal handler may fork at a poll, in the midst of a job. A chunk cannot be run twice, so
- * the workers first finish those that they have begun, and the child runs the rest alone. */
+/* Forks. A signal handler may fork at a poll, in the midst of a job. A chunk cannot be run twice,
+ * so the workers first finish those that they have begun, and the child runs the rest alone. */
 
 static int has_busy_workers(void) {
     for (int thread = 1; thread <= pool.workers; thread++)

@@ -6,8 +6,8 @@
  * Now and then one window tries another limit, which takes over if it wins; a lower one must win
  * twice. Results do not depend on the threads that compute them.
  *
- * Where other processes want the cores, a worker now and then loses its own in the midst of a chunk,
- * for longer than many windows. A trial seldom sees that, so such stalls are added up apart.
+ * Where other processes want the cores, a worker now and then loses its own in the midst of a
+ * chunk, for many windows. A trial seldom sees that, so such stalls are added up apart.
  */
 #include "../runtime.h"
 

@@ -59,6 +59,25 @@ def test_fields_of_different_lengths_share_a_kernel_until_one_needs_neighbours()
     assert len(plan.kernels(plan.time_loop)) == 2
 
 
+def whole_wall(p, steps):
+    for _ in range(steps):
+        p[1:-1, 1:-1] = smoothed(p)
+        p[1:-1, 0] = p[1:-1, 1]
+
+
+def wall_with_a_gap(p, steps):
+    for _ in range(steps):
+        p[1:-1, 1:-1] = smoothed(p)
+        p[5:-1, 0] = p[5:-1, 1]
+
+
+@pytest.mark.parametrize(("step", "stores"), [(whole_wall, 2), (wall_with_a_gap, 3)])
+def test_a_wall_that_each_step_renews_goes_to_one_buffer(step, stores):
+    """Unless copying it back would touch elements that the program does not write."""
+    plan = Plan(step, *grids(1, 90, 100), 5)
+    assert sum(n.op == "store_at" for k in plan.kernels(plan.time_loop) for n in k.walk()) == stores
+
+
 def test_element_loops_join_too():
     def by_elements(a, b, steps):
         n, m = a.shape

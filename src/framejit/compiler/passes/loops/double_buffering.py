@@ -14,30 +14,21 @@ current buffer anyway. Any other has it brought up to date. Afterwards the spare
 
 from __future__ import annotations
 
-import itertools
-
-from framejit import ir, shapes
+from framejit import ir
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, iteration_cost, likely_size
 from framejit.compiler.analysis.dependence import (
-    Access,
-    Axis,
-    access_to,
-    never_meet,
     reads_other_elements,
-    whole,
 )
 from framejit.compiler.analysis.footprint import MemoryBudget, bytes_of, roots_used
 from framejit.compiler.analysis.strides import is_thin
+from framejit.compiler.passes.loops.borders import Box, box_of, is_fixed, lies_in, renewed_borders
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.simplify.poll_selection import is_plain_checkpoint
 from framejit.ir import PY_BOOL, Builder, Graph, Node, Region, Value, ViewMap
 from framejit.ir.aliasing import Aliases
 from framejit.ir.dataflow import defined_within, nodes_within, receivers, walk, ways_out
 from framejit.ir.views import view_source
-from framejit.shapes import Size
-
-Box = list[tuple[Size, Size]]  # the start and the end along each axis
 
 
 def swap_buffers(graph: Graph, budget: MemoryBudget) -> None:
@@ -71,50 +62,11 @@ def _stores_from_old_values(loop: ir.SerialLoop) -> list[ir.Store]:
     return list(found.values())
 
 
-def _box_of(array: Value) -> Box | None:
-    """The part of its root that a view covers, if that is a box and has the same axes."""
-    base, index_map = view_source(array)
-    if base is not array.root or index_map.steps != view_source(base)[1].steps:
-        return None
-    if array.array.ndim != base.array.ndim:
-        return None
-    return [(start, start + n) for start, n in zip(index_map.starts, array.shape, strict=True)]
-
-
-def _elements_of(array: Value) -> Box | None:
-    """The same for a view that may lack some of the axes."""
-    base, index_map = view_source(array)
-    lengths = {axis: array.shape[j] for axis, j, step in index_map.steps if step == 1}
-    is_box = len(lengths) == len(index_map.steps) == len({j for _, j, _ in index_map.steps})
-    if base is not array.root or not is_box or len(lengths) < array.array.ndim:
-        return None
-    return [(start, start + lengths.get(axis, 1)) for axis, start in enumerate(index_map.starts)]
-
-
-def _contains(box: Box, array: Value) -> bool:
-    inner = _box_of(array)
-    return inner is not None and _encloses(box, inner)
-
-
-def _encloses(box: Box, inner: Box) -> bool:
-    return all(
-        shapes.value_range(gap)[0] >= 0
-        for (start, end), (first, last) in zip(box, inner, strict=True)
-        for gap in (first - start, end - last)
-    )
-
-
-def _is_fixed(array: Value, inner: set[Value]) -> bool:
-    base, index_map = view_source(array)
-    sizes = [*array.shape, *index_map.starts, *(step for _, _, step in index_map.steps)]
-    return inner.isdisjoint([base, *shapes.free_symbols(*sizes)])
-
-
 def _can_swap(aliases: Aliases, loop: ir.SerialLoop, store: ir.Store) -> bool:
     root, inner = store.array.root, defined_within(loop)
-    if not all(x.is_array and _is_fixed(x, inner) for x in (store.array, *store.masks)):
+    if not all(x.is_array and is_fixed(x, inner) for x in (store.array, *store.masks)):
         return False
-    if _box_of(store.array) is None or aliases.any_overlap(store.masks, aliases.changed_by(loop)):
+    if box_of(store.array) is None or aliases.any_overlap(store.masks, aliases.changed_by(loop)):
         return False
     ways = [way for way in ways_out(loop) if not ir.only_appends(way)]
     calls_python = any(isinstance(way, (ir.Extern, ir.Unbox)) for way in ways)
@@ -154,7 +106,7 @@ class _Swapper:
         self.leaving = {way for way in ways_out(loop) if not ir.only_appends(way)}
         self.is_exposed = aliases.is_exposed(root)
         self.whole: Box = [(0, extent) for extent in root.shape]
-        self.box = _box_of(self.destination) or self.whole
+        self.box = box_of(self.destination) or self.whole
         body = loop.body.nodes
         before = walk(body[: body.index(store)])
         self.always_swaps = not any(isinstance(x, ir.Continue) and x.target is loop for x in before)
@@ -172,7 +124,7 @@ class _Swapper:
         self.renewed: list[ir.Store] = []  # writes that the other buffer can do without
         self.differing = self.box  # in which the two buffers may differ
         if not self.masks and self.box != self.whole:
-            self.find_renewed_borders()
+            self.renewed, self.differing = renewed_borders(loop, store, self.is_exposed)
         # The state, which the loop carries. The spare is made when it is first needed.
         self.current, self.other = Value(root.type), Value(root.type)
         self.is_swapped, self.lacks_spare = Value(PY_BOOL), Value(PY_BOOL)
@@ -185,40 +137,9 @@ class _Swapper:
             if ways_out(node):
                 break
             if isinstance(node, ir.Store) and not node.masks and node.array.root is self.root:
-                if _box_of(node.array) == self.whole:
+                if box_of(node.array) == self.whole:
                     return True
         return False
-
-    def find_renewed_borders(self) -> None:
-        inner, read, boxes, renewed = defined_within(self.loop), list[Access](), [self.box], {}
-        for node in self.later:
-            if ways_out(node):
-                break
-            arrays = (array for child in node.walk() for array in child.reads)
-            read += [access_to(x, whole(x.shape)) for x in arrays if x.root is self.root]
-            if isinstance(node, ir.Store) and not node.masks and node.array.root is self.root:
-                if _is_fixed(node.array, inner) and (box := _elements_of(node.array)):
-                    boxes.append(box)
-                    written = access_to(node.array, whole(node.array.shape))
-                    if all(
-                        never_meet(x, written, lambda s: isinstance(s, Axis) or s in inner)
-                        for x in read
-                    ):
-                        renewed[node] = box
-        # Along each axis, the interior and those borders that are renewed.
-        spans = [
-            [(0, start)]
-            * any(not _encloses([(start, length)], [x[axis]]) for x in renewed.values())
-            + [(start, end)]
-            + [(end, length)] * any(not _encloses([(0, end)], [x[axis]]) for x in renewed.values())
-            for axis, ((start, end), length) in enumerate(
-                zip(self.box, self.root.shape, strict=True)
-            )
-        ]
-        parts = map(list, itertools.product(*spans))
-        if not self.is_exposed or all(any(_encloses(x, part) for x in boxes) for part in parts):
-            self.renewed = list(renewed)
-            self.differing = [(each[0][0], each[-1][1]) for each in spans]
 
     def is_read_whole_next(self) -> bool:
         for node in self.later:
@@ -363,7 +284,7 @@ class _Swapper:
     def needs_mirroring(self, write: ir.Assignment) -> bool:
         if write.array.root is not self.root or write in self.renewed:
             return False
-        return bool(self.masks) or not (self.box == self.whole or _contains(self.box, write.array))
+        return bool(self.masks) or not (self.box == self.whole or lies_in(self.box, write.array))
 
     def mirror(self) -> None:
         b = self.b
