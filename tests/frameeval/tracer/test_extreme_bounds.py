@@ -240,7 +240,7 @@ def test_chunks_of_any_size():
         ("a[:0].reshape(k, k, k)", 2**22),
         ("a[:0].reshape(k, k, -1)", 2**32),
         ("np.repeat(a[:4], k).sum()", 2**60),
-        ("np.tile(a[:4], (k, k)).sum()", 2**40),
+        ("np.tile(a[:4], (k, k)).sum()", 2**56),
         ("np.pad(a, k).sum()", HIGH),
         ("np.broadcast_to(a[0], (k, k)).size", 2**32),
         ("np.roll(a, (k, k), (0, 0))", HIGH),
