@@ -3,13 +3,14 @@
     python tools/cpython_tests.py [MODULE_OR_TEST ...]
 
 It needs an interpreter that has its `test` package. A test that fails is run again plainly, and is
-reported only if it then passes. `docs/contributing.md` lists those that inspect the interpreter.
+reported only if it then passes. Those in `INSPECTING` are not run.
 """
 
 import faulthandler
 import gc
 import sys
 import unittest
+import warnings
 from collections.abc import Iterator
 
 import framejit
@@ -17,6 +18,10 @@ import framejit
 MODULES = ["list", "dict", "set", "heapq", "deque", "class", "descr", "weakref"]
 MODULES += ["defaultdict", "bisect"]
 WITH_RECURSION = ["exceptions", "sys", "call", "richcmp", "isinstance"]
+# The tests that inspect the interpreter itself, each with what it sees of the compiler.
+INSPECTING = {
+    "test_descr.ClassPropertiesAndMethods.test_slots": "it counts all that the collector tracks",
+}
 
 
 def flattened(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
@@ -48,9 +53,14 @@ def run(test: unittest.TestCase, compiles: bool) -> unittest.TestResult:
 
 def main() -> int:
     faulthandler.enable()
+    warnings.simplefilter("ignore", framejit.CompileWarning)  # The tests loop over many classes.
     passed = failed = left_out = 0
     with framejit.config.patch(strict=True, warmup=False, cache=False):
         for test in chosen(sys.argv[1:]):
+            name = test.id().removeprefix("test.")
+            if name in INSPECTING:
+                print(f"{name} is left out: {INSPECTING[name]}", flush=True)
+                continue
             result = run(test, compiles=True)
             if result.wasSuccessful():
                 passed += not result.skipped
@@ -58,7 +68,7 @@ def main() -> int:
             elif run(test, compiles=False).wasSuccessful():
                 failed += 1
                 _, report = [*result.errors, *result.failures, (test, "It passes")][0]
-                print(f"--- {test.id().removeprefix('test.')}\n{report}", flush=True)
+                print(f"--- {name}\n{report}", flush=True)
             else:
                 left_out += 1
     print(f"{passed} pass, {failed} fail, and {left_out} skip or also fail plainly")

@@ -14,8 +14,8 @@ def to_dict(pairs):
     return made
 
 
-@resumable
 def from_keys(keys, value):
+    """CPython may not finish this: the built-in takes a set's hashes, and calls no `__hash__`."""
     made = {}
     for key in keys:
         made[key] = value

@@ -237,7 +237,9 @@ class Class(Constant):
             return call(t, polyfills.construct, [made, init, *args], kwargs)
         base = class_entry(cls, "__new__").__self__
         is_plain = base is object or (is_exception and base.__module__ == "builtins")
-        if not is_plain or (args and issubclass(cls, StopIteration)):
+        # `object.__new__` refuses arguments if the class has inherited the slot of another.
+        is_restored = base is object and any("__new__" in vars(x) for x in cls.__mro__[:-1])
+        if not is_plain or is_restored or (args and issubclass(cls, StopIteration)):
             opaque(cls.__qualname__)
         instance = new_instance(t, cls, {"args": tuple(args)} if is_exception else {})
         if has_init:

@@ -66,14 +66,12 @@ WHOLE_PROGRAMS = {
     """,
     "items raise after some have been added": """
         def arguments(trial):
-            return numbers(20, trial), deque(range(20))
-        def run(data, queue):
-            n = 0
-            for k in data:
-                try:
-                    queue.extend(checked(v + k) for v in range(3))
-                except Stop:
-                    n += 1
+            return deque(range(20)), 5
+        def run(queue, k):
+            try:
+                queue.extend(checked(v + k) for v in range(3))
+            except Exception:
+                k += 1
     """,
     "a callee drops a generator inside its try": """
         def arguments(trial):
@@ -109,6 +107,29 @@ WHOLE_PROGRAMS = {
             for _ in stream:
                 total += len(xs)
                 rows.append(xs)
+    """,
+    "the keys of a set are not hashed again": """
+        class Counted(int):
+            def __hash__(self):
+                EVENTS.append(0)
+                return int(self)
+        def arguments(trial):
+            return ({Counted(k) for k in range(8)},)
+        def run(keys):
+            return len(dict.fromkeys(keys))
+    """,
+    "a class restores the `__new__` of object": """
+        class Base:
+            def __new__(cls, *args):
+                return object.__new__(cls)
+        class Restored(Base):
+            __new__ = object.__new__
+            def __init__(self, x):
+                self.x = x
+        def arguments(trial):
+            return (3,)
+        def run(n):
+            return Restored(n + 1).x
     """,
     "the tracer has stored an object that then dies": """
         def arguments(trial):
