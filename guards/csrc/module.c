@@ -241,6 +241,9 @@ typedef struct {
 static int add_to_sample(PyObject *item, void *argument)
 {
     Sample *sample = argument;
+    /* Guards refer weakly to these, and they outlast what holds them. */
+    if (PyCFunction_Check(item) && !(item = PyCFunction_GET_SELF(item)))
+        return 0;
     if (!PyType_Check(item) && !PyModule_Check(item) && !PyFunction_Check(item) &&
         !is_enum_member(item))
         sample->items[sample->count++] = Py_NewRef(item);

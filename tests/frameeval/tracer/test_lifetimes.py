@@ -1,6 +1,7 @@
 """A local that is never read again still keeps its object alive, for as long as in CPython."""
 
 import functools
+import math
 import os
 import tempfile
 import weakref
@@ -8,6 +9,7 @@ import weakref
 import pytest
 
 import framejit
+from framejit.guards.value_tests import may_hold_finaliser
 
 
 class Mortal:
@@ -115,6 +117,12 @@ def test_a_loop_stays_compiled_while_nothing_dies():
     items = [mortal_by_reference([]) for _ in range(80)]
     assert framejit.compile(run)(items) == 0
     assert framejit.stats().graphs == 1 and not framejit.stats().side_exits
+
+
+def test_a_function_that_a_guard_has_pinned_is_not_taken_for_mortal():
+    compiled = framejit.compile(lambda holder: holder.item(1.0))
+    assert compiled(holder := Holder(math.floor)) == 1 and weakref.getweakrefs(math.floor)
+    assert not may_hold_finaliser(holder) and may_hold_finaliser(Holder(Mortal([]).__repr__))
 
 
 def test_what_an_object_op_gives():
