@@ -8,7 +8,7 @@ import functools
 import itertools
 import types
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from framejit.frameeval.guesses import heap_types
 from framejit.frameeval.guesses.classes import class_entry
@@ -31,7 +31,7 @@ from framejit.frameeval.tracer.data_model import (
 from framejit.frameeval.tracer.path_state import NeedsUnrolling, Result, Thrown
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import builtin_methods
-from framejit.frameeval.tracer.values.iterators import Indexed, unpack
+from framejit.frameeval.tracer.values.iterators import Cursor, Indexed, unpack
 from framejit.frameeval.tracer.values.subscripts import choose_item
 from framejit.frameeval.tracer.variables import (
     Application,
@@ -138,6 +138,28 @@ class Dict(Object):
         found = t.field(self, key_of(t, key))
         return found if t.is_present(found) else EMPTY
 
+    def _is_iterated(self, t: Trace) -> bool:
+        cursors = {
+            obj
+            for obj, held in t.state.heap.items()
+            if isinstance(held, Cursor) and isinstance(held.sequence, DictView)
+            if held.sequence.mapping is self
+        }
+        if not cursors:
+            return False
+        roots = [var for frame in t.state.frames for var in (*frame.locals, *frame.stack)]
+        return not cursors.isdisjoint(t.reachable(t.state, roots))
+
+    def _resize_in_place(self, t: Trace) -> NoReturn:
+        """An iterator that an exit makes would not know that the size has changed."""
+        heap.make_real(t, self)
+        refuse("A dict changes its size while it is iterated", "opaque-call")
+
+    def _remove(self, t: Trace, key: Any) -> None:
+        if self._is_iterated(t):
+            self._resize_in_place(t)
+        t.set_field(self, key, EMPTY)
+
     def update(self, t: Trace, other: Var, /, **keywords: Var) -> None:
         for key, value in [*pairs(t, other), *keywords.items()]:
             self.set_item(t, key, value)
@@ -164,6 +186,8 @@ class Dict(Object):
         with or_real(t, self, index):
             self._require_plain_equality()
             key, fields = key_of(t, index), t.fields(self)
+        if self._is_iterated(t) and not t.is_present(t.field(self, key)):
+            self._resize_in_place(t)
         if key in fields and not t.is_present(fields[key]):
             if t.is_present(t.initial_field(self, key)):
                 refuse("A key of an outside dict is deleted and then set again")
@@ -200,7 +224,7 @@ class Dict(Object):
             constant = key_of(t, key)
         t.splits_method |= self.source is not None
         if (found := self.lookup(t, constant)) is not EMPTY:
-            t.set_field(self, constant, EMPTY)
+            self._remove(t, constant)
         elif default is EMPTY:
             raise Thrown(KeyError, key)
         return default if found is EMPTY else found
@@ -231,7 +255,7 @@ class Dict(Object):
 
     def method_clear(self, t: Trace) -> None:
         for key in self.keys(t):
-            t.set_field(self, key, EMPTY)
+            self._remove(t, key)
 
     def method_keys(self, t: Trace) -> Var:
         return Keys(self)

@@ -16,13 +16,20 @@ from framejit.frameeval.guesses import heap_types
 from framejit.frameeval.guesses.classes import class_entry, is_builtin_class
 from framejit.frameeval.resume import polyfills, rebuilding
 from framejit.frameeval.resume.memos import WRAPPER
-from framejit.frameeval.tracer import data_model, heap, outside_values, real_lists, variables
+from framejit.frameeval.tracer import (
+    data_model,
+    heap,
+    outside_values,
+    real_lists,
+    snapshots,
+    variables,
+)
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Keywords, Model, Object, Wrapper
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values.callables import BoundMethod, Partial
 from framejit.frameeval.tracer.values.sequences import AnySequence
-from framejit.frameeval.tracer.variables import Obj, Outside, Var, Vars
+from framejit.frameeval.tracer.variables import Obj, Outside, Union, Var, Vars
 from framejit.guards.conditions import HasKeys
 from framejit.guards.sources import EMPTY, Attribute, Fixed
 from framejit.ir import Value
@@ -295,6 +302,12 @@ class Instance(AnyInstance, Object):
         return {name: own for name, own in found.items() if own is not EMPTY}
 
     def store(self, t: Trace, name: str, value: Var) -> None:
+        held = t.narrow(t.fields(self).get(name))
+        if self.source is not None and value is not EMPTY and self.cls.__dictoffset__:
+            # One store would leave it in its old place among the attributes, and not at the end.
+            is_deleted = held is EMPTY or (type(held) is Union and snapshots.may_be_absent(held))
+            if is_deleted and t.is_present(t.initial_field(self, name)):
+                refuse(f"`{name}` is deleted from an object, and set again", "opaque-call")
         t.set_field(self, name, value)
 
 

@@ -131,6 +131,35 @@ WHOLE_PROGRAMS = {
         def run(n):
             return Restored(n + 1).x
     """,
+    "a dict grows while it is iterated, and then the graph breaks": """
+        import framejit
+        def arguments(trial):
+            return ({0: 1, 1: 2},)
+        def run(table):
+            for key in table:
+                table[7] = key
+                framejit.graph_break()
+    """,
+    "an attribute is deleted and set again": """
+        def arguments(trial):
+            return (Node(1),)
+        def run(node):
+            del node.value
+            node.value = 2
+    """,
+    "an inner loop that carries a number ends by leaving": """
+        def arguments(trial):
+            return bytes(numbers(20, trial)), defaultdict(lambda: 3), [], 0.0
+        def run(data, table, things, x):
+            for i, k in enumerate(data):
+                for v in range(i, 0, -4):
+                    x += v
+                    if table:
+                        things.append(min(table, key=table.get))
+                if table:
+                    things.append(table.popitem())
+            return x
+    """,
     "the tracer has stored an object that then dies": """
         def arguments(trial):
             return (3,)

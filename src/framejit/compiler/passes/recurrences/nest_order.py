@@ -109,7 +109,11 @@ class _Chooser:
     def chain_in(self, loop: ir.CountedLoop) -> ir.For | None:
         """An inner loop that would gain by running beside others."""
         for inner in _inner_loops(loop):
-            if isinstance(inner, ir.For) and usual_trips(inner) >= tuning.INTERLEAVED_CELLS_FROM:
+            if not isinstance(inner, ir.For):
+                continue
+            last = inner.body.nodes[-1]
+            goes_on = isinstance(last, ir.Continue) and last.target is inner
+            if goes_on and usual_trips(inner) >= tuning.INTERLEAVED_CELLS_FROM:
                 ignored = Tally(loop, inner).values if isinstance(loop, ir.For) else ()
                 if interleaving.waits_for_itself(inner, ignored):
                     return inner
