@@ -185,6 +185,15 @@ def _shorten_recurrences(graph: Graph) -> None:
         from framejit.compiler.passes.loops.sweep_interchange import interchange_sweeps
 
         interchange_sweeps(graph)
+    if any(
+        isinstance(x, ir.Reduce)
+        for loop in nodes
+        if isinstance(loop, ir.Forall)
+        for x in loop.body.nodes
+    ):
+        from framejit.compiler.passes.batching.adjacent_columns import lift_column_loops
+
+        lift_column_loops(graph)
     if any(isinstance(node, ir.Reduce) for node in nodes):
         from framejit.compiler.passes.loops.recent_terms import split_off_recent_terms
 

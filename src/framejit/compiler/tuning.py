@@ -91,6 +91,7 @@ NARROWEST_TILE = 128  # cells of one element: the prefetcher needs a run, and a 
 MAX_TILES_ACROSS = 64  # tiles along the shorter side of a nest, beyond which they grow instead
 MIN_WAVE = 3  # tiles in an average wave
 BLOCKED_DOTS_FROM = 96  # rows of a factorisation that is cut into tiles of dot products
+PRODUCT_SPEED = 32  # times fewer cycles that their terms take than their cost says
 DOT_TILE = 16  # cells along each side of such a tile: half as many terms are left to each
 LARGE_DOT_TILES_FROM = 768  # rows from which the side is doubled, to repay packing the blocks
 WINDOW_ROWS = 16  # rows of a private table between two moves of the last ones to the top
@@ -129,6 +130,10 @@ THREADED_STRIP_BYTES = 1 << 16  # of a strip's results, if each thread is to hav
 GPU_STRIP = 4096  # vectors: a GPU needs a large product to be busy
 GPU_STRIP_BYTES = 1 << 26  # of a strip's vectors and results
 TRIANGULAR_STRIP = 24  # vectors whose sums differ in length: half as many terms are left to each
+BATCHED_DOT_FROM = 1024  # terms of an average dot product, a strip of which is worth threads
+LONG_DOT_STRIP = 128  # such dot products: some rows for each of many threads
+LIFTED_COLUMN_FROM = 1024  # elements of columns that are better taken together, row by row
+MAX_LIFTED_COLUMNS = 512  # such columns: more make enough vectors for many threads
 
 # Two products that share a matrix
 

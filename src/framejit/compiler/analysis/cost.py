@@ -25,6 +25,7 @@ _FREE_OPS = (ir.AnyView, ir.Jump, ir.Exit, ir.Polynomial, ir.Undef)  # fold into
 _OP_COSTS = {ir.Gather: 4, ir.Extern: 200, ir.Unbox: 30, ir.Matmul: 200, ir.Empty: 30, ir.Free: 20}
 _OP_COSTS |= {ir.Call: 200, ir.CallBack: 5000}
 _ON_THE_HEAP, _HEAP_COST = (routines.HeapAccess, routines.Length, routines.Unpack), 20
+_MOST_TRIPS = 2**30  # a higher bound is only that of a type
 
 
 def estimate(size: Size) -> int:
@@ -36,6 +37,8 @@ def estimate(size: Size) -> int:
             return int(hint)
         if symbol.at_most:
             return max(estimate(symbol.at_most[0]) // 2, symbol.low)
+        if getattr(symbol, "node", None) is None and 0 == symbol.low < symbol.high < _MOST_TRIPS:
+            return (symbol.high + 1) // 2  # the index of a loop whose count is static
         return max(min(tuning.UNKNOWN_SIZE, (symbol.high + 1) // 2), symbol.low)
 
     return shapes.evaluate(size, guess)

@@ -157,3 +157,18 @@ def test_dot_products_with_columns_are_taken_along_rows(seed):
     assert_matches_numpy(function, DOMINANT, X, rtol=1e-11, atol=1e-14, dynamic=seed > 3)
     nodes = nodes_after_loops(function, DOMINANT, X, dynamic=seed > 3)
     assert any(isinstance(node, ir.Matmul) for node in nodes)
+
+
+@pytest.mark.parametrize(
+    ("steps", "terms"), [("range(len(x))", ":i"), ("range(len(x) - 1, -1, -1)", "i + 1 :")]
+)
+def test_a_long_substitution_takes_a_strip_of_rows_at_once(steps, terms, monkeypatch):
+    monkeypatch.setattr(tuning, "BATCHED_DOT_FROM", 32)
+    function = defined(
+        f"def f(a, x):\n    for i in {steps}:\n"
+        f"        x[i] = (x[i] - a[i, {terms}] @ x[{terms}]) / a[i, i]\n"
+    )
+    rng = np.random.default_rng(0)
+    a, x = rng.random((300, 300)) + 300 * np.eye(300), rng.random(300)
+    assert_matches_numpy(function, a, x, atol=1e-16)
+    assert any(isinstance(node, ir.Matmul) for node in nodes_after_loops(function, a, x))

@@ -14,6 +14,7 @@ for it. That turns a factorisation or a triangular solve by rows or columns into
 
 A dot product is the case of a matrix with one column. It gains if its vectors lie side by side in
 memory, as the columns in an LU factorisation do, since a strip of them is then read along rows.
+It gains too if it is long, as in a large triangular solve, since threads can share a strip.
 """
 
 from __future__ import annotations
@@ -108,9 +109,14 @@ def _factors(node: Node) -> list[Value]:
 def _is_triangular_dot(node: Node, loop: ir.For) -> bool:
     """Dot products of one length are left to the loop, which may take one in each lane."""
     return any(
-        loop.index in shapes.free_symbols(*vector.shape) and _lies_across(vector, loop.index)
+        loop.index in shapes.free_symbols(*vector.shape)
+        and (_lies_across(vector, loop.index) or _is_long_dot(node))
         for vector in _factors(node)
     )
+
+
+def _is_long_dot(node: Node) -> bool:
+    return any(estimate(x.shape[0]) >= tuning.BATCHED_DOT_FROM for x in _factors(node))
 
 
 def _lies_across(vector: Value, index: Value) -> bool:
@@ -204,8 +210,11 @@ class _Finder:
             *nodes[nodes.index(node.source.node) : nodes.index(node)]
         ):
             return
-        vector, fixed = factors if _lies_across(factors[0], self.index) else factors[::-1]
-        for terms, results in itertools.product(self.ranges(vector.shape[0]), self.ranges(1)):
+        orders = [factors, factors[::-1]]
+        if not _is_long_dot(node):
+            orders = [each for each in orders if _lies_across(each[0], self.index)][:1]
+        ranges = self.ranges(factors[0].shape[0]), self.ranges(1)
+        for (vector, fixed), terms, results in itertools.product(orders, *ranges):
             p = (self.position(terms),)
             moving = self.expander.element(vector, p)
             yield _Product(node, True, moving, access_to(fixed, p), terms, results)
@@ -283,6 +292,8 @@ def _batch(b: Builder, region: Region, loop: ir.For, products: list[_Product], r
         row_bytes = b.size_function("maximum", b.size_function("maximum", *ends), 1)
         fitting = b.size_function("floor_divide", room.size, row_bytes)
         most = tuning.TRIANGULAR_STRIP if is_triangular else room.vectors
+        if all(_is_long_dot(product.node) for product in products):
+            most = tuning.LONG_DOT_STRIP
         width = b.size_function("minimum", b.size_function("maximum", fitting, 1), most)
     with strip_mined(b, region, loop, width) as (first, count):
         for product in products:

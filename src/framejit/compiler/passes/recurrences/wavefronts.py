@@ -90,9 +90,23 @@ def cell_work(nest: RowNest) -> int:
     return max(row // _columns(nest), 1) * (tuning.VECTOR_WORK if on_arrays else tuning.SCALAR_WORK)
 
 
+def _rows_in_round(nest: RowNest) -> int:
+    row_cost = max(cost.estimate(cost.running_cost(nest.loop.body.nodes)), 1)
+    return min(cost.likely_trips(nest.loop), tuning.ROUND_COST // row_cost)
+
+
+def _row_cost(nest: RowNest) -> Size:
+    """That of the longest, in terms of the sizes at run time."""
+    cost_by_index = cost.running_cost(nest.loop.body.nodes)
+    most = shapes.least_in_terms_of(-cost_by_index, lambda symbol: symbol not in nest.inner)
+    if most is None or not 0 < cost.estimate(-most) < 64 * cost.estimate(cost_by_index):
+        return cost.iteration_cost(nest.loop)
+    return -most
+
+
 def grown(nest: RowNest, tiling: Tiling) -> Tiling:
     """With tiles that repay a launch, and are no more than many threads need."""
-    rows, columns, work = cost.likely_trips(nest.loop), _columns(nest), cell_work(nest)
+    rows, columns, work = _rows_in_round(nest), _columns(nest), cell_work(nest)
     skew, height, width, by_columns = tiling
     while height * width * work < tuning.TILE_WORK or (
         min(rows // height, columns // width) > tuning.MAX_TILES_ACROSS
@@ -111,8 +125,7 @@ def likely_threads(nest: RowNest, tiling: Tiling) -> float:
     skew, height, width, _ = tiling
     if any(width + edge.skewed(skew).slope * height < 0 for edge in outline):
         return 0
-    row_cost = max(cost.estimate(cost.running_cost(nest.loop.body.nodes)), 1)
-    rows = min(cost.likely_trips(nest.loop), tuning.ROUND_COST // row_cost)
+    rows = max(_rows_in_round(nest), 1)
     left, right = (edge.skewed(skew) for edge in outline)
     span = cost.estimate(right.first - left.first) + right.slope * rows
     return rows * _columns(nest) / (rows * width + max(span, 1) * height)
@@ -129,8 +142,9 @@ def run_in_waves(
         return []
 
     with b.inserting(region, loop, replace=True):
-        row_cost = b.size_function("maximum", cost.iteration_cost(loop), 1)
-        tile_rows = b.size_function("floor_divide", tuning.ROUND_COST // tiling.height, row_cost)
+        row_cost = b.size_function("maximum", _row_cost(nest), 1)
+        budget = tuning.ROUND_COST * (tuning.PRODUCT_SPEED if products else 2) // tiling.height
+        tile_rows = b.size_function("floor_divide", budget, row_cost)
         rows = b.size_function("maximum", tile_rows, 1) * tiling.height
         for inner in (x for x in loop.body.walk() if isinstance(x, ir.CountedLoop)):
             inner.trips = usual_trips(inner)  # which the bounds in a tile no longer tell
