@@ -122,6 +122,67 @@ def test_product_matches_numpy_on_a_gpu(name, real_tensor_cores):
     assert_matches_numpy(function, *args, device="cuda", dynamic=True, graphs=ANY)
 
 
+def in_a_loop(a, b):
+    square = b @ b.mT
+    for _ in range(a.shape[-1] // 16):
+        a = np.sign(a @ square)
+    return a
+
+
+def gated(a, b):
+    return np.sign(a @ b) * (a @ b[..., ::-1])
+
+
+ENDINGS = [
+    np.matmul,
+    in_a_loop,
+    gated,
+    lambda a, b: (a @ b).mT + 1,
+    lambda a, b: (a @ b)[..., 1:] * 2,
+    lambda a, b: (a @ b) * np.arange(a.shape[-2])[:, None],
+    lambda a, b: (a @ b > 0, (a @ b).reshape(-1)[::-1] - 1),
+    lambda a, b: np.sign(a.mT @ a) + np.maximum(a @ b, 0).max(),
+]
+
+
+def generated(seed):
+    rng = np.random.default_rng(seed)
+    dtype = (np.float16, np.float16, BFLOAT16, np.int8)[rng.integers(4)]
+    rows, terms, columns = rng.choice([56, 64, 67, 72, 128, 130], 3)
+
+    def operand(*shape):
+        batch, start = [(), (), (2,), (2, 1)][rng.integers(4)], rng.choice([0, 0, 1, 16])
+        first, second = shape[:: (order := rng.choice([1, -1]))]
+        x = small(*batch, first, second + start, dtype=dtype, most=1)[..., start:]
+        return x if order == 1 else x.mT
+
+    return ENDINGS[seed % len(ENDINGS)], operand(rows, terms), operand(terms, columns)
+
+
+@pytest.mark.parametrize("seed", range(1, int(os.environ.get("PRODUCT_SEEDS", "4"))))
+def test_generated_products(seed):
+    with emulated("hopper") as device:
+        assert fused_nests(device, *generated(seed), dynamic=seed % 3 == 0)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_generated_products_on_a_gpu(seed, real):
+    assert fused_nests(real, *generated(seed), dynamic=seed % 3 == 0)
+
+
+def test_a_replayed_graph_is_given_new_tensor_maps(hopper):
+    def layers(x, weight):
+        return relu(np.sign(x @ weight), weight)
+
+    compiled = framejit.compile(layers, device="cuda", mode="reduce-overhead", dynamic=True)
+    before = hopper.launcher.counters()["replays"]
+    with mock.patch.object(hopper, "find_blas", lambda: False):
+        for rows in (64, 100):
+            args = small(rows, 64), small(64, 64, most=2)
+            np.testing.assert_array_equal(compiled(*args), layers(*args), strict=True)
+    assert hopper.launcher.counters()["replays"] == before + 2
+
+
 def test_one_kernel_takes_any_sizes_and_addresses(tensor_cores):
     def function(a, b, bias):
         return np.maximum(a @ b + bias, 0)
