@@ -126,9 +126,9 @@ class TensorOps(PrinterPart):
         text = f"mbarrier.expect_tx.relaxed.cta.shared.b64 [$0], {node.size};"
         self.assemble(text, [self.shared(node.offset)])
 
-    @rule(ops.MbarrierTrackCopies)
-    def mbarrier_track_copies(self, node: ops.MbarrierTrackCopies) -> None:
-        self.assemble("cp.async.mbarrier.arrive.shared.b64 [$0];", [self.shared(node.offset)])
+    @rule(ops.MbarrierArriveAfterCopies)
+    def mbarrier_arrive_after_copies(self, node: ops.MbarrierArriveAfterCopies) -> None:
+        self.assemble("cp.async.mbarrier.arrive.noinc.shared.b64 [$0];", [self.shared(node.offset)])
 
     @rule(ops.MbarrierWait)
     def mbarrier_wait(self, node: ops.MbarrierWait) -> None:

@@ -79,8 +79,8 @@ class MbarrierExpect(InArena, OfHopper, op="mbarrier_expect"):
     size: int  # further bytes of `TensorLoad`s
 
 
-class MbarrierTrackCopies(InArena, op="mbarrier_track_copies"):
-    """Keeps the phase from ending before this thread's `AsyncCopy`s so far have."""
+class MbarrierArriveAfterCopies(InArena, op="mbarrier_arrive_after_copies"):
+    """Arrives once this thread's `AsyncCopy`s so far have ended. The thread goes on meanwhile."""
 
 
 class MbarrierWait(InArena, op="mbarrier_wait"):

@@ -15,7 +15,7 @@ from framejit.codegen_gpu.kernels.kernel import require_support
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.codegen_gpu.library.matmul import blas_takes
 from framejit.codegen_gpu.library.tensor_products import Operand, Product, plan_product
-from framejit.codegen_gpu.tiles.fused_nests import Consumer, Producer
+from framejit.codegen_gpu.tiles.fused_nests import EpilogueNest, PrologueNest
 from framejit.compiler import tuning
 from framejit.ir import Node, Value
 from framejit.ir.dataflow import walk
@@ -51,18 +51,18 @@ class _Fusion:
 
     def plan(self) -> dict[Node, list[Node]]:
         b, node = self.b, self.node
-        consumer = self.epilogue()
+        after = self.epilogue()
         prologues = [self.prologue(side) for side in (0, 1)]
         loops = [found[0] for found in prologues if found]
-        cost = consumer.cover.cost if consumer else 0
+        cost = after.cover.cost if after else 0
         product = self.product._replace(epilogue_cost=cost, has_prologue=bool(loops))
         if blas_takes(b, node) and not _beats_blas(product, b.target, len(loops)):
             return {}
         try:
             with b.collecting() as kernel:
-                consumer = consumer or Consumer.storing(b, node.result, product.result)
+                after = after or EpilogueNest.storing(b, node.result, product.result)
                 plan_product(
-                    b, product, consumer, [found[1] if found else None for found in prologues]
+                    b, product, after, [found[1] if found else None for found in prologues]
                 )
             for launch in walk(kernel):
                 if isinstance(launch, gpu_ops.Launch):
@@ -86,7 +86,7 @@ class _Fusion:
             return False
         return not aliases.any_overlap(reads, aliases.changed_by(*between))
 
-    def epilogue(self) -> Consumer | None:
+    def epilogue(self) -> EpilogueNest | None:
         node, result = self.node, self.node.result
         later = self.nodes[self.nodes.index(node) + 1 :]
         loop = next((each for each in later if _touches(each, result)), None)
@@ -94,12 +94,12 @@ class _Fusion:
             return None
         self.last = loop
         if self.can_wait(node, node.reads):
-            if consumer := Consumer.find(self.b, loop, result, self.product.result):
-                return consumer
+            if after := EpilogueNest.find(self.b, loop, result, self.product.result):
+                return after
         self.last = node
         return None
 
-    def prologue(self, side: int) -> tuple[Node, Producer] | None:
+    def prologue(self, side: int) -> tuple[Node, PrologueNest] | None:
         """Each tile computes its own operands, which pays only if few tiles share them."""
         b, product = self.b, self.product
         operand = (product.left, product.right)[side]
@@ -114,17 +114,17 @@ class _Fusion:
             return None
         if not isinstance(loop := users[0], ir.Forall) or loop in self.taken:
             return None
-        producer = Producer.find(b, loop, root, operand.stored)
-        if producer is None or users[1] is not self.node or not _suits(operand, producer):
+        before = PrologueNest.find(b, loop, root, operand.stored)
+        if before is None or users[1] is not self.node or not _suits(operand, before):
             return None
-        reads = [a.root for a in producer.cover.nest.accesses if a.root is not root]
-        return (loop, producer) if self.can_wait(loop, reads) else None
+        reads = [a.root for a in before.cover.nest.accesses if a.root is not root]
+        return (loop, before) if self.can_wait(loop, reads) else None
 
 
 def _beats_blas(product: Product, target: GpuTarget, prologues: int) -> bool:
     """Against the vendor's product, and a kernel for each nest that we would fuse."""
     nests = prologues + bool(product.epilogue_cost)
-    if not (target.has_wgmma and nests):
+    if not (target.has_wgmma and (nests or product.promotes)):
         return False
     batch, rows, columns, terms = product.sizes
     size, elements = product.left.dtype.itemsize, batch * rows * columns
@@ -134,13 +134,14 @@ def _beats_blas(product: Product, target: GpuTarget, prologues: int) -> bool:
     )
     if product.epilogue_cost:
         traffic = 2 * product.result.dtype.itemsize * tuning.GPU_BYTE_TIME
-        work = product.epilogue_cost * tuning.GPU_EPILOGUE_TERMS / target.processors
+        work = product.epilogue_cost * tuning.GPU_ELEMENTWISE_TERMS / target.processors
         theirs += elements * max(traffic, work)
     theirs += 2 * operands * bool(prologues) + nests * tuning.GPU_LAUNCH_TIME
-    return product.time(product.tiling(target), target) < theirs
+    allowance = tuning.GPU_PROMOTION_WORTH if product.promotes else 1
+    return product.time(product.tiling(target), target) < theirs * allowance
 
 
-def _suits(operand: Operand, producer: Producer) -> bool:
+def _suits(operand: Operand, before: PrologueNest) -> bool:
     """Whether one warpgroup can keep up with the products."""
     is_direct = operand.dtype == operand.type.dtype and operand.stored.strides[-1] == 1
-    return is_direct and producer.cover.cost <= tuning.GPU_PROLOGUE_COST
+    return is_direct and before.cover.cost <= tuning.GPU_PROLOGUE_COST

@@ -22,11 +22,16 @@ from framejit.codegen_gpu.tiles.accumulators import (
     sum_dtype,
     wait_for_products,
 )
-from framejit.codegen_gpu.tiles.fused_nests import Consumer, Producer
+from framejit.codegen_gpu.tiles.fused_nests import EpilogueNest, PrologueNest
 from framejit.codegen_gpu.tiles.global_tensors import GlobalTensor, aligned
 from framejit.codegen_gpu.tiles.rings import Baton, Ring, Slot
 from framejit.codegen_gpu.tiles.shared_tiles import WIDEST_LINE, SharedTile, TileShape
-from framejit.codegen_gpu.tiles.tile_kernel import MBARRIER_ROOM, TileKernel, tile_kernel
+from framejit.codegen_gpu.tiles.tile_kernel import (
+    MBARRIER_ROOM,
+    SPARING_REGISTERS,
+    TileKernel,
+    tile_kernel,
+)
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
 from framejit.compiler.passes.narrow_products import suits_tensor_cores
@@ -102,6 +107,7 @@ class Product(NamedTuple):
     left: Operand
     right: Operand
     result: ArrayType
+    promotes: bool  # whether each step's sum is added to the total in true float32
     epilogue_cost: int = 0  # of one element
     has_prologue: bool = False
 
@@ -126,13 +132,13 @@ class Product(NamedTuple):
             widens = dtype.name.startswith("float8") and not target.has_wgmma
             return np.dtype(np.float16) if widens else dtype
 
+        # Sums are truncated: to about 14 bits for float8, and to 24 for 16-bit floats.
+        shows = left.dtype.itemsize == 2 and result.dtype == np.float32 and not target.fastmath
+        is_long = estimate(left.shape[-1]) > tuning.GPU_UNPROMOTED_TERMS
+        promotes = left.dtype.name.startswith("float8") or (shows and is_long)
         first = Operand(node.left.root, left, taken(left.dtype))
-        return Product(first, Operand(node.right.root, right, taken(right.dtype)), result)
-
-    @property
-    def promotes(self) -> bool:
-        """Hopper keeps only about 14 bits of a float8 sum, so each step's is added in float32."""
-        return self.left.dtype.name.startswith("float8")
+        second = Operand(node.right.root, right, taken(right.dtype))
+        return Product(first, second, result, promotes and target.has_wgmma)
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
@@ -147,9 +153,10 @@ class Product(NamedTuple):
         waves = -(-items // max(target.processors // tiling.cluster, 1))
         speed = tuning.GPU_TILE_SPEEDS[tiling.rows, tiling.columns]
         sums = terms * self.left.dtype.itemsize / 2 / speed
-        end = tuning.GPU_TILE_OVERHEAD + tuning.GPU_EPILOGUE_TERMS * self.epilogue_cost
-        if tiling.alternates:  # Half as many warps share an epilogue.
-            total = waves * max(sums, (sums + 1.5 * end) / 2) + 1.5 * end
+        end: float = tuning.GPU_TILE_OVERHEAD + tuning.GPU_EPILOGUE_TERMS * self.epilogue_cost
+        if tiling.alternates:
+            end *= tuning.GPU_LONE_EPILOGUE
+            total = waves * max(sums, (sums + end) / 2) + end
         else:
             total = waves * (sums + end)
         return (
@@ -170,21 +177,21 @@ class Product(NamedTuple):
 def plan_product(
     b: KernelBuilder,
     product: Product,
-    consumer: Consumer,
-    producers: Sequence[Producer | None] = (None, None),
+    after: EpilogueNest,
+    before: Sequence[PrologueNest | None] = (None, None),
 ) -> None:
     """One launch, after copies of any operands that tiles cannot be fetched from."""
     tiling = product.tiling(b.target)
     sources = [
-        producer or aligned(b, x.root, x.stored, x.dtype)
-        for x, producer in zip((product.left, product.right), producers, strict=True)
+        nest or aligned(b, x.root, x.stored, x.dtype)
+        for x, nest in zip((product.left, product.right), before, strict=True)
     ]
     *batch, rows, columns = product.result.shape
     counts = [b.divide_up(*pair) for pair in zip((rows, columns), tiling.span, strict=True)]
     items = shapes.product([*batch, *counts])
     with tile_kernel(b, "product", items, tiling.consumers, tiling.cluster) as k:
-        template = _Template(k, product, tiling, counts, sources, consumer)
-        registers = tuning.GPU_COMPUTING_REGISTERS if any(producers) else 40
+        template = _Template(k, product, tiling, counts, sources, after)
+        registers = tuning.GPU_COMPUTING_REGISTERS if any(before) else SPARING_REGISTERS
         k.specialise(template.produce, template.consume, registers)
 
 
@@ -195,11 +202,11 @@ class _Template:
         product: Product,
         tiling: Tiling,
         counts: Sequence[Size],
-        sources: Sequence[GlobalTensor | Producer],
-        consumer: Consumer,
+        sources: Sequence[GlobalTensor | PrologueNest],
+        after: EpilogueNest,
     ) -> None:
         self.k, self.b, self.product, self.tiling, self.counts = k, k.b, product, tiling, counts
-        self.sources, self.consumer = sources, consumer
+        self.sources, self.after = sources, after
         self.operands = product.left, product.right
         self.terms = WIDEST_LINE // product.left.dtype.itemsize  # of one step
         self.steps = k.b.divide_up(product.left.type.shape[-1], self.terms)
@@ -237,7 +244,7 @@ class _Template:
             first, steps = turn * self.steps, self.b.counting(self.steps)
             with steps as step, self.ring.filling(first + step) as slot:
                 # Copies go first, so that they are under way while the other is computed.
-                for side in sorted((0, 1), key=lambda n: isinstance(self.sources[n], Producer)):
+                for side in sorted((0, 1), key=lambda n: isinstance(self.sources[n], PrologueNest)):
                     self.fetch(slot, side, position, [corner[side], step * self.terms])
 
     def fetch(self, slot: Slot, side: int, position: list[Size], corner: list[Size]) -> None:
@@ -261,11 +268,11 @@ class _Template:
 
     def finish(self, sums: Accumulator, item: Size) -> None:
         def visit(runs: list[epilogues.Run]) -> None:
-            self.consumer.run([([*position, i, j], values) for i, j, values in runs])
+            self.after.run([([*position, i, j], values) for i, j, values in runs])
 
         position, (top, left) = self.corner(item)
         *_, rows, columns = self.product.result.shape
-        lanes = self.consumer.width, self.consumer.together
+        lanes = self.after.width, self.after.together
         self.epilogue.run(sums, (top + self.top, left), (rows, columns), visit, *lanes)
 
     def factors(self, step: Size) -> tuple[SharedTile, SharedTile]:

@@ -6,7 +6,6 @@ is to see that a nest visits each element of an array once, and to find the iter
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -64,7 +63,7 @@ class Cover(NamedTuple):
 
     nest: Nest
     root: Value
-    type: ArrayType
+    layout: ArrayType
     spans: list[_Span]
 
     @staticmethod
@@ -99,7 +98,7 @@ class Cover(NamedTuple):
     def widest(self, wanted: int) -> int:
         """How many elements along the fastest axis are neighbouring iterations too."""
         (axis, *_), loops = self.spans[0]
-        lengths = [self.type.shape[axis], loops[0].length] if len(loops) > 1 else []
+        lengths = [self.layout.shape[axis], loops[0].length] if len(loops) > 1 else []
         while any(shapes.exact_quotient(length, wanted) is None for length in lengths):
             wanted //= 2
         return wanted
@@ -111,7 +110,7 @@ class Cover(NamedTuple):
         for number, (axes, loops) in enumerate(self.spans):
             flat: Size = 0
             for axis in reversed(axes):
-                flat = flat * self.type.shape[axis] + position[axis]
+                flat = flat * self.layout.shape[axis] + position[axis]
             # Counting in vectors keeps it plain that the fastest index is a multiple.
             unit = width if number == 0 and len(loops) > 1 else 1
             lengths = [b.divide(loops[0].length, unit), *(loop.length for loop in loops[1:])]
@@ -120,12 +119,12 @@ class Cover(NamedTuple):
         fastest = self.spans[0].loops[0].variable
         return [indices | {fastest: indices[fastest] + k} for k in range(width)]
 
-    def accesses(self, op: builtins.type[Node]) -> list[ir.AtOffset]:
+    def accesses(self, op: type[Node]) -> list[ir.AtOffset]:
         own = (access.node for access in self.nest.accesses if access.root is self.root)
         return [node for node in own if isinstance(node, op)]
 
 
-class Consumer:
+class EpilogueNest:
     """A nest that is given an array's elements, which need never be stored."""
 
     def __init__(self, cover: Cover) -> None:
@@ -144,15 +143,17 @@ class Consumer:
         self.together = 1 << max(room, 1).bit_length() - 1  # runs, whose loads are then in flight
 
     @staticmethod
-    def find(b: KernelBuilder, loop: ir.Forall, root: Value, type_: ArrayType) -> Consumer | None:
+    def find(
+        b: KernelBuilder, loop: ir.Forall, root: Value, type_: ArrayType
+    ) -> EpilogueNest | None:
         if (cover := Cover.find(b, loop, root, type_)) is None or not cover.nest.written:
             return None
         loads, order = cover.accesses(ir.LoadAt), cover.accesses(ir.AtOffset)
         reads_first = loads and loads[0] in cover.nest.nodes and order[: len(loads)] == loads
-        return Consumer(cover) if reads_first and cover.widest(2) == 2 else None
+        return EpilogueNest(cover) if reads_first and cover.widest(2) == 2 else None
 
     @staticmethod
-    def storing(b: KernelBuilder, root: Value, type_: ArrayType) -> Consumer:
+    def storing(b: KernelBuilder, root: Value, type_: ArrayType) -> EpilogueNest:
         """One that only fills the array, which is gapless."""
 
         def keep(index: Size) -> None:
@@ -163,11 +164,11 @@ class Consumer:
         b.scope.region.nodes.remove(loop)
         cover = Cover.find(b, loop, root, type_)
         assert cover is not None
-        return Consumer(cover)
+        return EpilogueNest(cover)
 
     def run(self, runs: Sequence[tuple[Position, Sequence[Value]]]) -> None:
         """Each run is of neighbours along the fastest axis."""
-        b, dtype = self.nest.b, self.cover.type.dtype
+        b, dtype = self.nest.b, self.cover.layout.dtype
         lanes = [
             lane | dict.fromkeys((load.result for load in self.loads), b.converted(value, dtype))
             for position, values in runs
@@ -176,14 +177,16 @@ class Consumer:
         LaneWriter(self.nest).run(self.nest.nodes, lanes)
 
 
-class Producer(NamedTuple):
+class PrologueNest(NamedTuple):
     """A nest that only fills an array, so that its elements can be computed where they are used."""
 
     cover: Cover
     store: ir.StoreAt
 
     @staticmethod
-    def find(b: KernelBuilder, loop: ir.Forall, root: Value, type_: ArrayType) -> Producer | None:
+    def find(
+        b: KernelBuilder, loop: ir.Forall, root: Value, type_: ArrayType
+    ) -> PrologueNest | None:
         if (cover := Cover.find(b, loop, root, type_)) is None or cover.nest.written != [root]:
             return None
         store, *others = cover.accesses(ir.AtOffset)
@@ -193,11 +196,11 @@ class Producer(NamedTuple):
         if others or not is_whole or store not in cover.nest.nodes:
             return None
         assert isinstance(store, ir.StoreAt)
-        return Producer(cover, store)
+        return PrologueNest(cover, store)
 
     def vectors(self, positions: Sequence[Position]) -> list[Value]:
         """The elements of the vector at each position, which are zeros beyond the array's ends."""
-        nest, type_ = self.cover.nest, self.cover.type
+        nest, type_ = self.cover.nest, self.cover.layout
         b, width = nest.b, VECTOR_BYTES // type_.dtype.itemsize
         lanes, conditions = [], []
         for position in positions:

@@ -52,8 +52,11 @@ class Ring:
         self.has_async_copies = False
         self._sizes = [-(-shape.size // ARENA_ALIGNMENT) * ARENA_ALIGNMENT for shape in shapes]
         self._start = k.allocate(stages * sum(self._sizes))
-        self._full = k.mbarriers(stages, WARPGROUP if self.by_threads else 1)
-        self._empty = k.mbarriers(stages, k.cluster * (readers or k.consumers) * WARPGROUP // WARP)
+        self._full = k.mbarriers(stages, 2 * WARPGROUP if self.by_threads else 1)
+        # One lane can speak for its warp, but compute-sanitizer follows that only for `wgmma`.
+        self._all_release = self.by_threads and k.cluster == 1
+        releases = WARPGROUP if self._all_release else k.cluster * WARPGROUP // WARP
+        self._empty = k.mbarriers(stages, (readers or k.consumers) * releases)
 
     def _tiles(self, step: Size) -> list[SharedTile]:
         start = self._start + self.k.b.remainder(step, self.stages) * sum(self._sizes)
@@ -77,9 +80,8 @@ class Ring:
         self._wait(self._empty, step, 1)
         slot = Slot(self, self._tiles(step), full[1])
         yield slot
-        if slot.has_async_copies:
-            self.has_async_copies = True
-            k.add(tensor_ops.MbarrierTrackCopies, *full)
+        if self.by_threads:
+            k.add(tensor_ops.MbarrierArriveAfterCopies, *full)
         if slot.has_writes:
             k.publish()
         k.add(tensor_ops.MbarrierArrive, *full)
@@ -93,10 +95,12 @@ class Ring:
 
     def release(self, step: Size) -> None:
         """The products that read the step's tiles have to be finished."""
-        k, b = self.k, self.k.b
+        k, b, empty = self.k, self.k.b, self._mbarrier(self._empty, step)
+        if self._all_release:
+            k.add(tensor_ops.MbarrierArrive, *empty)
+            return
         b.barrier(WARP)
         with b.when(b.compare("less", k.lane, k.cluster)):
-            empty = self._mbarrier(self._empty, step)
             if k.cluster == 1:
                 k.add(tensor_ops.MbarrierArrive, *empty)
             else:
@@ -126,7 +130,7 @@ class Slot:
 
     def __init__(self, ring: Ring, tiles: list[SharedTile], mbarrier: Size) -> None:
         self.k, self.tiles, self._ring, self._mbarrier = ring.k, tiles, ring, mbarrier
-        self.has_writes = self.has_async_copies = False
+        self.has_writes = False
 
     def load(
         self,
@@ -170,7 +174,7 @@ class Slot:
         take from there, perhaps none. The rest are zeros."""
         k, size = self.k, tile.dtype.itemsize
         assert self._ring.by_threads, "one thread fills this ring"
-        self.has_async_copies = True
+        self._ring.has_async_copies = True
         for exists, place in vector_places(k, tile):
             with k.b.when(exists):
                 (start, count), offset = source(place), tile.offset(k.b, *place)

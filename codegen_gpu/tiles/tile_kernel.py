@@ -23,6 +23,7 @@ from framejit.shapes import Size
 
 MBARRIER_BYTES = 8
 MBARRIER_ROOM = ARENA_ALIGNMENT  # bytes at the arena's start
+SPARING_REGISTERS = 40  # for each thread of a producer that only starts copies
 _REGISTERS = 1 << 16  # of a multiprocessor
 _UINT32 = np.dtype(np.uint32)
 
@@ -116,7 +117,10 @@ class TileKernel:
     # Roles
 
     def specialise(
-        self, produce: Callable[[], None], consume: Callable[[], None], producer_registers: int = 40
+        self,
+        produce: Callable[[], None],
+        consume: Callable[[], None],
+        producer_registers: int = SPARING_REGISTERS,
     ) -> None:
         b = self.b
         with b.when(b.compare("equal", b.thread, 0)):

@@ -280,12 +280,16 @@ GPU_WORKSPACE_BYTES = 1 << 30  # bytes for larger scratch arrays: fewer groups r
 # Tensor cores. A time is in the 16-bit multiply-adds that one multiprocessor of an H200 could do.
 GPU_TENSOR_PRODUCT = 1 << 17  # multiply-adds of one matrix product: a smaller one fills no tile
 GPU_TRUNCATED_TERMS = 1 << 14  # terms of a float32 result, before truncation adds up to 1e-4 or so
+GPU_UNPROMOTED_TERMS = 1024  # such terms, beyond which our kernel adds each step's sum in float32
+GPU_PROMOTION_WORTH = 1.3  # how much longer than cuBLAS it may take, for that accuracy
 # Of each tile's rows and columns, as a share of cuBLAS's speed.
-GPU_TILE_SPEEDS = {(128, 256): 0.97, (256, 128): 0.95, (128, 128): 0.88, (64, 128): 0.84}
+GPU_TILE_SPEEDS = {(128, 256): 0.97, (256, 128): 0.95, (128, 128): 0.91, (64, 128): 0.84}
 GPU_TILE_SPEEDS |= {(128, 64): 0.6, (64, 64): 0.44}
 GPU_CLUSTER_GAIN = 1.02  # in speed, when two groups fetch a tile once
 GPU_TILE_OVERHEAD = 130  # terms that take as long as starting a tile and storing it
-GPU_EPILOGUE_TERMS = 9  # terms that take as long as one instruction of an epilogue
+GPU_EPILOGUE_TERMS = 15  # terms that take as long as one instruction of an epilogue
+GPU_ELEMENTWISE_TERMS = 11  # the same in a kernel of its own, which has more warps to hide latency
+GPU_LONE_EPILOGUE = 2.7  # how much longer an epilogue takes one consumer than two
 GPU_BYTE_TIME = 0.75  # time to move one byte of the device's memory
 GPU_LAUNCH_TIME = 25_000_000  # time that another kernel adds
 GPU_MAX_STAGES = 6  # slots of a product's ring

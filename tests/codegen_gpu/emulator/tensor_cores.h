@@ -251,7 +251,7 @@ void run_mbarrier(const Instruction &op, std::vector<Words> &x) {
     require(fibers[(address >> MEMBER_SHIFT) * group_threads].state != DONE || address >> MEMBER_SHIFT == own_member(),
             "a group has ended before its cluster");
     Mbarrier &barrier = mbarrier(address >> MEMBER_SHIFT, address);
-    if (op.is("cp.")) barrier.pending++, copies.push_back([&barrier] { advance(barrier, 1, 0); });
+    if (op.is("cp.")) barrier.pending += !op.has("noinc"), copies.push_back([&barrier] { advance(barrier, 1, 0); });
     else if (op.has("arrive")) advance(barrier, 1, 0);
     else if (op.has("expect_tx")) barrier.bytes += x[1][0];
     else wait_until([&] { return barrier.phase != int(x[2][0]); });

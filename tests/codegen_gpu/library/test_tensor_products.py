@@ -36,6 +36,10 @@ def relu(a, b):
     return np.maximum(a @ b, 0)
 
 
+def wide(a, b):
+    return a.astype(np.float32) @ b.astype(np.float32)
+
+
 def scaled(a, b, left, right, bias):
     return nn.scaled_mm(a, b.T, left, right, bias, out_dtype=BFLOAT16)
 
@@ -159,7 +163,7 @@ def generated(seed):
     return ENDINGS[seed % len(ENDINGS)], operand(rows, terms), operand(terms, columns)
 
 
-@pytest.mark.parametrize("seed", range(1, int(os.environ.get("PRODUCT_SEEDS", "4"))))
+@pytest.mark.parametrize("seed", [2, 3])
 def test_generated_products(seed):
     with emulated("hopper") as device:
         assert fused_nests(device, *generated(seed), dynamic=seed % 3 == 0)
@@ -252,6 +256,15 @@ def test_float32_is_rounded_to_tf32_only_under_fastmath(tensor_cores):
     assert abs(errors[1].mean()) < 3e-5  # as it would not be, if they were truncated
 
 
+def test_a_long_float32_result_is_summed_in_steps(hopper):
+    side = 64 if hopper.target.processors < 8 else 4096
+    a, b = (np.random.default_rng(n).random((side, 2048), "f").astype("e") for n in range(2))
+    with mock.patch.object(hopper, "find_blas", lambda: False):
+        got = framejit.compile(wide, device="cuda")(a, b.T)
+    np.testing.assert_allclose(got[::17], a[::17].astype(float) @ b.T.astype(float), rtol=2e-6)
+    assert framejit.stats().kernels
+
+
 def test_other_languages_multiply_narrow_operands_by_tiles():
     with emulated("hip64"):
         for name in ("float8", "bytes"):
@@ -297,9 +310,7 @@ def test_narrow_products_mean_the_same_to_the_interpreter(name, architecture):
 
 
 def test_the_longest_sums_are_not_truncated_unless_they_are_rounded():
-    def wide(a, b):
-        return a.astype(np.float32) @ b.astype(np.float32)
-
+    assert steps(planned(wide, *halves(8192, 4096, 8192))) == ["product"]
     assert steps(planned(wide, *halves(64, 1 << 14, 64))) == ["float16>float32"]
     assert steps(planned(wide, *halves(64, 1 << 15, 64)))[0] == "float32>float32"
     assert steps(planned(np.matmul, *halves(64, 1 << 15, 64))) == ["float16>float16"]

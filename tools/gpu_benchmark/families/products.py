@@ -22,6 +22,10 @@ def bias_gelu(a, b, bias):
     return 0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x * x * x)))
 
 
+def wide(a, b):
+    return a.astype(np.float32) @ b.astype(np.float32)
+
+
 def scaled(a, b, left, right):
     return nn.scaled_mm(a.view(E4M3), b.view(E4M3).T, left, right, out_dtype=np.float16)
 
@@ -96,6 +100,7 @@ def _int8(rows, terms, columns):
 
 
 _RELU = Rival("torch", lambda torch: torch.compile(lambda a, b: torch.relu(a @ b), dynamic=False))
+_WIDE = Rival("torch", lambda torch: lambda a, b: torch.mm(a, b, out_dtype=torch.float32))
 PROGRAMS = [
     _halves(product, 8192, 4096, 8192),
     _halves(relu, 8192, 4096, 8192, _RELU),
@@ -103,6 +108,8 @@ PROGRAMS = [
     _halves(relu, 1000, 1000, 1000, _RELU),
     _halves(relu, 16, 4096, 4096, _RELU),
     _halves(bias_gelu, 8192, 4096, 8192),
+    _halves(bias_gelu, 16384, 768, 3072),
+    _halves(wide, 8192, 4096, 8192, _WIDE),
     _float8("tensor", 8192, 4096, 8192),
     _float8("rows", 8192, 4096, 8192),
     _int8(8192, 4096, 8192),
