@@ -212,7 +212,7 @@ class CuPy(Library):
         return True
 
     def wrap(self, like: Array, memory: Memory, gpu: tuple[str, int]) -> Any:
-        cupy = importlib.import_module("cupy")
+        cupy = sys.modules.get("cupy") or importlib.import_module("cupy")
         whole = cupy.cuda.UnownedMemory(memory.start, memory.size, memory.keeper, gpu[1])
         pointer = cupy.cuda.MemoryPointer(whole, memory.offset)
         return cupy.ndarray(like.shape, like.dtype, pointer, like.strides)
