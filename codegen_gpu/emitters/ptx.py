@@ -37,7 +37,8 @@ _TRIPLE = "nvptx64-nvidia-cuda"
 _UINT32 = np.dtype(np.uint32)
 _ORDER = 'syncscope("device") monotonic'
 # One thread of each group adds to a counter, in amounts that total 2**31. So its top bit turns
-# when the last has come, and the other bits are 0 again. A lone group needs no counter.
+# when the last has come, and the other bits are 0 again. A lone group needs no counter, and
+# the last to come need not look at it again.
 _GRID_BARRIER = """{
 .reg .b32 grid_count, grid_step, grid_old, grid_new;
 .reg .b64 grid_counter;
@@ -53,11 +54,16 @@ setp.eq.u32 grid_first, grid_new, 0;
 sub.u32 grid_step, 0x80000001, grid_count;
 selp.u32 grid_step, grid_step, 1, grid_first;
 cvta.to.global.u64 grid_counter, $0;
-atom.add.release.gpu.global.u32 grid_old, [grid_counter], grid_step;
-grid_again: ld.acquire.gpu.global.u32 grid_new, [grid_counter];
+atom.add.acq_rel.gpu.global.u32 grid_old, [grid_counter], grid_step;
+add.u32 grid_new, grid_old, grid_step;
+xor.b32 grid_new, grid_new, grid_old;
+setp.lt.s32 grid_skips, grid_new, 0;
+@grid_skips bra grid_done;
+grid_again: ld.relaxed.gpu.global.u32 grid_new, [grid_counter];
 xor.b32 grid_new, grid_new, grid_old;
 setp.lt.s32 grid_skips, grid_new, 0;
 @!grid_skips bra grid_again;
+ld.acquire.gpu.global.u32 grid_new, [grid_counter];
 grid_done: barrier.sync 0;
 }""".replace("\n", " ")
 

@@ -151,9 +151,6 @@ def _chunk_length(nest: Nest, loop: ir.Forall, across: bool) -> int:
     if nest.points(loop) >= trips * tuning.GPU_SHORT_LOOP:
         return 1
     shortest, chunks = (16, 2 * resident) if across else (GROUP_THREADS, resident // 128 + 1)
-    if not across:  # Totalling a group takes longer than a thread's first term does.
-        filling = trips * nest.rows // (resident // tuning.GPU_CHUNK_LANES // GROUP_THREADS)
-        shortest = max(min(filling, tuning.GPU_CHUNK_LANES * GROUP_THREADS), shortest)
     wanted = max(trips * nest.rows // chunks, shortest)
     return min(1 << wanted.bit_length() - 1, tuning.GPU_MAX_CHUNK)
 

@@ -256,7 +256,9 @@ class LaneWriter:
         inits = [self.value(lane, init) for lane in lanes for init in node.inits]
         starts = b.identities(fns, inits)
         with self._exclusive(node, sharers):
-            totals = _Totals(b, fns, starts).fold(count, sharers, width, vectors, terms)
+            only_loads = all(isinstance(each, (ir.LoadAt, ir.Polynomial)) for each in body)
+            fold = _Totals(b, fns, starts, only_loads and bool(node.trips)).fold
+            totals = fold(count, sharers, width, vectors, terms)
         totals = b.team_totals(sharers, fns, totals)
         places = [(lane, result) for lane in lanes for result in node.results]
         reductions = zip(places, fns, inits, starts, totals, strict=True)
@@ -278,6 +280,7 @@ class _Totals(NamedTuple):
     b: KernelBuilder
     fns: Sequence[str]
     starts: Sequence[Value]
+    are_partial: bool  # whether the terms are a first pass's totals, so that latency is all
 
     def fold(self, count: Size, team: Team, width: int, vectors: int, terms: Terms) -> list[Value]:
         """This thread's share of a loop: whole steps of all its lanes, then single iterations."""
@@ -296,6 +299,19 @@ class _Totals(NamedTuple):
             return totals
         first = steps * step + team.rank
         rest = b.divide(b.remainder(count, step) + team.size - 1 - team.rank, team.size)
+
+        def all_at_once() -> list[Value]:
+            """The loads are in flight together. Those beyond the end repeat the last."""
+            sums, lanes = list(totals), range(width * vectors)
+            indices = [first + b.size_function("minimum", k, rest - 1) * team.size for k in lanes]
+            for k, found in enumerate(terms(indices)):
+                counts = b.compare("less", k, rest)
+                pairs = zip(self._combined(sums, found), sums, strict=True)
+                sums = [b.scalar("where", [counts, *x], ScalarType(x[0].dtype)) for x in pairs]
+            return sums
+
+        if self.are_partial and width * vectors > 1:
+            return b.branch(b.compare("greater", rest, 0), all_at_once, lambda: totals)
         return b.rolled(rest, totals, lambda k, sums: added(sums, [first + k * team.size]))
 
     def _combined(self, totals: Sequence[Value], terms: Iterable[Value]) -> list[Value]:
@@ -305,7 +321,7 @@ class _Totals(NamedTuple):
         ]
 
     def _accumulate(self, count: Size, step: Step) -> list[Value]:
-        b, fns, starts = self
+        b, fns, starts, _ = self
 
         def run(first: Size, length: Size) -> list[Value]:
             return b.rolled(length, starts, lambda k, sums: step(first + k, sums))

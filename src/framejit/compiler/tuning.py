@@ -264,7 +264,6 @@ GPU_LOOP_SHARING = 2  # groups on a multiprocessor: more would make the barrier 
 GPU_SHORT_LOOP = 24  # iterations: fewer would leave too many threads of a wave idle
 GPU_SHORT_COLUMN = 64  # elements that one thread totals, rather than taking a second pass
 GPU_LONG_ROW = 2048  # elements: a longer row is shared among groups, if the rows are few
-GPU_CHUNK_LANES = 4  # terms for each thread of the first of two passes, if that leaves enough work
 GPU_DENSE_SCATTER = 4  # elements for each index, up to which a scatter goes through the elements
 GPU_MAX_CHUNK = 1 << 16  # iterations that one team totals in the first of two passes
 GPU_SCAN_TILE = 1024  # elements that one wave scans
