@@ -50,9 +50,10 @@ static struct {
     _Alignas(LINE) _Atomic uint64_t signal;
     _Alignas(LINE) _Atomic uint32_t float_errors; /* that workers have had in this job */
     _Atomic unsigned forks;                       /* odd during one */
-    _Atomic int caller_core;
+    _Atomic int16_t cores[FJ_MAX_THREADS]; /* where each was last seen awake, plus 1, or 0 */
+    _Atomic int workers;
     _Alignas(LINE) _Atomic int busy;
-    int workers, cannot_grow, has_lost_chunks;
+    int cannot_grow, has_lost_chunks;
     uint64_t jobs;
     int64_t last_unserved;
     uint32_t dealt[FJ_MAX_THREADS]; /* what each share's `finished` has to reach */
@@ -132,26 +133,41 @@ static int drain(uint64_t signal, int thread, int from_back, int is_worker) {
     uint32_t errors = is_worker ? fj_set_float_errors(0) : 0;
     if (errors) atomic_fetch_or(&pool.float_errors, errors);
     /* Only now may the job end, and its notice be written over. */
-    atomic_fetch_add(&share->finished, (uint32_t)done);
+    if (done < size) {
+        atomic_fetch_add(&share->finished, (uint32_t)done);
+    } else { /* A plain store fetches its line while the results' stores still fetch theirs. */
+        uint32_t before = atomic_load_explicit(&share->finished, memory_order_relaxed);
+        atomic_store_explicit(&share->finished, before + (uint32_t)done, memory_order_release);
+    }
     return is_shared_out;
 }
 
 /* The workers */
 
-/* The kernel tends to wake a thread on its waker's core, where the two can only take turns. */
-static void note_caller_core(void) {
-    int core = fj_current_core();
-    if (core != atomic_load_explicit(&pool.caller_core, memory_order_relaxed))
-        pool.caller_core = core;
+static int note_core(int thread) {
+    int core = fj_current_core() + 1;
+    if (core > FJ_MAX_CORES) core = 0;
+    if (core != atomic_load_explicit(&pool.cores[thread], memory_order_relaxed))
+        pool.cores[thread] = (int16_t)core;
+    return core;
 }
 
-static void leave_caller_core(void) {
-    int core = fj_current_core();
-    if (core >= 0 && core == atomic_load_explicit(&pool.caller_core, memory_order_relaxed))
-        fj_leave_core(core);
+/* The kernel tends to wake a thread on its waker's core, or beside another, where the two can only
+ * take turns. It needs milliseconds to part them. */
+static void find_own_core(int self) {
+    int core = note_core(self), threads = pool.workers + 1, sharers = 0;
+    for (int thread = 0; core && thread < threads; thread++)
+        sharers += thread != self && pool.cores[thread] == core;
+    if (!sharers) return;
+    pool.cores[self] = 0;
+    bool is_taken[1 + FJ_MAX_CORES] = {false};
+    for (int thread = 0; thread < threads; thread++) is_taken[pool.cores[thread]] = true;
+    fj_leave_cores(is_taken + 1);
+    note_core(self);
 }
 
 static void park(int self, uint64_t seen) {
+    pool.cores[self] = 0;
     fj_lock(&pool.lock);
     atomic_store(&pool.asleep[self], 1);
     atomic_fetch_add(&pool.parked, 1);
@@ -182,7 +198,7 @@ static uint64_t next_signal(int self, uint64_t seen) {
         } else if (now - idle_since > BUSY_NANOSECONDS) {
             fj_yield();
         }
-        leave_caller_core();
+        find_own_core(self);
     }
 }
 
@@ -191,7 +207,7 @@ static void *worker(void *argument) {
     role = WORKER;
     if (fj_prepare_worker) fj_prepare_worker();
     fj_set_float_errors(0); /* a new thread has its maker's */
-    leave_caller_core();
+    find_own_core(self);
     for (uint64_t seen = 0;;) {
         uint64_t signal = next_signal(self, seen);
         atomic_store(&pool.shares[self].is_working, 1);
@@ -240,7 +256,7 @@ static void forget_job(void) {
 /* A forked child has none of the workers, and perhaps a lock that one of them held. */
 static void forget_workers(void) {
     for (int thread = 1; thread <= pool.workers; thread++)
-        pool.shares[thread].is_working = pool.asleep[thread] = 0;
+        pool.shares[thread].is_working = pool.cores[thread] = pool.asleep[thread] = 0;
     pool.workers = pool.cannot_grow = pool.parked = 0;
     pool.lock = (Lock)FJ_NEW_LOCK;
     pool.wake = (Condition)FJ_NEW_CONDITION;
@@ -259,7 +275,7 @@ static void grow(int workers) {
     static int can_pause;
     if (!can_pause) fj_at_fork(pause_workers, resume_workers, NULL);
     can_pause = 1;
-    note_caller_core();
+    note_core(0);
     while (pool.workers < workers && !pool.cannot_grow) {
         Thread thread;
         if (fj_start_thread(&thread, worker, (void *)(intptr_t)(pool.workers + 1), STACK_BYTES)) {
@@ -284,7 +300,7 @@ static int wake(int threads, double cycles) {
     int sleepers = 0;
     for (int thread = 1; thread < threads; thread++) sleepers |= atomic_load(&pool.asleep[thread]);
     if (!sleepers || !worth_waking(cycles)) return sleepers;
-    note_caller_core();
+    note_core(0);
     fj_lock(&pool.lock);
     atomic_store(&pool.wanted, threads);
     pool.wake_count++;
@@ -365,7 +381,7 @@ int64_t fj_run_on_pool(const PoolJob *asked, int threads, double cycles) {
     atomic_store_explicit(&pool.signal, signal, memory_order_release);
     for (int thread = 0, first = 0, end; thread < threads; thread++, first = end)
         pool.dealt[thread] += (uint32_t)((end = first_chunk(signal, thread + 1)) - first);
-    if (pool.jobs % 16 == 0 || cycles >= WAKING_CYCLES) note_caller_core();
+    if (pool.jobs % 16 == 0 || cycles >= WAKING_CYCLES) note_core(0);
     /* No fence: a worker that parks at this very moment only loses its share. */
     int has_sleepers =
         atomic_load_explicit(&pool.parked, memory_order_relaxed) && wake(threads, cycles);

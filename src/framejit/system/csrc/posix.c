@@ -143,12 +143,13 @@ bool fj_has_arm_dot_product(void) { return true; } /* as all Apple's computers d
 #ifdef __linux__
 int fj_current_core(void) { return sched_getcpu(); }
 
-void fj_leave_core(int core) {
+void fj_leave_cores(const bool is_taken[FJ_MAX_CORES]) {
     cpu_set_t allowed, others;
     if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
     others = allowed;
-    CPU_CLR(core, &others);
-    if (sched_setaffinity(0, sizeof others, &others)) sched_yield();
+    for (int core = 0; core < FJ_MAX_CORES; core++)
+        if (is_taken[core]) CPU_CLR(core, &others);
+    if (!CPU_COUNT(&others) || sched_setaffinity(0, sizeof others, &others)) sched_yield();
     else sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
@@ -161,7 +162,7 @@ void fj_run_on_cores(const bool is_allowed[FJ_MAX_CORES]) {
 }
 #else
 int fj_current_core(void) { return -1; }
-void fj_leave_core(int core) { (void)core; }
+void fj_leave_cores(const bool is_taken[FJ_MAX_CORES]) { (void)is_taken; }
 void fj_run_on_cores(const bool is_allowed[FJ_MAX_CORES]) { (void)is_allowed; }
 #endif
 

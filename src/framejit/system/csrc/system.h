@@ -74,7 +74,7 @@ bool fj_has_arm_dot_product(void);
 #endif
 /* The next three only help, and do nothing where threads cannot be placed. The core is then -1. */
 int fj_current_core(void);
-void fj_leave_core(int core);
+void fj_leave_cores(const bool is_taken[FJ_MAX_CORES]);
 void fj_run_on_cores(const bool is_allowed[FJ_MAX_CORES]);
 
 /* The process */

@@ -137,7 +137,7 @@ void fj_call_or_stay(void (*call)(void *), void *argument) {
 
 int fj_core_count(void) { return (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS); }
 int fj_current_core(void) { return -1; }
-void fj_leave_core(int core) { (void)core; }
+void fj_leave_cores(const bool is_taken[FJ_MAX_CORES]) { (void)is_taken; }
 void fj_run_on_cores(const bool is_allowed[FJ_MAX_CORES]) { (void)is_allowed; }
 
 /* The process. It cannot fork, and its exit ends the other threads before anything else. */
