@@ -13,6 +13,7 @@
 #define FEWEST_CHUNKS 16
 #define CHUNK_CYCLES 12000.0    /* of a loop that has more chunks than that, for balance */
 #define SERIAL_CHUNK_CYCLES 4e6 /* between polls, in a loop that is not threaded */
+#define STOLEN_CYCLES 20000.0   /* of a share whose last chunks are worth moving to another cache */
 #define REPEATED_LAUNCHES 16    /* after so many short loops, a run is taken to be in a time loop */
 #define UNTIMED_CYCLES 1e5      /* between two looks at the clock there */
 
@@ -54,10 +55,11 @@ void fj_run_chunk(const PoolJob *job, int chunk, char *record) {
 }
 
 /* Returns how long the caller waited for other threads. */
-static int64_t run_job(PoolJob *job, int threads, double cycles) {
+static int64_t run_job(PoolJob *job, int threads, double cycles, int may_move) {
     /* Generated code gives the same bits wherever it is cut, and short chunks would only cost. */
     if (job->argument_words && !job->record && cycles < 2 * CHUNK_CYCLES * threads)
         job->chunks = (uint16_t)threads;
+    job->is_shared_out = may_move && job->chunks > threads && cycles >= STOLEN_CYCLES * threads;
     int64_t waited = threads > 1 ? fj_run_on_pool(job, threads, cycles) : -1;
     if (waited >= 0) return waited;
     for (int chunk = 0; chunk < job->chunks; chunk++) fj_run_chunk(job, chunk, NULL);
@@ -80,7 +82,11 @@ static void run_tuned(PoolJob *job, int threads, double cycles) {
     if (limit > useful) limit = useful;
     if (!context->timed_until) context->timed_until = fj_nanoseconds();
     context->is_tuning = 1;
-    int64_t waited = run_job(job, threads < limit ? threads : limit, cycles);
+    if (threads > limit) threads = limit;
+    /* In a time loop, rows that are taken away have to come back. Among more than two threads that
+     * makes another late, who then loses rows in turn. */
+    int may_move = threads <= 2 || context->short_loops < REPEATED_LAUNCHES;
+    int64_t waited = run_job(job, threads, cycles, may_move);
     context->is_tuning = 0;
     fj_tuner_note_wait(tuner, waited);
     context->untimed_cycles += cycles;
@@ -127,7 +133,7 @@ int64_t fj_launch_generated(Context *context, Kernel kernel, void *arguments, in
     int threads = !parallel ? 1 : context->threads < chunks ? context->threads : (int)chunks;
     if (threads > 1 && cycles < TUNED_CYCLES && !fj_is_worker() && !context->is_tuning)
         run_tuned(&job, threads, cycles);
-    else run_job(&job, threads, cycles);
+    else run_job(&job, threads, cycles, 1);
     return stopped(context) ? -1 : chunks;
 }
 

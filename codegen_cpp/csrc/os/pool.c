@@ -20,7 +20,6 @@
 #include <string.h>
 
 #define WAKING_CYCLES 150000.0 /* the least work that repays waking the workers */
-#define STOLEN_CYCLES 20000.0  /* of a share whose last chunks are worth moving to another cache */
 #define GRACE_NANOSECONDS 2000 /* for a spinning worker to claim its share */
 /* After this, a spinning thread offers its core to others, who may keep it for milliseconds. */
 #define BUSY_NANOSECONDS 300000
@@ -375,7 +374,6 @@ int64_t fj_run_on_pool(const PoolJob *asked, int threads, double cycles) {
     role = CALLER;
     PoolJob job = *asked;
     job.float_mode = fj_float_mode();
-    job.is_shared_out = job.chunks > threads && cycles >= STOLEN_CYCLES * threads;
     uint64_t signal = ++pool.jobs << CHUNK_BITS | (job.chunks - 1u);
     signal = (signal << THREAD_BITS | (threads - 1u)) << NOTICE_BITS | post(job);
     atomic_store_explicit(&pool.signal, signal, memory_order_release);
