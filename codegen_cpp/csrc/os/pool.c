@@ -160,7 +160,8 @@ static void find_own_core(int self) {
     if (!sharers) return;
     pool.cores[self] = 0;
     bool is_taken[1 + FJ_MAX_CORES] = {false};
-    for (int thread = 0; thread < threads; thread++) is_taken[pool.cores[thread]] = true;
+    for (int thread = 0; thread < threads; thread++)
+        is_taken[atomic_load(&pool.cores[thread])] = true;
     fj_leave_cores(is_taken + 1);
     note_core(self);
 }
@@ -308,7 +309,7 @@ static int wake(int threads, double cycles) {
     return 1;
 }
 
-/* Gives the number of the job's notice. Writing one again would take it from the workers' caches. */
+/* Gives the number of the workers' notice. Writing it again would take it from their caches. */
 static unsigned post(PoolJob job) {
     uint64_t *arguments = job.arguments, hash = (uintptr_t)job.kernel + (uint64_t)job.count;
     size_t words = job.argument_words;
