@@ -22,6 +22,8 @@
 #define SHARE 50           /* counting may take this fraction of the work */
 #define SHORTEST_RUN 20000 /* it starts again only once it has saved up this much */
 #define LARGEST_RESERVE 32000000
+#define EARLY_CALLS 3 /* of a decorated function, each of which may have an allowance */
+#define MOST_FRUITLESS 15
 
 #define ALLOCATION_WORK 700
 #define BYTES_PER_NANOSECOND 6
@@ -117,6 +119,12 @@ void budget_earn(Budget *budget, int64_t amount)
     budget->lapses += was_counting != budget->is_counting;
 }
 
+/* What counting may cost for this work. It falls as calls go by with no new graph. */
+static int64_t share_of(const Budget *budget, int64_t work)
+{
+    return work / (SHARE * (1 + budget->fruitless));
+}
+
 /* For a frame that the hook has seen. */
 void budget_spend(Budget *budget, int64_t cost)
 {
@@ -130,6 +138,7 @@ void budget_spend(Budget *budget, int64_t cost)
 void budget_repay(Budget *budget, int64_t saving)
 {
     budget->reserve = Py_MIN(budget->reserve + saving / 2, LARGEST_RESERVE);
+    budget->has_callees = true;
     budget_earn(budget, saving / SHARE);
 }
 
@@ -146,8 +155,9 @@ static void budget_renew(Budget *budget, bool *has_renewed)
 static PyObject *budget_refill(Budget *budget, PyObject *unused)
 {
     budget->credit = ALLOWANCE;
-    budget->calls = budget->long_calls = budget->reserve = 0;
+    budget->calls = budget->long_calls = budget->reserve = budget->fruitless = 0;
     budget->renewals = RENEWALS;
+    budget->has_callees = false;
     budget->is_counting = true;
     Py_RETURN_NONE;
 }
@@ -341,9 +351,10 @@ void tally_begin(Tally *tally)
     tally->call = tally->part = NULL;
     tally->counts_arrays = false;
     tally->spent_before = tally->budget->spent;
+    tally->compiles_before = tally->budget->compiles;
     /* Only now is it known that what the first call did is worth knowing. */
     Budget *budget = tally->budget;
-    bool is_early = tally->is_outermost && ++budget->calls <= 3 && budget->calls > 1;
+    bool is_early = tally->is_outermost && ++budget->calls <= EARLY_CALLS && budget->calls > 1;
     if (is_early && budget->lapses && !budget->waits_for_heat)
         budget_earn(budget, ALLOWANCE);
     /* Its parts are not all seen in one call, so each has to be judged by the calls to come. */
@@ -366,7 +377,7 @@ void tally_count_arrays(Tally *tally)
 static void settle(Tally *tally)
 {
     if (tally->is_outermost)
-        budget_earn(tally->budget, (own.work - tally->settled) / SHARE);
+        budget_earn(tally->budget, share_of(tally->budget, own.work - tally->settled));
     tally->settled = own.work;
 }
 
@@ -402,13 +413,28 @@ static void end_interval(Continuation **interval)
     }
 }
 
-void tally_end(Tally *tally)
+/* Of the decorated function itself. */
+static void end_call(Tally *tally)
 {
     Budget *budget = tally->budget;
-    if (tally->is_outermost && has_spent_much(tally) && budget->lapses && !budget->waits_for_heat) {
+    int64_t work = own.work - tally->started;
+    if (has_spent_much(tally) && budget->lapses) {
         budget->long_calls++;
-        budget->long_work = own.work - tally->started;
+        budget->long_work = work;
     }
+    /* The graphs of callees are found by the hook, which counting helps to keep in. */
+    if (budget->compiles != tally->compiles_before || budget->has_callees) {
+        budget->fruitless = 0;
+    } else if (budget->calls >= EARLY_CALLS && work >= LEAST_SEEN) {
+        /* What is left of the allowance would only show the same again. */
+        if (!budget->fruitless)
+            budget_earn(budget, -Py_MAX(budget->credit, 0));
+        budget->fruitless = Py_MIN(budget->fruitless + 1, MOST_FRUITLESS);
+    }
+}
+
+void tally_end(Tally *tally)
+{
     if (tally->call && has_spent_much(tally))
         budget_renew(tally->budget, &tally->call->heat.has_renewed_at_end);
     end_interval(&tally->part);
@@ -416,6 +442,8 @@ void tally_end(Tally *tally)
     while (tally->depth > 0)
         Py_DECREF(tally->loops[--tally->depth].header);
     settle(tally);
+    if (tally->is_outermost && !tally->budget->waits_for_heat)
+        end_call(tally);
     own.outlook = tally->inherited;
     if (tally->counts_arrays) {
         own.counts_arrays = false;
@@ -472,7 +500,7 @@ static bool review(Tally *tally, Continuation *at)
     heat->rate = is_outdated ? 0 : saw_all ? rate : Py_MAX(rate, heat->rate);
     heat->rate = Py_MAX(heat->rate, heat->least_rate);
     heat->compiles = tally->budget->compiles;
-    heat->saw_all = saw_all;
+    heat->saw_all = saw_all || (heat->saw_all && tally->budget->fruitless);
     heat->work = 0;
     heat->reviewed = heat->arrivals;
     heat->lapses = tally->budget->lapses;
@@ -490,8 +518,9 @@ static bool review(Tally *tally, Continuation *at)
     }
     heat->foreseen = outlook.foreseen * heat->arrivals;
     heat->guessed = outlook.guessed * heat->arrivals;
-    /* What follows a break may hold all the rest of a long call. */
-    if (tally->is_outermost && tally->budget->long_calls && at->offset && !tally->depth)
+    /* What follows a break may hold all the rest of a long call. So does the start, whatever has
+     * been compiled beneath it, if the call after that was long too. */
+    if (tally->is_outermost && tally->budget->long_calls > !at->offset && !tally->depth)
         return true;
     /* A loop that does little but call a function has its turn first. */
     double work = heat->rate * (at->offset == 0 && own.outlook.guessed > 0 ? CALLEE_LAG : 1);
@@ -519,7 +548,7 @@ bool tally_arrive(Tally *tally, Continuation *at)
 int64_t tally_charge(Tally *tally, const Continuation *at, int cost)
 {
     if (!tally->budget->is_counting || !tally->budget->options)
-        return Py_MIN(at->heat.rate / SHARE - cost, 0);
+        return Py_MIN(share_of(tally->budget, at->heat.rate) - cost, 0);
     budget_earn(tally->budget, -cost);
     return 0;
 }

@@ -77,7 +77,9 @@ typedef struct {
     long long reserve;    /* keeps the hook in without counting, for the frames that have graphs */
     long long calls;      /* those that CPython had a part in */
     long long long_calls; /* those that have ended, and outlasted the counting */
-    long long long_work;  /* what was seen of the last of those */
+    bool has_callees;     /* whose own graphs have paid */
+    int fruitless;        /* later calls with much work, since the last compile */
+    long long long_work;  /* what was seen of the last long one */
     int renewals;
     int compiles; /* each makes what was counted before it out of date */
     int lapses;   /* how often `is_counting` has changed */
@@ -244,6 +246,7 @@ typedef struct {
     int depth;
     int64_t started, settled, spent_before;
     Outlook inherited;
+    int compiles_before;
     Outlook base; /* outside its loops */
     /* Owned, or NULL. Where the intervals began that end with the function, and at the next pause. */
     Continuation *call, *part;

@@ -43,6 +43,7 @@ _RESERVE = 8_000_000  # for the hook to find a callee's graph, before that has s
 _SHARE_FOR_TRACING = 0.5  # of what the whole compile may cost
 _SHORTEST_TRACE = 0.005 * SECOND
 _RETRY = 3  # times as long as the trace that was given up
+_LAST_RETRY = 2  # in a call that outlasts the counting, for which there may be no other
 _PER_ELEMENT = 20  # the work that a first call is taken to do on its arrays
 # A compile may be likely to lose half its cost, up to this much. A later process gains it all.
 _LEAST_RETURN, _MOST_LOSS = 0.5, 0.06 * SECOND
@@ -190,11 +191,13 @@ class CountedInvestment(Investment):
         self._is_called_again = is_decorated and self._is_start and at.arrivals > 1
         # What is not compiled of such a call now may never be counted again.
         self._is_of_long_call = is_decorated and budget.long_calls > 0
+        self._retry = _LAST_RETRY if self._is_of_long_call else _RETRY
         self._rate: float = at.rate
         calls, saw_all = at.arrivals, at.saw_all
-        if self._is_of_long_call and not (self._is_start or at.loop_end or calls > budget.calls):
+        is_once_a_call = is_decorated and not at.loop_end and calls <= budget.calls
+        if is_once_a_call and budget.long_calls > self._is_start:
             self._is_called_again, calls, saw_all = True, budget.calls, False
-            self._rate, self._guessed = budget.long_work, max(self._guessed, _USUAL_CALLS)
+            self._rate = max(at.rate, budget.long_work)
         if self._is_called_again and not saw_all:
             unseen = _MOST_UNSEEN if budget.long_calls > 1 else _UNSEEN * self._rate
             self._rate = max(self._rate, min(unseen, _MOST_UNSEEN))
@@ -266,7 +269,7 @@ class CountedInvestment(Investment):
             arrays = [value.size for value in slots if isinstance(value, np.ndarray)]
             at_first = _SHARE_FOR_TRACING * (self._funds + _PER_ELEMENT * sum(arrays))
             most = max(most, at_first if self._has_data else min(at_first, _FIRST_LOOK))
-        least = max(_SHORTEST_TRACE, _RETRY * known.given_up_at if known else 0)
+        least = max(_SHORTEST_TRACE, self._retry * known.given_up_at if known else 0)
         return most if most >= least else 0
 
     @property
@@ -277,7 +280,7 @@ class CountedInvestment(Investment):
         if self.most_effort == super().most_effort:
             super().give_up()
         spent = compile_time.of_tracing(self.most_effort)
-        appraisal = Appraisal(_RETRY * spent / _SHARE_FOR_TRACING, 1, self._rate, spent)
+        appraisal = Appraisal(self._retry * spent / _SHARE_FOR_TRACING, 1, self._rate, spent)
         self._put_off(spent, appraisal, is_too_dear=True)
         self._budget.owes_a_look = self.is_for_one_loop
         raise PutOff(f"tracing it takes over {_seconds(spent)}")

@@ -66,6 +66,7 @@ int fj_can_empty(PyObject *container);
 int fj_can_drop(PyObject *const *items, Py_ssize_t count, Py_ssize_t step);
 
 /* spares.c */
+#define LONGEST_SPARE_TUPLE 4
 /* As `Py_DECREF`, but it may keep the object to be taken again. */
 void fj_drop(PyObject *);
 /* These give NULL if there is no spare. The collector does not track what they give. */

@@ -189,12 +189,21 @@ intptr_t fj_set_slice(Run *run, PyObject *sequence, const Part *parts) {
 
 /* Order. Most heaps hold numbers, or tuples that begin with a time or a distance. */
 
-enum { IN_TUPLE = 1, OF_TEXT = 2 };
+typedef struct {
+    int in_tuple, of_text;
+    PyTypeObject *real; /* the class of floats that is expected: Python's or NumPy's */
+} Shape;
 
-static inline int shape_of_key(PyObject *key) {
+static inline Shape shape_of_key(PyObject *key) {
     int in_tuple = PyTuple_CheckExact(key) && Py_SIZE(key);
-    return in_tuple | OF_TEXT * PyUnicode_CheckExact(in_tuple ? PyTuple_GET_ITEM(key, 0) : key);
+    PyTypeObject *cls = Py_TYPE(in_tuple ? PyTuple_GET_ITEM(key, 0) : key);
+    return (Shape){in_tuple, cls == &PyUnicode_Type, is_double(cls) ? cls : &PyFloat_Type};
 }
+
+/* Calls the function with the commonest shape as a constant, for which it is then compiled. */
+#define BY_SHAPE(function, shape, ...)                                                             \
+    ((shape).in_tuple && !(shape).of_text ? function(__VA_ARGS__, (Shape){1, 0, (shape).real})     \
+                                          : function(__VA_ARGS__, shape))
 
 /* The first six letters, as digits. It stops after one that is too large for that. */
 static inline double number_of_text(PyObject *text) {
@@ -208,15 +217,16 @@ static inline double number_of_text(PyObject *text) {
 }
 
 /* Keys of one shape whose numbers differ are in the order of those. Any other has NaN. */
-ALWAYS_INLINE double leading_number(PyObject *item, int shape) {
+ALWAYS_INLINE double leading_number(PyObject *item, Shape shape) {
     int64_t integer;
-    if (shape & IN_TUPLE) {
+    if (shape.in_tuple) {
         if (FJ_UNLIKELY(!PyTuple_CheckExact(item) || !Py_SIZE(item))) return NAN;
         item = PyTuple_GET_ITEM(item, 0);
     }
-    if (shape & OF_TEXT) return PyUnicode_CheckExact(item) ? number_of_text(item) : NAN;
-    if (is_double(Py_TYPE(item))) return *(double *)scalar_value(item);
-    return PyLong_CheckExact(item) && read_short_int(item, &integer) ? (double)integer : NAN;
+    if (shape.of_text) return PyUnicode_CheckExact(item) ? number_of_text(item) : NAN;
+    if (FJ_LIKELY(Py_IS_TYPE(item, shape.real))) return *(double *)scalar_value(item);
+    if (is_short_int(item, &integer)) return (double)integer;
+    return is_double(Py_TYPE(item)) ? *(double *)scalar_value(item) : NAN;
 }
 
 typedef struct {
@@ -224,7 +234,7 @@ typedef struct {
     PyObject *key;
 } Ranked;
 
-ALWAYS_INLINE Ranked ranked(PyObject *key, int shape) {
+ALWAYS_INLINE Ranked ranked(PyObject *key, Shape shape) {
     return (Ranked){leading_number(key, shape), key};
 }
 
@@ -236,13 +246,14 @@ static inline int is_less(Ranked a, Ranked b) {
 /* Heaps. Items move as in `heapq`, since the list shows it. They go back before leaving. */
 
 /* Puts an item in place of the one at `top`, in a heap of this size. */
-ALWAYS_INLINE int sift_among(PyObject **heap, size_t size, size_t top, PyObject *item, int shape) {
+ALWAYS_INLINE int sift_among(PyObject **heap, size_t size, size_t top, PyObject *item,
+                             Shape shape) {
     PyObject *first = heap[top];
     size_t hole = top, child = 2 * top + 1;
     int less = 0;
     for (; child + 1 < size; hole = child, child = 2 * child + 1) {
-        less = is_less(ranked(heap[child], shape), ranked(heap[child + 1], shape));
-        if (less == LEAVE) break;
+        Ranked left = ranked(heap[child], shape), right = ranked(heap[child + 1], shape);
+        if ((less = is_less(left, right)) == LEAVE) break;
         heap[hole] = heap[child += !less];
     }
     if (child + 1 == size) heap[hole] = heap[child], hole = child;
@@ -256,13 +267,12 @@ ALWAYS_INLINE int sift_among(PyObject **heap, size_t size, size_t top, PyObject 
 }
 
 static int sift(PyObject **heap, size_t size, size_t top, PyObject *item) {
-    int shape = shape_of_key(item);
-    return shape == IN_TUPLE ? sift_among(heap, size, top, item, IN_TUPLE)
-                             : sift_among(heap, size, top, item, shape);
+    Shape shape = shape_of_key(item);
+    return BY_SHAPE(sift_among, shape, heap, size, top, item);
 }
 
 /* Of the last item. */
-ALWAYS_INLINE int rise_among(PyObject **heap, size_t last, int shape) {
+ALWAYS_INLINE int rise_among(PyObject **heap, size_t last, Shape shape) {
     Ranked own = ranked(heap[last], shape);
     size_t hole = last;
     int rises = 0;
@@ -284,9 +294,8 @@ intptr_t fj_heap_push(Run *run, PyObject *list, const Part *part) {
     if (!item || give_to_list(list, item)) return leave_quietly();
     PyObject **heap = PySequence_Fast_ITEMS(list);
     size_t last = (size_t)Py_SIZE(list) - 1;
-    int shape = shape_of_key(item);
-    if (!(shape == IN_TUPLE ? rise_among(heap, last, IN_TUPLE) : rise_among(heap, last, shape)))
-        return 0;
+    Shape shape = shape_of_key(item);
+    if (!BY_SHAPE(rise_among, shape, heap, last)) return 0;
     Py_SET_SIZE(list, (Py_ssize_t)last);
     Py_DECREF(item);
     return LEAVE;
@@ -297,7 +306,8 @@ intptr_t fj_heap_pop(Run *run, PyObject *list, const Part *unused) {
     Py_ssize_t last = Py_SIZE(list) - 1;
     if (last < 0) return LEAVE;
     PyObject **heap = PySequence_Fast_ITEMS(list), *first = heap[0];
-    if (!is_inert(first) || (last && sift(heap, last, 0, heap[last]))) return LEAVE;
+    int can_go = is_tuple_of_atoms(first, LONGEST_SPARE_TUPLE) || is_inert(first);
+    if (!can_go || (last && sift(heap, last, 0, heap[last]))) return LEAVE;
     Py_SET_SIZE(list, last);
     fj_drop(first);
     return 0;
@@ -338,7 +348,8 @@ intptr_t fj_bisect(Run *run, PyObject *list, const Part *parts) {
     const Part *sought = parts + SOUGHT;
     PyObject *item = low < 0 || high < 0 || high > Py_SIZE(list) ? NULL : fj_box_parts(&sought);
     if (!item) return leave_quietly();
-    int is_right = parts[TO_THE_RIGHT].integer != 0, less = 0, shape = shape_of_key(item);
+    int is_right = parts[TO_THE_RIGHT].integer != 0, less = 0;
+    Shape shape = shape_of_key(item);
     Ranked own = ranked(item, shape);
     while (low < high && less != LEAVE) {
         Py_ssize_t middle = (low + high) / 2;

@@ -5,7 +5,6 @@
  */
 #include "heap.h"
 
-#define LONGEST_TUPLE 4
 #define LONGEST_LIST 32
 #define CLASSES 16
 #define MOST_SPARES 128
@@ -18,7 +17,7 @@ typedef struct {
     PyObject *items[MOST_SPARES];
 } Pile;
 
-static Pile tuples[LONGEST_TUPLE + 1], lists[LONGEST_LIST + 1], instances[CLASSES];
+static Pile tuples[LONGEST_SPARE_TUPLE + 1], lists[LONGEST_LIST + 1], instances[CLASSES];
 static PyTypeObject *classes[CLASSES]; /* whose instances have been asked for */
 static int has_spares;
 int fj_keeps_instances;
@@ -43,7 +42,8 @@ static inline void drop(PyObject *item, int depth) {
 
 static inline void drop_tuple(PyObject *tuple) {
     Py_ssize_t size = Py_SIZE(tuple);
-    if (!size || !is_tuple_of_atoms(tuple, LONGEST_TUPLE) || tuples[size].count == MOST_SPARES) {
+    int fits = size && is_tuple_of_atoms(tuple, LONGEST_SPARE_TUPLE);
+    if (!fits || tuples[size].count == MOST_SPARES) {
         Py_DECREF(tuple);
         return;
     }
@@ -104,7 +104,7 @@ static void drop_last(PyObject *item, int depth) {
 void fj_drop(PyObject *item) { drop(item, OBJECTS_IN_PLACE ? 0 : DEEPEST); }
 
 PyObject *fj_take_tuple(int64_t size) {
-    PyObject *tuple = size > LONGEST_TUPLE ? NULL : take(&tuples[size]);
+    PyObject *tuple = size > LONGEST_SPARE_TUPLE ? NULL : take(&tuples[size]);
     if (tuple) forget_tuple_hash(tuple);
     return tuple;
 }
@@ -139,6 +139,6 @@ void fj_drop_spares(void) {
     if (!OBJECTS_IN_PLACE || !has_spares) return;
     has_spares = 0;
     fj_drop_spare_instances();
-    empty(tuples, LONGEST_TUPLE + 1);
+    empty(tuples, LONGEST_SPARE_TUPLE + 1);
     empty(lists, LONGEST_LIST + 1);
 }

@@ -500,3 +500,20 @@ def test_what_follows_a_break_in_a_long_call_is_compiled_when_it_is_called_again
         assert compiled(list(range(5000))) == expected
     assert any(".search at" in line for line in decisions("Compiling")[1:])
     assert framejit.stats().graphs
+
+
+def test_counting_winds_down_when_calls_bring_no_graph():
+    def halved(x):
+        return opaquely(np.sort, x) / 2
+
+    @framejit.compile
+    def mostly_numpy(x):
+        seen = 0
+        for _ in range(200):
+            halved(x)
+            seen += _frames.hook_is_installed()
+        return seen
+
+    x = np.arange(5000.0)
+    seen = [mostly_numpy(x) for _ in range(8)]
+    assert seen[0] > 150 and seen[-1] < 100
