@@ -75,7 +75,7 @@ def cursor(sequence: Any, position: int, stop: Any, step: int) -> Iterator[Any]:
         return iter(sequence[position::step] if position >= 0 else range(0))
     iterator: Any = iter(sequence) if step == 1 else reversed(sequence)
     if hasattr(iterator, "__setstate__"):
-        iterator.__setstate__(position)
+        move_cursor(iterator, position)
     else:
         next(itertools.islice(iterator, position, position), None)
     return iterator

@@ -91,9 +91,11 @@ def compile_frame(
             except OutOfEffort:
                 return Abandoned(t.inputs.guards, most_effort, survey_of(feedback.heap_types))
             except Retrace as retrace:
+                _drop_tracebacks(retrace)
                 if not retrace.keeps_plans:
                     feedback.plans.clear()
             except Restart as restart:
+                _drop_tracebacks(restart)
                 if isinstance(restart.refusal, NotResumable) and feedback.resume_anywhere():
                     feedback.plans.clear()
                     continue
@@ -111,6 +113,12 @@ def compile_frame(
             inputs.release()
         vars(feedback.heap_types).clear()
     raise InvalidGraph("the tracer found no place to hand over to CPython")
+
+
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """One that a context manager has replaced is in a cycle with the frames that hold the slots."""
+    while error is not None:
+        error.__traceback__, error = None, error.__context__
 
 
 def _name_on_stack(cls: type, line: int) -> str:

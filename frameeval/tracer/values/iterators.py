@@ -210,10 +210,10 @@ class Cursor(Stepping, made_by=rebuilding.cursor):
 
     def finish(self, t: Trace, obj: Obj) -> None:
         # A list may grow again, but a range stays finished.
-        if obj.source is not None:
-            if t.class_of(self.sequence) is list:
-                t.update(obj, Cursor(self.sequence, rebuilding.FINISHED, self.stop, self.step))
-        elif t.class_of(self.sequence) not in (range, np.flatiter):
+        cls = t.class_of(self.sequence)
+        if cls is list and (obj.source is not None or variables.same(self.step, 1)):
+            t.update(obj, Cursor(self.sequence, rebuilding.FINISHED, self.stop, self.step))
+        elif obj.source is None and cls not in (range, np.flatiter):
             t.update(obj, Counter(None, 0, 0, 1))
 
     def is_over_objects(self, t: Trace) -> bool:
@@ -329,7 +329,9 @@ def next_item(t: Trace, iterator: Var, certain: bool = False) -> Var:
 def finish_outside(t: Trace, iterator: Var) -> None:
     """A rolled loop has taken the last item. Others can see whether it then asks for one more."""
     obj, state = t.look_as(iterator, Obj), progress(t, iterator)
-    if obj.source is not None or isinstance(state, Enumerate):
+    items = model_of(state.sequence) if isinstance(state, Cursor) else None
+    may_grow = isinstance(items, Indexed) and items.is_resizable
+    if obj.source is not None or may_grow or isinstance(state, Enumerate):
         state.finish(t, obj)
 
 

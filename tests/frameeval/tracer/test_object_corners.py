@@ -160,6 +160,27 @@ WHOLE_PROGRAMS = {
                     things.append(table.popitem())
             return x
     """,
+    "a list grows after its iterator has run out": """
+        def arguments(trial):
+            return (numbers(70, trial),)
+        def run(xs):
+            n, stream = 0, iter(xs)
+            for v in stream:
+                n += v
+            xs.append(5)
+            return n, stream
+    """,
+    "an object dies after the tracer has started again": """
+        def arguments(trial):
+            return (numbers(6, trial),)
+        def run(data):
+            nodes = [Derived(v) for v in range(5)]
+            index, ref = dict(enumerate(nodes)), weakref.ref(nodes[0])
+            for i, k in enumerate(data):
+                index[k % 3] = Node(i)
+                nodes.append(Mortal(k))
+            return [ref]
+    """,
     "the tracer has stored an object that then dies": """
         def arguments(trial):
             return (3,)
