@@ -7,7 +7,6 @@ GIL the CPU makes these Python calls, so each first looks at what it will compar
 from __future__ import annotations
 
 import collections
-import enum
 import functools
 from collections.abc import Callable, Iterable
 from types import FunctionType
@@ -62,12 +61,7 @@ def _is_safe(op: Op, touches_items: bool, owner: Any = None, *rest: Any) -> bool
         dropped = (owner[0], owner[-1]) if owner and len(owner) == owner.maxlen else ()
     elif op in (routines.SetEntry, routines.DropKey) and isinstance(owner, dict):
         dropped = [dict.get(owner, rest[0])]
-    return all(item is EMPTY or _dies_unnoticed(item) for item in dropped)
-
-
-def _dies_unnoticed(item: object) -> bool:
-    """Guards refer weakly to the members of an enum, but its class keeps them alive."""
-    return _dispatch.lacks_finaliser(item) or type(type(item)) is enum.EnumType
+    return all(item is EMPTY or _dispatch.lacks_finaliser(item) for item in dropped)
 
 
 def _are_inert(items: Iterable[object]) -> bool:

@@ -82,8 +82,13 @@ def _fetches(t: Trace) -> Iterator[tuple[Hashable, Outside | None]]:
             case Item(base, str(name)):
                 yield name, owner(base, True)
     for guard in inputs.guards:
-        if isinstance(guard, HasKeys):
-            yield _EVERY_NAME, owner(guard.source, True)
+        match guard:
+            case HasKeys(source=Attribute(base, "__dict__") as source) if (
+                at(source) not in inputs.realised
+            ):
+                yield _EVERY_NAME, owner(base, False)  # as when an instance is copied
+            case HasKeys(source=source):
+                yield _EVERY_NAME, owner(source, True)
 
 
 def _source(holder: Holder) -> Source:
@@ -128,7 +133,7 @@ def _beside_real_instances(
         name = node.args[routine.args[2].position]
         assert isinstance(name, ir.Const)
         if name.value in t.written_names or isinstance(routine, routines.SetField):
-            every = (x for x in listed if name.value in x.example)
+            every = (x for x in listed if type(x.example) is dict and name.value in x.example)
             found = (*holders.get(name.value, ()), *every)
             heap.make_real(t, *(x for x in found if isinstance(x, Obj) and x.cls is dict))
 
