@@ -3,8 +3,9 @@
 `routines/` rewrites calls of NumPy's own code as work for the device, `kernels/` lays loop nests
 over threads, `tiles/` builds kernels for the tensor cores, `library/` has the ops that are done
 whole, `host/` writes the graph that launches them, `emitters/` prints them, `devices/` loads them,
-and `csrc/` is what the host's native code calls. Of the CPU back end, only `compile_graph` is used:
-for the host's graph, and for a call that cannot go to the device.
+`custom/` launches users' Triton kernels, and `csrc/` is what the host's native code calls. Of the
+CPU back end, only `compile_graph` is used: for the host's graph, and for a call that cannot go to
+the device.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ import contextlib
 import importlib
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from framejit.codegen_gpu.host.placement import FAILED
 from framejit.codegen_gpu.host.residency import ExitLayout, Wanted
 from framejit.errors import DeviceError
 from framejit.interop.array_libraries import Library, Memory, Resident, behind, library_named
-from framejit.ir import Routine
+from framejit.ir import DType, Routine
 from framejit.ir.nesting import leaves
 
 Array = np.ndarray[Any, Any]
@@ -103,6 +103,20 @@ class Session(_launch.Session):
         self.check()
         return address
 
+    def launch_users_kernel(
+        self,
+        routine: Routine,
+        slots: Sequence[int | None],
+        result_slots: Sequence[int],
+        operands: Sequence[Any],
+    ) -> Any:
+        """The routine takes a loan of its arrays after its operands."""
+        loan = Loan(self, result_slots)
+        for k, (slot, x) in enumerate(zip(slots, operands, strict=True)):
+            if slot is not None:
+                loan.add(slot, x, writes=k in routine.writes)
+        return routine(*operands, loan)
+
     # Calls on CuPy's arrays
 
     def lent(self, slot: int | None, x: Any, reads: bool = True, writes: bool = False) -> Any:
@@ -170,6 +184,33 @@ class Session(_launch.Session):
             shadow = np.empty([result.shape[axis] for axis in order], type_.dtype)
             results.append(self.kept(slot, result, shadow.transpose(np.argsort(order))))
         return results[0] if len(results) == 1 else tuple(results)
+
+
+class Loan:
+    """The arrays of one launch of a user's kernel. The host's stand for them, and are not read."""
+
+    def __init__(self, session: Session, result_slots: Iterable[int]) -> None:
+        self.session, self._result_slots = session, iter(result_slots)
+        self._addresses: dict[int, int] = {}
+
+    def add(self, slot: int, array: Array, writes: bool, reads: bool = True) -> None:
+        place = self.session.lend(slot, array, reads, writes)
+        self.session.check()
+        assert place is not None and array.flags.c_contiguous
+        memory = Memory(*place)
+        self._addresses[id(array)] = memory.start + memory.offset
+
+    def new(self, shape: Sequence[int], dtype: DType) -> Array:
+        """The next of the results."""
+        slot, array = next(self._result_slots), np.empty(shape, dtype)
+        self.session.own(slot, array)
+        self.add(slot, array, writes=True, reads=False)
+        return array
+
+    def address_of(self, array: Array) -> int:
+        if id(array) not in self._addresses:
+            raise TypeError("A kernel can be given only its op's own arrays and results.")
+        return self._addresses[id(array)]
 
 
 class DeviceSession(Session):

@@ -96,7 +96,7 @@ class CudaDevice(ModuleDevice):
 
         self.check(driver.cuDeviceGetName(name, len(name), handle), "starting")
         self.description = ffi.string(name).decode()
-        version = 10 * attribute(MAJOR_VERSION) + attribute(MINOR_VERSION)
+        self.capability = version = 10 * attribute(MAJOR_VERSION) + attribute(MINOR_VERSION)
         if version < _ARCHITECTURES[0]:
             raise DeviceError(f"{self.description} is older than compute capability 6.0")
         architecture = f"sm_{max(known for known in _ARCHITECTURES if known <= version)}"

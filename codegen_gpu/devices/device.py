@@ -127,10 +127,14 @@ class ModuleDevice(Device):
         """What the driver loads."""
 
     def load(self, source: str, kernels: Sequence[Kernel]) -> tuple[list[int], object]:
-        ask = functools.partial(self.ask, "void *", step="loading kernels")
-        module = self.ffi.gc(ask("ModuleLoadData", self.image_of(source, kernels)), self._unload)
-        functions = [ask("ModuleGetFunction", module, kernel.name.encode()) for kernel in kernels]
+        names = [kernel.name for kernel in kernels]
+        functions, module = self.load_image(self.image_of(source, kernels), names)
         return [address_of(self.ffi, function) for function in functions], module
+
+    def load_image(self, image: bytes, names: Sequence[str]) -> tuple[list[Any], object]:
+        ask = functools.partial(self.ask, "void *", step="loading kernels")
+        module = self.ffi.gc(ask("ModuleLoadData", image), self._unload)
+        return [ask("ModuleGetFunction", module, name.encode()) for name in names], module
 
     def _unload(self, module: Any) -> None:
         if not self.is_inherited and not sys.is_finalizing():

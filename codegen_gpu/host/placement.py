@@ -179,7 +179,7 @@ class Placement:
         return cupy_calls.on_cupy(node) if self.calls_cupy else None
 
     def is_users_kernel(self, node: Node) -> bool:
-        """Whether it calls a user's own GPU kernel, through CuPy."""
+        """Whether it calls a user's own GPU kernel."""
         routine, is_cuda = ir.routine_of(node), self.target.language == "ptx"
         return is_cuda and isinstance(routine, routines.CustomCall) and routine.on_device
 

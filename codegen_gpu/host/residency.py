@@ -25,7 +25,18 @@ from framejit.codegen_gpu.kernels.kernel import Kernel
 from framejit.codegen_gpu.library.matmul import blas_arguments
 from framejit.compiler.analysis.strides import axis_order
 from framejit.compiler.passes.nests.deallocation import insert_frees
-from framejit.ir import OBJECT, PY_INT, ArrayType, Graph, Node, Region, Routine, Value, dataflow
+from framejit.ir import (
+    OBJECT,
+    PY_INT,
+    ArrayType,
+    Graph,
+    Node,
+    Region,
+    Routine,
+    Value,
+    dataflow,
+    routines,
+)
 from framejit.ir.native import NativeFunction
 from framejit.ir.routines import in_order
 from framejit.ir.scalar_builder import Scope
@@ -91,6 +102,10 @@ def _export(session: Any, slot: int, array: Any) -> Any:
 
 def _call_on_device(routine: Routine, slots: list[Any], session: Any, *operands: Any) -> Any:
     return session.call_on_device(routine, *slots, operands)
+
+
+def _launch_users_kernel(routine: Routine, slots: list[Any], session: Any, *operands: Any) -> Any:
+    return session.launch_users_kernel(routine, *slots, operands)
 
 
 def _call_vendor(function: Any, slots: list[tuple[int, bool]], session: Any, *sizes: int) -> Any:
@@ -344,8 +359,12 @@ class Residency:
         if self.placement.is_users_kernel(node):
             groups = node.arguments, node.results
             slots = [[self.slot(x) if x.is_array else None for x in xs] for xs in groups]
-            node.arguments = [self.session, *node.arguments]
             function = functools.partial(_call_on_device, routine, slots)
+            if isinstance(routine, routines.CustomCall) and routine.launch is not None:
+                args = ir.Operand(len(node.arguments)), *routine.args
+                own = routine.changed(function=routine.launch, args=args)
+                function = functools.partial(_launch_users_kernel, own, slots)
+            node.arguments = [self.session, *node.arguments]
             node.routine = _session_method(routine.name, function, len(node.arguments))
             self.b.add(node)
             return

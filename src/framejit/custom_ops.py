@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from framejit.interop.device_arrays import header_of, is_device_array
 from framejit.ir import ArrayType, Builder, Operand, Routine, ScalarType, Type, Unsized, routines
 from framejit.ir.nesting import leaves
 from framejit.ir.types import PYTHON_SCALAR_TYPES, is_supported
@@ -23,7 +24,14 @@ from framejit.ops.common.outputs import require_writeable
 from framejit.ops.common.parsing import as_size
 from framejit.ops.common.sizes import require
 from framejit.ops.custom.derivatives import CustomDerivative
-from framejit.ops.custom.kernels import CKernel, Description, GpuKernel, foreign_kernel
+from framejit.ops.custom.kernels import (
+    CKernel,
+    Description,
+    ForeignKernel,
+    GpuKernel,
+    foreign_kernel,
+    in_c_order,
+)
 from framejit.ops.table import EXTERN, Row, Traced, unsupported, wrap
 from framejit.structs import Struct
 
@@ -40,12 +48,13 @@ def custom_op(
     derivative: Callable[..., Any] | None = None,
     name: str | None = None,
     arguments: Callable[..., Sequence[Any]] | None = None,
-    launch: Callable[..., Sequence[Any]] | None = None,
+    launch: Callable[..., Any] | None = None,
 ) -> Any:
     """Make a kernel one operation of compiled graphs. Use it as a decorator, or call it.
 
     Args:
-        kernel: A Python function, a cffi function pointer, a `cupy.RawKernel`, or PTX as text.
+        kernel: A Python function, a cffi function pointer, a `@triton.jit` function, a
+            `cupy.RawKernel`, or PTX as text.
         shape: Takes the op's arguments, with only the shape and dtype of each array, and describes
             the results: an array argument (one like it), `(shape, dtype)`, a scalar's class, or a
             tuple of those. Without it the op has no results.
@@ -54,11 +63,18 @@ def custom_op(
         name: What saved programs call the op. By default it is the kernel's own name.
         arguments: For C and GPU kernels: takes the op's arguments and then its new results, and
             lists what the kernel is called with. By default that is all of them, in order.
-        launch: For GPU kernels: takes the same, and gives `(grid, block)`.
+        launch: For GPU kernels: takes the same, and gives `(grid, block)`. For Triton's it gives
+            the grid, or `(grid, keywords)` with constexpr arguments and options like `num_warps`.
     """
 
     def declare(kernel: Any) -> CustomOp:
-        foreign = foreign_kernel(kernel, name, arguments, launch)
+        foreign: ForeignKernel | None
+        if type(kernel).__module__.partition(".")[0] == "triton":
+            from framejit.codegen_gpu.custom.triton_kernels import TritonKernel
+
+            foreign = TritonKernel(kernel, arguments, launch)
+        else:
+            foreign = foreign_kernel(kernel, name, arguments, launch)
         return CustomOp(kernel, foreign, shape, mutates, derivative, name)
 
     return declare if kernel is None else declare(kernel)
@@ -87,7 +103,7 @@ class CustomOp:
     def __init__(
         self,
         kernel: Any,
-        foreign: CKernel | GpuKernel | None,
+        foreign: ForeignKernel | None,
         shape: Callable[..., Any] | None,
         mutates: Sequence[int | str] | int | str,
         derivative: Callable[..., Any] | None,
@@ -95,6 +111,7 @@ class CustomOp:
     ) -> None:
         self.kernel, self.foreign = kernel, foreign
         self.shape_rule, self.derivative = shape, derivative
+        self._run_on = getattr(foreign, "run_on", None)  # if the GPU's back end launches it itself
         self._signature = inspect.signature(kernel) if inspect.isfunction(kernel) else None
         if foreign is None:
             functools.update_wrapper(self, kernel, updated=())
@@ -114,7 +131,9 @@ class CustomOp:
     def _position(self, parameter: int | str) -> int:
         if isinstance(parameter, int) and parameter >= 0:
             return parameter
-        names = list(self._signature.parameters) if self._signature else []
+        names = getattr(self.foreign, "parameters", [])
+        if named := self.foreign.arguments if self.foreign else self._signature and self.kernel:
+            names = list(inspect.signature(named).parameters)
         if parameter not in names:
             raise ValueError(
                 f"{self} has no parameter {parameter!r}; `mutates` takes positions too."
@@ -172,7 +191,7 @@ class CustomOp:
     def run(self, args: Sequence[Any]) -> tuple[list[Any], bool]:
         declared, several = self._declared(args)
         for position in self.mutates:
-            if isinstance(args[position], np.ndarray) and not args[position].flags.writeable:
+            if isinstance(x := header_of(args[position]), np.ndarray) and not x.flags.writeable:
                 raise ValueError(f"{self} writes its argument {position}, which is read-only.")
         if self.foreign is not None:
             wanted = [(each.shape or (), each.dtype) for each in declared]
@@ -218,7 +237,11 @@ class CustomOp:
         for position in self.mutates:
             require_writeable(args[position])
         if isinstance(self.foreign, CKernel) and not _by_name_only:
-            results = self.foreign.trace(b, self, args, types)
+            with in_c_order(b, args, self.mutates) as given:
+                results = self.foreign.trace(b, self, given, types)
+        elif self._run_on is not None:
+            with in_c_order(b, args, self.mutates) as given:
+                results = self._trace_python_call(b, given, types)
         else:
             results = self._trace_python_call(b, args, types)
         return _packed(results, several)
@@ -247,12 +270,18 @@ class CustomOp:
             template,
             writes=writes,
             derivative=derivative,
-            on_device=isinstance(self.foreign, GpuKernel),
+            on_device=isinstance(self.foreign, GpuKernel) or self._run_on is not None,
+            launch=self._run_on and self._launch_in_graph,
         )
 
     def _run_in_graph(self, *args: Any) -> Any:
         results = self.run(args)[0]
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _launch_in_graph(self, loan: object, *args: Any) -> Any:
+        assert self._run_on is not None
+        wanted = [(each.shape, each.dtype) for each in self._declared(args)[0]]
+        return _packed(self._run_on(loan, args, wanted), several=False)
 
 
 def _packed(results: Sequence[Any], several: bool) -> Any:
@@ -262,7 +291,8 @@ def _packed(results: Sequence[Any], several: bool) -> Any:
 def _is_array(item: Any) -> bool:
     if isinstance(item, Traced):
         return item.is_array
-    return isinstance(item, np.ndarray) or hasattr(item, "__cuda_array_interface__")
+    is_number = isinstance(item, int | float)  # which is the quick answer
+    return isinstance(item, np.ndarray) or (not is_number and is_device_array(item))
 
 
 def _is_shape_and_dtype(said: Any) -> bool:

@@ -78,6 +78,12 @@ def stand_in(array: object) -> np.ndarray[Any, Any] | None:
         return None
 
 
+def header_of(value: Any) -> Any:
+    """A GPU array's stand-in. Anything else is its own."""
+    header = stand_in(value) if is_device_array(value) else None
+    return value if header is None else header
+
+
 def cupy_twin(function: Any) -> Any:
     """CuPy's function for one of NumPy's that has the same name, or None."""
     cupy, name = sys.modules.get("cupy"), getattr(function, "__name__", "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from typing import Any, Literal
 
 from framejit.ir.routines.base import Harmless, Mutator, Operand, Routine
@@ -171,6 +172,8 @@ class CustomCall(Routine):
     pure = False
     derivative: Any = None  # the rule that `grad` uses
     on_device = False  # whether it takes a GPU's arrays
+    # If it needs no CuPy for that: `function`, for a loan of those arrays and then its arguments.
+    launch: Callable[..., Any] | None = None
 
 
 # Communication

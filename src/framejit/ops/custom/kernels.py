@@ -6,15 +6,17 @@ and its results are allocated for it.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from framejit.interop.device_arrays import header_of
 from framejit.ir import ArrayType, Builder, DType, Operand, ScalarType, Value, routines
 from framejit.ir.native import NativeFunction
 from framejit.ops.common.arrays import copied
@@ -39,7 +41,8 @@ class Description:
     def of(array: Any) -> Description:
         if isinstance(array, Traced):
             return Description(tuple(wrap(array.b, n) for n in array.shape), array.dtype, array)
-        return Description(array.shape, array.dtype, array)
+        header = array if isinstance(array, np.ndarray) else header_of(array)
+        return Description(header.shape, header.dtype, array)
 
     @property
     def ndim(self) -> int:
@@ -47,11 +50,11 @@ class Description:
 
     @property
     def size(self) -> Any:
-        size = self.array.size
-        return wrap(self.array.b, size) if isinstance(self.array, Traced) else size
+        array = self.array
+        return wrap(array.b, array.size) if isinstance(array, Traced) else math.prod(self.shape)
 
 
-def _listed(
+def listed_by(
     function: Arguments | None, items: Sequence[Any], is_array: Callable[[Any], bool]
 ) -> list[Any]:
     """What the user's function makes of the items, which it sees only the descriptions of."""
@@ -59,6 +62,30 @@ def _listed(
         return list(items)
     listed = function(*(Description.of(item) if is_array(item) else item for item in items))
     return [item.array if isinstance(item, Description) else item for item in listed]
+
+
+class ForeignKernel(Protocol):
+    name: Any
+    arguments: Arguments | None
+
+    @property
+    def result(self) -> DType | None:
+        """What it returns, after the results that are allocated for it."""
+
+    def run(self, args: Sequence[Any], mutates: Sequence[int], wanted: Wanted) -> list[Any]: ...
+
+
+@contextlib.contextmanager
+def in_c_order(b: Builder, args: Sequence[Any], mutates: Sequence[int]) -> Iterator[list[Any]]:
+    """Traced arguments, with copies of the arrays that are not. Those written are copied back."""
+    given = [
+        copied(x) if isinstance(x, Traced) and x.is_array and not x.value.array.is_dense() else x
+        for x in args
+    ]
+    yield given
+    for k in mutates:
+        if given[k] is not args[k]:
+            b.store(args[k].value, given[k].value)
 
 
 class CKernel:
@@ -113,7 +140,7 @@ class CKernel:
 
         given = [np.require(x, requirements=["C", "A"]) if is_array(x) else x for x in args]
         results = [np.empty(shape, dtype) for shape, dtype in wanted]
-        operands = _listed(self.arguments, [*given, *results], is_array)
+        operands = listed_by(self.arguments, [*given, *results], is_array)
         if problem := self._mismatch(operands, is_array):
             raise TypeError(problem)
         returned = self._function(*operands)
@@ -122,13 +149,16 @@ class CKernel:
                 args[position][...] = given[position]
         return results if self.result is None else [*results, returned]
 
-    def trace(self, b: Builder, op: Any, args: Sequence[Any], types: Sequence[Any]) -> list[Traced]:
+    def trace(
+        self, b: Builder, op: Any, given: Sequence[Any], types: Sequence[Any]
+    ) -> list[Traced]:
+        """The arrays are in C order."""
+
         def is_array(x: Any) -> bool:
             return isinstance(x, Traced) and x.is_array
 
-        given = [copied(x) if is_array(x) and not x.value.array.is_dense() else x for x in args]
         results = [Traced(b, b.empty(type_.dtype, type_.shape)) for type_ in types]
-        listed = _listed(self.arguments, [*given, *results], is_array)
+        listed = listed_by(self.arguments, [*given, *results], is_array)
         if problem := self._mismatch(listed, is_array):
             raise unsupported(problem)
         operands = [self._operand(b, x, d) for x, d in zip(listed, self.dtypes, strict=True)]
@@ -154,9 +184,6 @@ class CKernel:
             derivative=CustomDerivative.of(op, template, outputs),
         )
         returned = b.extern(routine, operands, [ScalarType(self.result)] if self.result else [])
-        for k in op.mutates:
-            if given[k] is not args[k]:
-                b.store(args[k].value, given[k].value)
         return [*results, *(Traced(b, value) for value in returned)]
 
     @staticmethod
@@ -204,10 +231,10 @@ class GpuKernel:
         everything = [*given, *results]
         grid, block = (
             tuple(map(int, each)) if isinstance(each, tuple | list) else (int(each),)
-            for each in _listed(self.launch, everything, is_array)
+            for each in listed_by(self.launch, everything, is_array)
         )
         if math.prod(grid):
-            self._function(grid, block, tuple(_listed(self.arguments, everything, is_array)))
+            self._function(grid, block, tuple(listed_by(self.arguments, everything, is_array)))
         for k in mutates:
             if given[k] is not args[k]:
                 args[k][...] = given[k].get() if isinstance(args[k], np.ndarray) else given[k]
@@ -232,14 +259,14 @@ def foreign_kernel(
     if isinstance(kernel, str) or type(kernel).__name__ == "RawKernel":
         return GpuKernel(kernel, name, arguments, launch)
     if launch is not None:
-        raise ValueError("`launch` is only for GPU kernels: PTX, or a `cupy.RawKernel`.")
+        raise ValueError("`launch` is only for GPU kernels: Triton's, PTX, or a `cupy.RawKernel`.")
     owners = (type(kernel), type(getattr(kernel, "__self__", None)))
     if any(owner.__module__ == "_cffi_backend" for owner in owners):
         return CKernel(kernel, arguments)
     if not callable(kernel):
         raise TypeError(
-            "framejit.custom_op needs a Python function, a cffi function pointer, a "
-            f"cupy.RawKernel or PTX, not {type(kernel).__name__}"
+            "framejit.custom_op needs a Python function, a cffi function pointer, a Triton "
+            f"kernel, a cupy.RawKernel or PTX, not {type(kernel).__name__}"
         )
     if arguments is not None:
         raise ValueError("`arguments` is only for C and GPU kernels.")
