@@ -46,6 +46,9 @@ ROUTINES: dict[type, str] = {
     routines.SetEntry: "fj_set_entry",
     routines.AddKey: "fj_add_key",
     routines.DropKey: "fj_drop_key",
+    routines.Recall: "fj_recall",
+    routines.Tally: "fj_tally",
+    routines.Remember: "fj_remember",
     routines.Peek: "fj_peek",
     routines.Advance: "fj_advance",
     routines.HeapPush: "fj_heap_push",
@@ -65,6 +68,7 @@ ROUTINES: dict[type, str] = {
 }
 _INLINE = routines.Length, routines.Unpack, routines.IsSame, routines.ElementAccess
 _KEEP_THE_GIL = ir.PureScalar, ir.AtOffset, ir.AnyView, ir.Check, ir.Free, ir.Undef, ir.Terminator
+_DROP_NOTHING = routines.Append, routines.Tally
 # These drop an object only once they are done with their operands.
 _DROP_LAST = (
     routines.SetField,
@@ -73,6 +77,7 @@ _DROP_LAST = (
     routines.AddKey,
     routines.DropItem,
     routines.DropKey,
+    routines.Remember,
 )
 
 
@@ -191,4 +196,4 @@ def _is_quiet(node: Node) -> bool:
     routine = ir.routine_of(node)
     if isinstance(routine, routines.LetGo | routines.CountAttributes):
         return False
-    return routine is None or _lends(routine) or isinstance(routine, (*_INLINE, routines.Append))
+    return routine is None or _lends(routine) or isinstance(routine, (*_INLINE, *_DROP_NOTHING))

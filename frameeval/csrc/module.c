@@ -88,7 +88,8 @@ static int fill(PyObject *module)
         PyModule_AddType(module, &ContinuationType) < 0 ||
         PyModule_AddType(module, &EntryType) < 0 || PyModule_AddType(module, &FunctionType) < 0 ||
         PyModule_AddType(module, &WatchType) < 0 ||
-        PyModule_AddType(module, &BudgetType) < 0;
+        PyModule_AddType(module, &BudgetType) < 0 ||
+        PyModule_AddFunctions(module, memo_functions) < 0;
     return failed ? -1 : 0;
 }
 

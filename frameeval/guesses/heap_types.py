@@ -21,9 +21,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from framejit.frameeval.guesses.classes import class_entry, is_builtin_class, package_of
-from framejit.frameeval.resume.memos import WRAPPER
+from framejit.frameeval.resume.memos import WRAPPER, some_results
 from framejit.guards._dispatch import lacks_finaliser
-from framejit.guards.sources import EMPTY, Source
+from framejit.guards.sources import EMPTY, Computed, Source
 from framejit.guards.value_tests import may_hold_finaliser
 from framejit.ir import PY_FLOAT, PY_INT, ArrayType, ScalarType, can_hold
 from framejit.ir.dataflow import reachable
@@ -37,14 +37,17 @@ RECORD_FIELDS = 16  # in a tuple that is taken apart when it is read
 TUPLE_LENGTHS = 4  # in one place or variable, beyond which they are read as lists are
 BOXED_KINDS = 24  # that an object may be of, which is unpacked only where it is used
 
-MAPPINGS = dict, collections.defaultdict, collections.Counter
+MAPPINGS = dict, collections.defaultdict, collections.Counter, collections.OrderedDict
 BUFFERS = bytearray, array.array
 TYPECODES = tuple("bBhHiIlLqQfd")  # of the arrays whose items the graph can read
 # What a `defaultdict` may call for the tracer to hold it, and for a real one to need no guard.
 FACTORIES: tuple[type, ...] = (list, dict, set, int, float, collections.deque, collections.Counter)
 _TABLES = set, frozenset, *MAPPINGS
 _CONTAINERS = {id(cls) for cls in (list, collections.deque, *_TABLES, *BUFFERS)}
-_ONLY_REAL = {id(cls) for cls in (set, collections.deque, collections.Counter, *BUFFERS)}
+_ONLY_REAL = {
+    id(cls)
+    for cls in (set, collections.deque, collections.Counter, collections.OrderedDict, *BUFFERS)
+}
 _SOLES = {id(str): Sole.TEXT, id(bytes): Sole.BYTES, id(types.NoneType): Sole.NONE}
 _SPECIAL = "__del__", "__array_interface__", "__framejit_original__", "__framejit_row__"
 
@@ -398,6 +401,13 @@ class HeapTypes:
         found = self._referent_of(example, None)
         self._sample_fields()
         return found.root
+
+    def referent_of_memo(self, wrapper: object, source: Source) -> Referent:
+        """It is that of a list of the results."""
+        if id(wrapper) not in self.sampled:
+            listed = Computed(some_results, source, "the results of")
+            self.sampled[id(wrapper)] = self.referent_of(some_results(wrapper), listed)
+        return self.sampled[id(wrapper)].root
 
     def field(self, cls: type, name: str) -> Place:
         if name not in (fields := self._fields[id(cls)]):

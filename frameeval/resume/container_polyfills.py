@@ -26,6 +26,12 @@ def update_by_pairs(table, pairs):
     table.update(listed_apart(table, pairs, to_dict))
 
 
+def updated(cls, other):
+    made = cls()
+    made.update(other)
+    return made
+
+
 @resumable
 def missing(table, factory, key):
     table[key] = value = factory()

@@ -41,7 +41,7 @@ def look_up(table: dict[Any, Any], key: object) -> Any:
 
 
 def drop_key(table: Any, key: object) -> None:
-    table.discard(key) if type(table) is set else dict.pop(table, key, None)
+    table.discard(key) if type(table) is set else type(table).pop(table, key, None)
 
 
 def peek(iterator: Any, wants_value: bool, is_pair: bool) -> Any:
@@ -56,10 +56,11 @@ def peek_deque(iterator: Any, wants_value: bool, is_pair: bool) -> Any:
     return items[position] if position < len(items) else EMPTY
 
 
-def peek_end(table: Any, wants_value: bool) -> Any:
+def peek_end(table: Any, wants_value: bool, is_last: bool) -> Any:
     if type(table) is set:
         raise LookupError("only the set's own `pop` knows where it has come to")
-    return next(reversed(dict.items(table)))[wants_value]
+    pairs = type(table).items(table)
+    return next(reversed(pairs) if is_last else iter(pairs))[wants_value]
 
 
 def advance(iterator: Any) -> None:

@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any
 
 from framejit.frameeval import _frames
-from framejit.frameeval.resume import heap_access
+from framejit.frameeval.resume import heap_access, memos
 from framejit.guards import _dispatch
 from framejit.guards.sources import EMPTY
 from framejit.ir import routines
@@ -23,6 +23,10 @@ _ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
 _CONTAINERS = list, tuple, set, frozenset, collections.deque
 _OPERATORS = "__eq__", "__hash__", "__lt__", "__gt__", "__add__", "__index__", "__float__"
 _KEYED = routines.LookUp, routines.HasKey, routines.SetEntry, routines.AddKey, routines.DropKey
+_ON_A_MEMOS_TABLE: dict[Op, Op] = {
+    routines.Recall: routines.LookUp,
+    routines.Remember: routines.SetEntry,
+}
 
 
 def checked(op: Op, function: Callable[..., Any], touches_items: bool = True) -> Callable[..., Any]:
@@ -43,6 +47,8 @@ def _call(op: Op, function: Callable[..., Any], touches_items: bool, *args: Any)
 
 
 def _is_safe(op: Op, touches_items: bool, owner: Any = None, *rest: Any) -> bool:
+    if op in _ON_A_MEMOS_TABLE:
+        op, owner = _ON_A_MEMOS_TABLE[op], memos.table_of(owner)
     is_builtin = issubclass(op, routines.BuiltinCall)
     if any(map(_is_namespace, (owner, *rest) if is_builtin else [owner])):
         return False

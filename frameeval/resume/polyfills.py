@@ -13,6 +13,8 @@ import operator
 import sys
 from types import FunctionType
 
+from framejit.frameeval._frames import recall, remember, tally
+
 MISSING, END = object(), object()  # values that no program has
 # `sum` carries the rounding error along: from 3.12 for floats, from 3.14 for all Python's numbers.
 COMPENSATES_FLOATS, COMPENSATES_ALL = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
@@ -299,16 +301,14 @@ def replace(instance, names, changes):
 
 
 @resumable
-def memoised(function, table, counts, *args):
-    """The first of the counts is of hits, and the last of misses."""
-    is_own_key = len(args) == 1 and (type(args[0]) is int or type(args[0]) is str)
-    key = args[0] if is_own_key else args
-    result = table.get(key, MISSING)
+def memoised(function, memo, key, *args):
+    result = recall(memo, key, MISSING)
     if result is not MISSING:
-        counts[0] = int(counts[0]) + 1
+        tally(memo, True)
         return result
-    counts[-1] = int(counts[-1]) + 1
-    table[key] = result = function(*args)
+    tally(memo, False)
+    result = function(*args)
+    remember(memo, key, result)
     return result
 
 

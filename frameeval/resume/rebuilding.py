@@ -48,7 +48,7 @@ VIEWS = "keys", "values", "items"
 
 
 def table_iterator(table: Any, which: int) -> Iterator[Any]:
-    return iter(getattr(dict, VIEWS[which])(table) if which else table)
+    return iter(getattr(type(table), VIEWS[which])(table) if which else table)
 
 
 def table_under(iterator: Any) -> Any:

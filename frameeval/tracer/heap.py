@@ -454,6 +454,12 @@ def if_present(t: Trace, found: Var) -> Var:
     return t.narrow(found) if t.is_present(found) else EMPTY
 
 
+def unpack_found(t: Trace, item: Value, place: Place, may_lack: bool = True) -> Var:
+    """What a search has found, or EMPTY."""
+    found = if_present(t, once(t, item, lambda: unpack(t, item, place, may_lack)))
+    return as_array(t, found, place) if type(found) is Value else found
+
+
 def unpack_kinds(t: Trace, item: Value, kinds: Sequence[Kind]) -> Var:
     """It leaves unless the object is of one of these kinds."""
     return _Unpacking(t, item).finish(kinds)

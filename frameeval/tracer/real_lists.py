@@ -48,13 +48,16 @@ _MAKERS: dict[object, type[routines.NewObject]] = {
     chr: routines.NewLetter,
     rebuilding.substring: routines.NewSubstring,
     **dict.fromkeys(
-        [slice, range, list, collections.deque, collections.defaultdict], routines.NewByBuiltin
+        [slice, range, list, collections.deque, collections.defaultdict, types.FunctionType],
+        routines.NewByBuiltin,
     ),
     rebuilding.choice: routines.NewChoice,
     rebuilding.table_iterator: routines.NewIterator,
     rebuilding.blank: routines.NewBlank,
     types.MethodType: routines.NewMethod,
 }
+_KNOWN_BY_IDENTITY = object, type, types.FunctionType
+_KEEPING_KEYS = routines.SetEntry, routines.AddKey, routines.Remember
 
 
 class Key(NamedTuple):
@@ -97,7 +100,7 @@ def access(
             if all(_is_one_word(x) and not (in_parts and _is_boxed_key(x)) for x in members):
                 return list(map(operand, (var.tag, *members)))
             var = t.choose(var)
-        is_kept = op in (routines.SetEntry, routines.AddKey) and id(var) in t.real_tuples
+        is_kept = op in _KEEPING_KEYS and id(var) in t.real_tuples
         if in_parts and type(var) is tuple and not is_kept:
             return tuple(template(part, True) for part in var)
         return operand(var, in_parts)
@@ -530,7 +533,7 @@ def can_be_key(t: Trace, var: Var) -> bool:
     if heap_types.is_tuple_class(cls):
         is_plain = class_entry(cls, "__hash__") is tuple.__hash__
         return is_plain and all(can_be_key(t, part) for part in variables.children(var))
-    is_known = heap_types.is_plain_class(cls) or cls is type or cls is types.FunctionType
+    is_known = heap_types.is_plain_class(cls) or any(cls is x for x in _KNOWN_BY_IDENTITY)
     return is_known and class_entry(cls, "__hash__") is object.__hash__
 
 
@@ -563,10 +566,17 @@ def set_field(t: Trace, owner: Reference, name: str, value: Var) -> None:
     heap.remember_stored(t, owner.value, name, value)
 
 
-def set_entry(t: Trace, table: Reference, index: Var, value: Var) -> None:
+def set_entry(
+    t: Trace,
+    table: Reference,
+    index: Var,
+    value: Var,
+    op: type[routines.HeapWrite] = routines.SetEntry,
+    function: Callable[..., None] = operator.setitem,
+) -> None:
     parts, referent = key(t, index), table.referent.root
     stored(t, referent.keys, index)
-    access(t, routines.SetEntry, dict.__setitem__, table, parts, stored(t, referent.items, value))
+    access(t, op, function, table, parts, stored(t, referent.items, value))
 
 
 def add_key(t: Trace, members: Reference, item: Var) -> None:

@@ -41,7 +41,7 @@ typedef struct {
     X(fj_new_method) X(fj_count_attributes) X(fj_new_named_tuple) X(fj_append_right) X(fj_find)    \
     X(fj_compare) X(fj_get_slice) X(fj_set_slice) X(fj_peek_end) X(fj_call_builtin)                \
     X(fj_change_by_builtin) X(fj_new_by_builtin) X(fj_new_substring) X(fj_let_go) X(fj_peek_deque) \
-    X(fj_move_items) X(fj_new_letter) X(fj_compare_sets)
+    X(fj_move_items) X(fj_new_letter) X(fj_compare_sets) X(fj_recall) X(fj_tally) X(fj_remember)
 #define DECLARE_ROUTINE(name) intptr_t name(Run *, PyObject *, const Part *);
 HEAP_ROUTINES(DECLARE_ROUTINE)
 

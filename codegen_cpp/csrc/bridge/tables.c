@@ -136,7 +136,9 @@ static intptr_t store_entry(PyObject *dict, const Part *key, const Entry *entry,
     }
     PyObject *boxed = entry->key ? Py_NewRef(entry->key) : box_key(key);
     PyObject *value = boxed ? box_parts(&new) : NULL;
-    int failed = !value || dict_set_hashed(dict, boxed, value, entry->hash) < 0;
+    int is_listed = !entry->key && PyODict_CheckExact(dict);
+    int failed = !value || (is_listed ? PyODict_SetItem(dict, boxed, value)
+                                      : dict_set_hashed(dict, boxed, value, entry->hash)) < 0;
     Py_XDECREF(boxed);
     Py_XDECREF(value);
     return failed ? leave_quietly() : 0;
@@ -226,7 +228,9 @@ intptr_t fj_drop_key(Run *run, PyObject *table, const Part *key) {
     if (find_inert(table, key, &entry)) return LEAVE;
     if (!entry.key) return 0;
     Py_INCREF(entry.key);
-    int status = entry.value ? PyDict_DelItem(table, entry.key) : PySet_Discard(table, entry.key);
+    int status = !entry.value                ? PySet_Discard(table, entry.key)
+                 : PyODict_CheckExact(table) ? PyODict_DelItem(table, entry.key)
+                                             : PyDict_DelItem(table, entry.key);
     fj_drop(entry.key);
     return status < 0 ? leave_quietly() : 0;
 }
@@ -256,11 +260,24 @@ intptr_t fj_compare_sets(Run *run, PyObject *first, const Part *parts) {
     return holds != LEAVE && operator == Py_NE ? !holds : holds;
 }
 
-/* The item that `dict.popitem` or `set.pop` would take. The part says whether to give its value. */
+/* An `OrderedDict` looks its listed keys up. Gives the key or its value, or NULL for leaving. */
+static PyObject *listed_item(PyObject *table, PyObject *key, int64_t wants_value) {
+    Entry entry;
+    if (find_item(table, &(Part){.object = key}, &entry) || !entry.value) return NULL;
+    return wants_value ? *entry.value : key;
+}
+
+/* The item that `popitem` or `set.pop` would take. The parts say whether to give its value, and for
+ * an `OrderedDict` whether it is the last. */
 intptr_t fj_peek_end(Run *run, PyObject *table, const Part *wants_value) {
     (void)run;
     PyObject *found = NULL;
-    if (PyDict_Check(table)) {
+    if (PyODict_CheckExact(table)) {
+        OrderedDict *ordered = (OrderedDict *)table;
+        if (!ordered->first) return LEAVE;
+        PyObject *key = (wants_value[1].integer ? ordered->last : ordered->first)->key;
+        found = listed_item(table, key, wants_value->integer);
+    } else if (PyDict_Check(table)) {
         PyDictObject *dict = (PyDictObject *)table;
         for (Py_ssize_t k = is_namespace(table) ? 0 : dict_entry_count(dict); !found && k--;) {
             DictEntry entry = dict_entry(dict, k);
@@ -281,12 +298,14 @@ intptr_t fj_peek_end(Run *run, PyObject *table, const Part *wants_value) {
  */
 intptr_t fj_iterate(Run *run, PyObject *unused, const Part *parts) {
     (void)unused;
-    static PyObject *methods[3];
+    static PyObject *methods_by_class[2][3];
     static const char *const names[] = {NULL, "values", "items"};
     PyObject *table = parts[1].object;
     int64_t which = parts[2].integer;
+    PyTypeObject *cls = PyODict_CheckExact(table) ? &PyODict_Type : &PyDict_Type;
+    PyObject **methods = methods_by_class[cls == &PyODict_Type];
     if (which && !methods[which])
-        methods[which] = PyObject_GetAttrString((PyObject *)&PyDict_Type, names[which]);
+        methods[which] = PyObject_GetAttrString((PyObject *)cls, names[which]);
     PyObject *view = !which           ? Py_NewRef(table)
                      : methods[which] ? PyObject_CallOneArg(methods[which], table)
                                       : NULL;
@@ -302,8 +321,20 @@ intptr_t fj_peek_deque(Run *run, PyObject *object, const Part *unused) {
     return iterator->left ? (intptr_t)iterator->block->items[iterator->index] : 0;
 }
 
+static intptr_t peek_in_order(OrderedIterator *iterator, int64_t wants_value) {
+    PyObject *table = (PyObject *)iterator->table, *pair = iterator->pair;
+    if (!table || !iterator->next_key) return 0;
+    if (iterator->changes != iterator->table->changes || iterator->size != PyDict_GET_SIZE(table))
+        return LEAVE;
+    if (pair && !fj_can_drop(PySequence_Fast_ITEMS(pair), 2, 1)) return LEAVE; /* as below */
+    PyObject *found = listed_item(table, iterator->next_key, wants_value);
+    return found ? (intptr_t)found : LEAVE;
+}
+
 intptr_t fj_peek(Run *run, PyObject *object, const Part *wants_value) {
     (void)run;
+    if (Py_IS_TYPE(object, &PyODictIter_Type))
+        return peek_in_order((OrderedIterator *)object, wants_value->integer);
     TableIterator *iterator = (TableIterator *)object;
     Py_ssize_t position = iterator->position;
     if (!iterator->table) return 0;

@@ -51,6 +51,7 @@ from framejit.frameeval.tracer.path_state import (
 from framejit.frameeval.tracer.segments import LastPoll
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.callables import OutsideFunction
+from framejit.frameeval.tracer.values.range_objects import Range, with_variable_bounds
 from framejit.frameeval.tracer.variables import (
     Boxed,
     Fields,
@@ -65,7 +66,7 @@ from framejit.guards.conditions import SameObject
 from framejit.guards.sources import EMPTY
 from framejit.ir import PY_BOOL, Type, Unsupported, Value, routines
 
-_DATA = Value, Union, Reference, Boxed, np.ndarray, np.generic, int, float, complex
+_DATA = Value, Union, Reference, Boxed, np.ndarray, np.generic, int, float, complex, range, Range
 _PROLOGUE = StepOp.MAKE_CELL, StepOp.COPY_FREE_VARIABLES
 
 
@@ -333,7 +334,7 @@ def _argument(t: Trace, var: Var) -> Var:
         if first is not var and var.source and first.source:
             t.inputs.require(SameObject(var.source, first.source), first.source)
         return first
-    return var
+    return with_variable_bounds(var)
 
 
 def _entry_side(t: Trace, frame: Frame) -> Predecessor:

@@ -77,7 +77,7 @@ _METHODS: dict[type, dict[str, Row]] = {
             **_rows(cls, "update", Gives.MORE, _UPDATES, heap_types.MAPPINGS),
             **_rows(cls, "clear", *_EMPTIES),
         }
-        for cls in (dict, collections.defaultdict)
+        for cls in (dict, collections.defaultdict, collections.OrderedDict)
     },
     collections.Counter: _rows(dict, "clear", *_EMPTIES),
     collections.deque: {

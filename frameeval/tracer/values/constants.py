@@ -152,7 +152,9 @@ class UnboundMethod(Constant):
             if not isinstance(instance := model(t, args[0]), UserDefined) or kwargs:
                 opaque(self.var.__qualname__)
             return instance.call_inherited(t, self.var, args[1:])
-        if args and issubclass(t.class_of(args[0]), owner):
+        if args and issubclass(cls := t.class_of(args[0]), owner):
+            if heap_types.is_container(cls) and class_entry(cls, name) is not self.var:
+                opaque(self.var.__qualname__)  # as `dict.items` of an `OrderedDict`
             return model(t, args[0]).call_method(t, name, args[1:], kwargs)
         return super().call_unhandled(t, args, kwargs)
 

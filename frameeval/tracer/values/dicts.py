@@ -388,9 +388,3 @@ def from_keys(t: Trace, keys: Var, value: Var) -> Result:
         return polyfill(t, container_polyfills.from_keys, keys, value)
 
     return by_loop() if model(t, keys).needs_loop(t) else builtin_calls.or_else(t, held, by_loop)
-
-
-@handles(collections.defaultdict)
-def _new_default_dict(t: Trace, factory: Var, /) -> Var:
-    known = next((each for each in heap_types.FACTORIES if each is t.look(factory)), None)
-    return new_dict(t, {}, known or opaque("defaultdict"))

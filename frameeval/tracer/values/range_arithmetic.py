@@ -17,6 +17,8 @@ from framejit.ir import PY_BOOL, PY_INT, ScalarType, Value
 from framejit.shapes import HIGHEST, LOWEST, Size, fits_int64
 
 _WORD = ScalarType(np.dtype(np.uint64))
+# With bounds and steps below these, all that a slice computes fits.
+_SLICED_BOUND, _SLICED_STEP = 2**60, 2**30
 
 
 def unit_pinned(t: Trace, step: Size) -> Size:
@@ -86,6 +88,32 @@ def reversed_bounds(
     if not all(fits_int64(each) for each in (-step, start - step, stop - step, stop - start)):
         return None
     return start + (count(t, start, stop, step) - 1) * step, start - step, -step
+
+
+def sliced(
+    t: Trace, bounds: tuple[Size, Size, Size], first: Size | None, end: Size | None, pace: Size
+) -> tuple[Size, Size, Size]:
+    """The bounds of `range(*bounds)[first:end:pace]`, which are CPython's even if it is empty."""
+    b, (start, stop, step) = t.b, bounds
+    for sizes, most in (((start, stop), _SLICED_BOUND), ((step, pace), _SLICED_STEP)):
+        for size in sizes:
+            t.expect("less", size, most, "a range that is sliced is moderate")
+            t.expect("greater", size, -most, "a range that is sliced is moderate")
+    total, forwards = length(t, *bounds), ascends(t, pace)
+    floor, ceiling = (0, total) if forwards else (-1, total - 1)
+
+    def position(given: Size | None, is_upper: bool) -> Size:
+        if given is None:
+            return ceiling if is_upper else floor
+        from_start = b.size_function("minimum", given, ceiling)
+        if b.proves(given):
+            return from_start
+        from_end = b.size_function("maximum", b.size_function("minimum", given, 0) + total, floor)
+        choices = b.compare("less", given, 0), *map(b.size_value, (from_end, from_start))
+        return b.size(b.scalar("where", choices, PY_INT))
+
+    low, high = position(first, not forwards), position(end, forwards)
+    return start + low * step, start + high * step, step * pace
 
 
 def contains(t: Trace, start: Size, stop: Size, step: Size, wanted: Size) -> Var:

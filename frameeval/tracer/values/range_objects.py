@@ -13,8 +13,16 @@ from framejit.frameeval.tracer.values import op_calls, range_arithmetic
 from framejit.frameeval.tracer.values.constants import Constant
 from framejit.frameeval.tracer.values.iterators import Counter, Cursor, Indexed, new_iterator
 from framejit.frameeval.tracer.values.subscripts import checked_index
-from framejit.frameeval.tracer.variables import Compound, Obj, Var, is_numeric, is_scalar_union
-from framejit.shapes import Size
+from framejit.frameeval.tracer.variables import (
+    Compound,
+    Obj,
+    Var,
+    children,
+    is_atom,
+    is_numeric,
+    is_scalar_union,
+)
+from framejit.shapes import Size, fits_int64
 
 
 class AnyRange(Indexed):
@@ -33,9 +41,17 @@ class AnyRange(Indexed):
         return t.integer(found)
 
     def get_item(self, t: Trace, index: Var) -> Result:
-        if type(t.look(index)) is slice:
-            return t.fold(operator.getitem, *t.constant((self.var, index), "a slice of a range"))
+        if type(bounds := t.look(index)) is slice:
+            return self._sliced(t, *map(t.look, children(bounds)))
         return self.item_at(t, checked_index(t, index, self.count(t), "range object"))
+
+    def _sliced(self, t: Trace, first: Var, end: Var, stride: Var) -> Var:
+        if type(self.var) is range and all(map(is_atom, (first, end, stride))):
+            return t.fold(operator.getitem, self.var, slice(first, end, stride))
+        pace = 1 if stride is None else t.size(stride)
+        t.expect("not_equal", pace, 0, "the step of a slice is not zero")
+        low, high = (None if each is None else t.size(each) for each in (first, end))
+        return Range(*map(t.integer, range_arithmetic.sliced(t, self.bounds(t), low, high, pace)))
 
     def search(self, t: Trace, wanted: Var) -> Result:
         if is_numeric(wanted) and issubclass(t.class_of(wanted), int | np.integer):
@@ -72,6 +88,12 @@ class Range(Compound, AnyRange):
     def attribute(self, t: Trace, name: str) -> Result:
         is_bound = name in ("start", "stop", "step")
         return getattr(self, name) if is_bound else super().attribute(t, name)
+
+
+def with_variable_bounds(var: Var) -> Var:
+    """A constant range as one that a function can take with others, bound by bound."""
+    bounds = (var.start, var.stop, var.step) if type(var) is range else ()
+    return Range(*bounds) if bounds and all(map(fits_int64, bounds)) else var
 
 
 @handles(range)

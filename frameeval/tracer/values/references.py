@@ -17,7 +17,7 @@ from framejit.frameeval.tracer import builtin_calls, data_model, heap, real_list
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Model, Wrapper, handles
 from framejit.frameeval.tracer.path_state import Result, Thrown
 from framejit.frameeval.tracer.trace import Trace, refuse
-from framejit.frameeval.tracer.values import builtin_methods
+from framejit.frameeval.tracer.values import builtin_methods, default_factories
 from framejit.frameeval.tracer.values.buffers import Buffer
 from framejit.frameeval.tracer.values.instances import AnyInstance
 from framejit.frameeval.tracer.values.lists import ListReference
@@ -149,11 +149,11 @@ class Table(builtin_methods.Tabled):
     def loop_iterator(self, t: Trace) -> Result:
         return View("keys", self.var).loop_iterator(t)
 
-    def last(self, t: Trace, wants_value: bool) -> Var:
+    def at_end(self, t: Trace, wants_value: bool, is_last: Var = True) -> Var:
         """Of the entry that `popitem` or `pop` would take."""
         referent, function = self.var.referent.root, heap_access.peek_end
         item = real_lists.access(
-            t, routines.PeekEnd, function, self.var, wants_value, gives=ir.OBJECT
+            t, routines.PeekEnd, function, self.var, wants_value, is_last, gives=ir.OBJECT
         )
         return heap.unpack(t, item, referent.items if wants_value else referent.keys)
 
@@ -171,7 +171,7 @@ class SetReference(Table):
         return builtin_methods.call(t, self.var, "update", [iterable], {})
 
     def method_pop(self, t: Trace) -> Var:
-        member = self.last(t, False)
+        member = self.at_end(t, False)
         builtin_calls.change(t, set.pop, self.var)
         return member
 
@@ -194,37 +194,21 @@ class DictReference(Table):
         """An item, or EMPTY."""
         key, function = real_lists.key(t, index), heap_access.look_up
         item = real_lists.access(t, routines.LookUp, function, self.var, key, gives=ir.OBJECT)
-        place = self.var.referent.root.items
-        found = heap.once(t, item, lambda: heap.unpack(t, item, place, may_lack=True))
-        if (found := heap.if_present(t, found)) is not EMPTY and type(found) is ir.Value:
-            return heap.as_array(t, found, place)
-        return found
+        return heap.unpack_found(t, item, self.var.referent.root.items)
 
     def get_item(self, t: Trace, index: Var) -> Result:
         if (found := self.lookup(t, index)) is not EMPTY:
             return found
         if self.var.cls is collections.Counter:
             return 0
-        if self.var.cls is dict:
+        if self.var.cls is not collections.defaultdict:
             raise Thrown(KeyError, index)
-        factory = self.var.referent.root.factory
+        held = _own_field(t, self.var, "default_factory")
+        factory = default_factories.identified(t, self.var, held)
         if not any(factory is each for each in heap_types.FACTORIES):
-            return self._by_own_factory(t, index)
-        found_now = _own_field(t, self.var, "default_factory")
-        t.b.check(real_lists.is_same(t, found_now, t.b.const(factory)), "a factory is as it was")
-        made = data_model.immediate(data_model.call(t, factory, []), "defaultdict")  # type: ignore[arg-type]
+            return data_model.polyfill(t, container_polyfills.missing, self.var, factory, index)
+        made = data_model.immediate(data_model.call(t, factory, []), "defaultdict")
         return self._inserted(t, index, real_lists.as_born(t, made))
-
-    def _by_own_factory(self, t: Trace, key: Var) -> Result:
-        """Only a dict that is an input has a factory for which there can be guards."""
-        factory, source = self.var.referent.root.factory, t.inputs.source_of.get(self.var.value)
-        if source is None or factory is None:
-            data_model.opaque("defaultdict.__missing__")
-        known = t.inputs.attribute(t.inputs.outside(source, None), "default_factory")
-        found_now = _own_field(t, self.var, "default_factory")
-        same = real_lists.is_same(t, found_now, t.inputs.object_input(known.source))
-        t.b.check(same, "a factory is as it was")
-        return data_model.polyfill(t, container_polyfills.missing, self.var, known, key)
 
     def _inserted(self, t: Trace, key: Var, value: Var) -> Var:
         self.set_item(t, key, value)
@@ -252,7 +236,7 @@ class DictReference(Table):
         return self._inserted(t, key, default) if found is EMPTY else found
 
     def method_popitem(self, t: Trace) -> Var:
-        pair = self.last(t, False), self.last(t, True)
+        pair = self.at_end(t, False), self.at_end(t, True)
         builtin_calls.change(t, dict.popitem, self.var)
         return pair
 
@@ -283,6 +267,24 @@ class DictReference(Table):
         return View("items", self.var)
 
 
+class OrderedDictReference(DictReference):
+    def method_move_to_end(self, t: Trace, key: Var, last: Var = True) -> None:
+        is_last = _as_bool(t, last)
+        if not t.decide(data_model.immediate(self.contains(t, key), "move_to_end")):
+            raise Thrown(KeyError, key)
+        builtin_calls.change(t, collections.OrderedDict.move_to_end, self.var, key, is_last)
+
+    def method_popitem(self, t: Trace, last: Var = True) -> Var:
+        is_last = _as_bool(t, last)
+        pair = self.at_end(t, False, is_last), self.at_end(t, True, is_last)
+        builtin_calls.change(t, collections.OrderedDict.popitem, self.var, is_last)
+        return pair
+
+
+def _as_bool(t: Trace, flag: Var) -> bool:
+    return t.decide(t.look(data_model.immediate(data_model.call(t, bool, [flag]), "bool")))
+
+
 class View(Compound, Model):
     """Of a dict. Only for its iterator, a set has a view of its "keys" too."""
 
@@ -291,7 +293,8 @@ class View(Compound, Model):
 
     @property
     def cls(self) -> type:  # type: ignore[override]
-        return type(rebuilding.view(self.method, {}))
+        is_ordered = getattr(self.table, "cls", None) is collections.OrderedDict
+        return type(rebuilding.view(self.method, collections.OrderedDict() if is_ordered else {}))
 
     def construction(self) -> Application:
         return Application(rebuilding.view, (self.method, self.table))
@@ -326,6 +329,7 @@ _MODELS: dict[int, Any] = {
     **{id(cls): Buffer for cls in heap_types.BUFFERS},
     id(collections.deque): DequeReference,
     **{id(cls): DictReference for cls in heap_types.MAPPINGS},
+    id(collections.OrderedDict): OrderedDictReference,
 }
 
 
@@ -343,3 +347,10 @@ def _new_counter(t: Trace, iterable: Var = None, /) -> Result:
     if is_mapping or data_model.model(t, iterable).is_user_defined:
         data_model.opaque("Counter")
     return data_model.polyfill(t, polyfills.counted, collections.Counter, iterable)
+
+
+@handles(collections.OrderedDict)
+def _new_ordered_dict(t: Trace, other: Var = EMPTY, /) -> Result:
+    if other is EMPTY:
+        return real_lists.new_blank(t, collections.OrderedDict)
+    return data_model.polyfill(t, container_polyfills.updated, collections.OrderedDict, other)

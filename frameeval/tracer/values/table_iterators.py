@@ -26,7 +26,7 @@ class TableIterator(Compound, Model):
 
     @property
     def cls(self) -> type:  # type: ignore[override]
-        table = {} if self.referent.cls in heap_types.MAPPINGS else self.referent.cls()
+        table = self.referent.cls()
         return type(rebuilding.table_iterator(table, rebuilding.VIEWS.index(self.method)))
 
     def construction(self) -> Application:
@@ -50,10 +50,7 @@ class TableIterator(Compound, Model):
             args = owner, wants_value, is_pair
             item = real_lists.access(t, op, function, *args, gives=ir.OBJECT)
             place = referent.items if wants_value else referent.members
-            found = heap.if_present(
-                t, heap.once(t, item, lambda: heap.unpack(t, item, place, may_lack))
-            )
-            return heap.as_array(t, found, place) if type(found) is ir.Value else found
+            return heap.unpack_found(t, item, place, may_lack)
 
         found = peek(self.method == "values", True)
         if is_pair and found is not EMPTY:

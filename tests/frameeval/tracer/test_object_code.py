@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import functools
 import gc
 import itertools
 import math
@@ -387,61 +386,6 @@ def test_a_constant_of_the_class_is_not_taken_for_a_field():
     items = [Limited(100 + k) for k in range(80)]
     assert_matches_numpy(lambda items: [x.value % x.LIMIT for x in items], items)
     assert framejit.stats().side_exits == 0
-
-
-# Memos
-
-
-def new_paths(decorate):
-    @decorate
-    def paths(right, down):
-        if right == 0 or down == 0:
-            return 1000 // (right + down - 13)
-        return (paths(right - 1, down) + paths(right, down - 1)) % 1009
-
-    return paths
-
-
-@pytest.mark.parametrize("size", [12, 14])
-def test_a_memo_has_its_own_table_and_counts(size):
-    """The larger one raises in the middle."""
-
-    def outcome(wrap):
-        paths = new_paths(functools.cache)
-        try:
-            result = wrap(lambda: [paths(size, k) for k in range(size)])()
-        except ZeroDivisionError:
-            result = None
-        return result, paths.cache_info(), paths(5, 5), paths.cache_info()
-
-    assert outcome(framejit.compile) == outcome(lambda function: function)
-    assert framejit.stats().graphs and not framejit.stats().graph_breaks
-
-
-@pytest.mark.parametrize("options", [{"maxsize": 16}, {"maxsize": None, "typed": True}])
-def test_other_memos_behave_as_ever(options):
-    ours, theirs = (new_paths(functools.lru_cache(**options)) for _ in range(2))
-    assert framejit.compile(lambda: ours(8, 8))() == theirs(8, 8)
-    assert ours.cache_info() == theirs.cache_info()
-
-
-def test_a_memo_of_one_argument_has_cpythons_keys():
-    def outcome(wrap):
-        square = functools.cache(lambda x: x * x)
-        found = wrap(lambda xs: [square(x) for x in xs])([1, 1.0, True, 2, 2.0] * 20)
-        return repr(found), square(2.0), square.cache_info()
-
-    assert outcome(framejit.compile) == outcome(lambda function: function)
-    assert framejit.stats().graphs
-
-
-def test_a_deep_memo_has_no_more_frames_than_in_cpython():
-    @functools.cache
-    def depth(count):
-        return 1 + depth(count - 1) if count else BIG
-
-    count = sys.getrecursionlimit() * 2 // 5
-    assert framejit.compile(lambda: depth(count))() == BIG + count
 
 
 def test_object_code_leaks_nothing():

@@ -344,7 +344,11 @@ def local_class(x):
         ("unsupported-numpy-call", lambda x: (x * 2).tobytes(), (X,)),
         ("unsupported-object", lambda x, q: x * q.maxlen, (X, collections.deque(maxlen=2))),
         ("unsupported-syntax", local_class, (X,)),
-        ("opaque-iterator", lambda x, s: [x * k for k in s], (X, collections.OrderedDict({1: 2}))),
+        (
+            "opaque-iterator",
+            lambda x, s: [x * k for k in s],
+            (X, type("Table", (dict,), {})({1: 2})),
+        ),
         ("unstable-loop", nested_slices, (np.ones(1000),)),
         ("limit", lambda x: recursive_with_a_break(x, 100), (X,)),
     ],

@@ -325,6 +325,25 @@ class DropKey(HeapWrite):
     native_times = 30, 50
 
 
+class Recall(HeapRead):
+    """`(memo, key)`, of a function under `lru_cache`. What it finds is then the newest entry, and
+    would be so again if CPython were to repeat the call."""
+
+    native_times = 70, 20
+
+
+class Tally(HeapWrite):
+    """`(memo, whether to count a hit and not a miss)`"""
+
+    native_times = 20, 3
+
+
+class Remember(HeapWrite):
+    """`(memo, key, result)`, which may push out the oldest entry."""
+
+    native_times = 45, 60
+
+
 class Peek(NeedsLayout, HeapRead):
     """`(iterator, whether to give the value and not the key, whether it yields both)`"""
 
@@ -335,7 +354,7 @@ class PeekDeque(Peek): ...
 
 
 class PeekEnd(NeedsLayout, HeapRead):
-    """`(dict or set, whether to give the value)`, of what `popitem` or `pop` would take."""
+    """`(dict or set, whether to give the value, last)`, of what `popitem` or `pop` would take."""
 
     native_times = 10, 8
 

@@ -137,6 +137,27 @@ typedef struct {
     Py_ssize_t left;
 } TableIterator;
 
+/* An `OrderedDict` is a dict, with a list of its keys beside that. */
+typedef struct {
+    PyDictObject table;
+    struct {
+        PyObject *key;
+    } *first, *last;
+    void *nodes;
+    Py_ssize_t node_count;
+    void *known_keys;
+    size_t changes;
+} OrderedDict;
+
+typedef struct {
+    PyObject_HEAD
+    int kind;
+    OrderedDict *table;
+    Py_ssize_t size;
+    size_t changes;
+    PyObject *next_key, *pair;
+} OrderedIterator;
+
 #define DEQUE_BLOCK 64
 
 typedef struct DequeBlock {
@@ -262,6 +283,15 @@ static inline int dict_set_hashed(PyObject *dict, PyObject *key, PyObject *value
     return PyDict_SetItem(dict, key, value);
 #else
     return _PyDict_SetItem_KnownHash(dict, key, value, hash);
+#endif
+}
+
+static inline int dict_drop_hashed(PyObject *dict, PyObject *key, Py_hash_t hash) {
+#if SINCE(14)
+    (void)hash;
+    return PyDict_DelItem(dict, key);
+#else
+    return _PyDict_DelItem_KnownHash(dict, key, hash);
 #endif
 }
 
