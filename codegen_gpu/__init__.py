@@ -22,7 +22,7 @@ from framejit.codegen_gpu.emitters import emit
 from framejit.codegen_gpu.gpu_function import GpuFunction, Observer, RecordedGraph, functions
 from framejit.codegen_gpu.hardware import GpuTarget
 from framejit.codegen_gpu.host import make_plan
-from framejit.codegen_gpu.routines import expand_routines
+from framejit.codegen_gpu.routines import expand_routines, takes_offer
 from framejit.compiler.pipeline import lower
 from framejit.errors import DeviceError as DeviceError
 from framejit.interop.array_libraries import library_named
@@ -45,7 +45,10 @@ def compile_graph(
 
     gpu = open_device(device)
     expand = functools.partial(expand_routines, device=gpu, library=graph.array_library)
-    lowered = lower(graph, "gpu", fastmath=fastmath, observe=observe, expand_routines=expand)
+    takes = functools.partial(takes_offer, target=gpu.target)
+    lowered = lower(
+        graph, "gpu", fastmath=fastmath, observe=observe, expand_routines=expand, takes_offer=takes
+    )
     with gpu.current():
         products = [node for node in lowered.walk() if isinstance(node, ir.Matmul)]
         has_blas = bool(products) and gpu.find_blas()

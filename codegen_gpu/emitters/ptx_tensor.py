@@ -82,7 +82,7 @@ class TensorOps(PrinterPart):
         tied: Sequence[Value] = (),
     ) -> None:
         dtypes = [result.dtype for result in node.results]
-        is_pure = isinstance(node, (ops.PackPair, ops.FastExp2))
+        is_pure = isinstance(node, (ops.PackPair, ops.FastExp2, ops.FastMaximum))
         found = self.assemble(text, operands, dtypes, tied, is_pure)
         self.values.update(zip(node.results, found, strict=True))
 
@@ -256,3 +256,7 @@ class TensorOps(PrinterPart):
     @rule(ops.FastExp2)
     def fast_exp2(self, node: ops.FastExp2) -> None:
         self.define(node, "ex2.approx.ftz.f32 $0, $1;", [self.get(node.power)])
+
+    @rule(ops.FastMaximum)
+    def fast_maximum(self, node: ops.FastMaximum) -> None:
+        self.define(node, "max.f32 $0, $1, $2;", [self.get(node.left), self.get(node.right)])

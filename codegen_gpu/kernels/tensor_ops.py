@@ -236,6 +236,12 @@ class PackPair(TensorOp, op="pack_pair"):
     dtype: DType
 
 
+class FastMaximum(TensorOp, op="fast_maximum"):
+    """Of two float32s, in one instruction. It is a NaN only if both are."""
+
+    left, right = operand(0), operand(1)
+
+
 class FastExp2(TensorOp, op="fast_exp2"):
     """Of a float32, within 2 ulp. Subnormal results are zero."""
 

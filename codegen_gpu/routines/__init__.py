@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from framejit import ir
 from framejit.codegen_gpu.devices.device import Device
+from framejit.codegen_gpu.hardware import GpuTarget
 from framejit.ir import Graph, routines
 
 
@@ -19,3 +20,11 @@ def expand_routines(graph: Graph, device: Device, library: str) -> None:
         from framejit.codegen_gpu.routines.rewriting import rewrite_calls
 
         rewrite_calls(graph, device, library)
+
+
+def takes_offer(node: ir.Extern, target: GpuTarget) -> bool:
+    if not target.has_mma:
+        return False
+    from framejit.codegen_gpu.routines import attention
+
+    return attention.has_kernel(node, target)

@@ -11,7 +11,14 @@ from framejit import ir
 from framejit.codegen_gpu.devices.device import Device
 from framejit.codegen_gpu.hardware import NeedsHost
 from framejit.codegen_gpu.host.placement import explain
-from framejit.codegen_gpu.routines import decompositions, draws, fourier, sorting, systems
+from framejit.codegen_gpu.routines import (
+    attention,
+    decompositions,
+    draws,
+    fourier,
+    sorting,
+    systems,
+)
 from framejit.codegen_gpu.routines.fourier_chains import join_transforms
 from framejit.codegen_gpu.routines.site import Algorithm, Site
 from framejit.compiler.expansion import SettledBuilder
@@ -24,7 +31,7 @@ from framejit.ops.table import Traced
 # By the function that they stand for. Each takes a site, and then that function's own arguments.
 ALGORITHMS: dict[Any, Algorithm] = {
     function: algorithm
-    for module in (decompositions, draws, fourier, sorting, systems)
+    for module in (attention, decompositions, draws, fourier, sorting, systems)
     for function, algorithm in module.ALGORITHMS.items()
 }
 

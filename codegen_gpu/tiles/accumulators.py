@@ -66,10 +66,11 @@ class Accumulator(NamedTuple):
 
     def own_totals(self, combine: Callable[[Value, Value], Value]) -> list[Value]:
         """Of this thread's part of each of `own_rows`. `across_row` finishes them."""
-        totals: dict[int, Value] = {}
-        for value, (row, _) in zip(self.values, self.places, strict=True):
-            totals[row] = combine(totals[row], value) if row in totals else value
-        return list(totals.values())
+        totals: dict[tuple[int, int], Value] = {}  # two for each row, to run side by side
+        for number, (value, (row, _)) in enumerate(zip(self.values, self.places, strict=True)):
+            chain = row, number % 2
+            totals[chain] = combine(totals[chain], value) if chain in totals else value
+        return [combine(totals[row, 0], totals[row, 1]) for row in range(len(totals) // 2)]
 
     def as_operand(self, dtype: DType) -> Fragments:
         """Rounded to a 16-bit float, as the left operand of another product."""

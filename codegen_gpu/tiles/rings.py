@@ -36,7 +36,8 @@ def vector_places(k: TileKernel, tile: SharedTile) -> Iterator[tuple[Value, Plac
 class Ring:
     """With `by_threads`, the whole producer fills it. Otherwise, on Hopper, one thread may.
 
-    Each step is for all the consumers, or for that many `readers`.
+    Each step is for all the consumers, or for that many `readers`. It `is_read` if their threads
+    read a tile themselves, and not only by products.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Ring:
         shapes: Sequence[TileShape],
         by_threads: bool = False,
         readers: int | None = None,
+        is_read: bool = False,
     ) -> None:
         self.k, self.stages, self.shapes = k, stages, shapes
         self.by_threads = by_threads or not k.is_hopper
@@ -54,7 +56,7 @@ class Ring:
         self._start = k.allocate(stages * sum(self._sizes))
         self._full = k.mbarriers(stages, 2 * WARPGROUP if self.by_threads else 1)
         # One lane can speak for its warp, but compute-sanitizer follows that only for `wgmma`.
-        self._all_release = self.by_threads and k.cluster == 1
+        self._all_release = (self.by_threads or is_read) and k.cluster == 1
         releases = WARPGROUP if self._all_release else k.cluster * WARPGROUP // WARP
         self._empty = k.mbarriers(stages, (readers or k.consumers) * releases)
 

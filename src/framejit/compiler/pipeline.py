@@ -9,6 +9,7 @@ from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import likely_size
 from framejit.compiler.analysis.footprint import MemoryBudget
 from framejit.compiler.expansion import expand_abstract_ops
+from framejit.compiler.expansion.offers import Takes, settle_offers
 from framejit.compiler.passes.nests import deallocation, interruption, large_zeros
 from framejit.compiler.passes.nests.communication_overlap import overlap_waits
 from framejit.compiler.passes.nests.loop_order import reorder_nests
@@ -38,16 +39,20 @@ def lower(
     has_blas: bool = False,
     observe: Callable[[str, Graph], None] | None = None,
     expand_routines: Callable[[Graph], None] | None = None,
+    takes_offer: Takes | None = None,
 ) -> Graph:
     """A new graph of loop nests with the same inputs and exits. The given one is left as it is.
 
     `target` is "cpu" or "gpu". `observe` is called with each step's name and the graph after it.
     `has_blas` says that the code will run on a CPU beside NumPy. `expand_routines` lets a back end
     put its own algorithms in the place of calls, once those have been hoisted out of loops.
+    `takes_offer` says which of the routines under an `offer` it has one for.
     """
     graph, stage = copy_graph(graph), Stage.ARRAYS
     if graph.functions and target != "cpu":
         raise ir.Unsupported("limit", f"only a CPU can call `{graph.functions[0].name}`")
+    for each in graph.with_functions:
+        settle_offers(each, takes_offer)
     steps = [_run_steps(each, target, fastmath, has_blas) for each in graph.with_functions]
     for name, *_ in zip(*steps, strict=True):
         if name == "tiles" and expand_routines:

@@ -296,6 +296,17 @@ GPU_STRIPE_ROWS = 2048  # rows of a product whose tiles run together, and share 
 GPU_PROLOGUE_COST = 30  # cost of an operand's element, if the kernel's producer is to compute it
 GPU_COMPUTING_REGISTERS = 168  # for each thread of such a producer
 
+# Attention on the tensor cores. Tiles are consumers and columns, best first.
+GPU_ATTENTION_TILES = (3, 128), (2, 128), (2, 64), (1, 128), (1, 64), (1, 32)
+GPU_MODIFIED_ATTENTION_TILES = (3, 64), *GPU_ATTENTION_TILES[1:]  # with a `score_mod`
+GPU_ATTENTION_BACKWARD_TILES = (2, 128), (2, 64), (2, 32), (1, 64), (1, 32)
+GPU_MMA_ATTENTION_TILES = (2, 64), (1, 64), (1, 32)  # in place of all those, without `wgmma`
+GPU_ATTENTION_IDLE_ROWS = 0.125  # of all, that the last block of three consumers may add
+GPU_ATTENTION_SPARE_REGISTERS = 32  # of a thread, for all but its matrices
+GPU_ATTENTION_STAGES = 4  # slots of a ring, at most
+GPU_ATTENTION_CACHED_BYTES = 1 << 24  # of the keys and values that the groups share at one time
+GPU_ATTENTION_CLASSIFIED = 8  # elements of a mask that a thread tests together
+
 # Machine code for a CPU
 
 MAX_INLINED_LOOP = 400  # cost of a whole loop for which a launch would be felt

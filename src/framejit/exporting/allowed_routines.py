@@ -2,7 +2,8 @@
 
 A file gives only a name and constant arguments. The function, and what it may write or keep, come
 from here. Each call goes through Python, which checks its operands and results, and never through
-the back end's native routines, which trust the graph.
+the back end's native routines, which trust the graph. Attention may become a GPU's kernel, so
+`attention_validation.py` checks it.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ import numpy as np
 from framejit import custom_ops, ir
 from framejit.errors import LoadError
 from framejit.frameeval.resume import heap_access, rebuilding
-from framejit.ir import Const, Operand, Routine, Value, routines
+from framejit.ir import Const, Operand, Routine, Value, attention, routines
 from framejit.ir.literals import require
 from framejit.ir.nesting import leaves
 from framejit.ir.new_results import made_new
@@ -97,6 +98,8 @@ def _function_named(name: str) -> tuple[Any, bool]:
     family, _, last = name.rpartition(".")
     if name in _ON_NUMBERS or name in _ON_OBJECTS:
         return _ON_NUMBERS.get(name) or _ON_OBJECTS[name], name in _ON_NUMBERS
+    if name in attention.FUNCTIONS:
+        return attention.FUNCTIONS[name], True
     if family == "ufunc":
         return _ufunc(last), True
     if family.startswith("ufunc.") and last == "at":
@@ -153,6 +156,8 @@ def routine_named(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R
             )
         return op.routine(args)
     function, pure = _function_named(name)
+    if name in attention.FUNCTIONS:
+        return attention.Attention(name, function, args, kwargs)
     require(function is not None, f"`{name:.80}` is not in the op table")
     written = args[-1:] if name.endswith(".shuffle") else args[:1] if name.endswith(".at") else ()
     writes = tuple(item.position for item in written if type(item) is Operand)

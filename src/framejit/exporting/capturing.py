@@ -9,6 +9,7 @@ from typing import Any
 
 from framejit import custom_ops, ir
 from framejit.compiler.expansion import expand_abstract_ops
+from framejit.compiler.expansion.offers import drop_impossible_offers
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.simplify.flattening import simplify_control_flow
 from framejit.compiler.passes.simplify.overflow_checks import remove_needless_overflow_checks
@@ -182,6 +183,7 @@ def _graph_entries(capture: Capture, examples: ExampleArguments) -> dict[str, An
     for node in graph.walk():
         if node.snapshot and capture.exits[node.snapshot.exit].kind is not ExitKind.RETURN:
             node.snapshot.values = []
+    drop_impossible_offers(graph)
     expand_abstract_ops(graph, "cpu")  # The file format has none.
     simplify_control_flow(graph)
     remove_dead_code(graph)

@@ -16,7 +16,7 @@ MAGIC = b"FRAMEJIT"
 VERSION = 1
 # Those that a node may have in this version. Others are claims that no reader could check.
 ATTRIBUTES = frozenset(
-    {"absorbing", "axes", "axis", "fn", "links", "rare", "terms", "values", "why"}
+    {"absorbing", "axes", "axis", "fn", "links", "offer", "rare", "terms", "values", "why"}
 )
 MAX_DOCUMENT_BYTES = 2**25
 MAX_DATA_BYTES = 2**36

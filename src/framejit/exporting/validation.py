@@ -14,9 +14,11 @@ from typing import Any
 from framejit import ir, shapes
 from framejit.exporting import allowed_routines, array_validation
 from framejit.exporting.array_validation import ArrayValidator, is_int, require_function
+from framejit.exporting.attention_validation import require_attention
 from framejit.exporting.container import ATTRIBUTES
 from framejit.exporting.raising import FailureExit
 from framejit.ir import Builder, Node, Region, Snapshot, Value, literals
+from framejit.ir.attention import Attention
 from framejit.ir.builder import MAX_EXTENT
 from framejit.ir.dataflow import passed_values, receivers
 from framejit.ir.literals import integer, one_of, require, text, typed
@@ -176,6 +178,9 @@ class ValidatingReader(Reader):
         (index,) = self.arrays.bounds.indices([len(values)], [b.size_value(b.size(node.index))])
         return b.table(values, index, type_)
 
+    def read_offer(self, node: ir.Offer, entry: Entry) -> Value:
+        return self.b.emit(ir.Offer, [], ir.PY_BOOL, offer=integer(node.offer))
+
     def read_undef(self, node: ir.Undef, entry: Entry) -> Value:
         (type_,) = entry["types"]
         # An absent array becomes real memory where it is passed on; see `_passed`.
@@ -244,6 +249,8 @@ class ValidatingReader(Reader):
         )
         require(all(args[k].array.writeable for k in routine.writes), "a call writes a constant")
         types = list(map(self._from_python, typed(entry["types"], list)))
+        if isinstance(routine, Attention):
+            require_attention(routine, args, len(types))
         why = f"`{routine.name}` gives what it gave when exported"
         failure = FailureExit("ValueError", why, self.b.origin, routine=routine)
         snapshot = self._failing(failure, args if routine.pure else ())

@@ -329,6 +329,12 @@ class Interpreter:
         ranks = self.get(node.low), self.get(node.high), -1
         self.bind(node.results, [ordered[rank].copy() for rank in ranks])
 
+    def run_offer(self, node: ops.Offer) -> None:
+        self.values[node.result] = False
+
+    def run_probe(self, node: ops.Probe) -> None:
+        raise InvalidGraph("a `probe` has no elements")
+
     def run_view(self, node: Node) -> None:
         type_ = node.result.array
         (offset,), root = self.sizes([type_.offset]), self.get(node.result.root)

@@ -286,6 +286,22 @@ class OrderStatistics(Abstract, Leaves, op="order_statistics"):
     lines, low, high = operand(0), operand(1), operand(2)
 
 
+class Offer(Arithmetic, op="offer", stages=Stage.ARRAYS):
+    """Whether the target runs the `Offered` routines of this number. Both answers mean the same.
+
+    It is the condition of an `if` that has those on one side, and general code on the other.
+    """
+
+    offer: int
+
+
+class Probe(NewArray, op="probe", stages=Stage.ARRAYS):
+    """Stands for values that only a routine's kernel has. Any use of it refuses the offer."""
+
+    sizes = operands(0)
+    offer: int
+
+
 # Views
 
 

@@ -61,6 +61,7 @@ class ScalarBuilder:
         self.specialize_small = True
         self.fastmath = False
         self.device = "cpu"  # where the graph is meant to run, which sizes the tiles of `nn`
+        self.offers = 0  # the number of the latest `offer`
         self.has_repeating_views = False  # that are writeable, as sliding windows can be
         # See `assume_apart`. A place is a file's name and a line.
         self.assumed_apart: list[tuple[Value, Value, Hashable]] = []

@@ -2,13 +2,16 @@
 
 Each block of queries walks over the blocks of keys that it may see, and keeps a running maximum,
 total and weighted sum (the online softmax). So the whole matrix never exists.
+
+A GPU's tensor cores do all that in one kernel. So for 16-bit floats the graph also gets attention
+as one routine, and which of the two runs is decided once the target is known.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,9 +24,14 @@ from framejit.nn.tiling import (
     for_each,
     rolled,
     section,
+    traced_as,
     unsaved,
     wants_small_tiles,
 )
+from framejit.ops.library import attention as whole_attention
+
+_Mod: TypeAlias = Callable[..., Any]
+_Reach: TypeAlias = tuple[int | None, int | None]
 
 # Queries by keys. A small tile stays in a core's cache; a large one spans every head.
 _SMALL_TILE, _LARGE_TILE = (128, 512), (1024, 1024)
@@ -55,8 +63,66 @@ def attention(
     """
     leading = _leading_shape(q, k, v)
     dtype, wide = float_dtypes("attention", np.result_type(q, k, v))
-    left, right = _reach(window, causal)
+    reach = _reach(window, causal)
     factor = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
+    shape = (*leading, q.shape[-2], k.shape[-2])
+    if _has_kernel(dtype, shape, (q.shape[-1], v.shape[-1])):
+        return _in_one_kernel(q, k, v, dtype, shape, reach, factor, score_mod, mask_mod)
+    out = _in_tiles(q, k, v, wide, leading, reach, factor, score_mod, mask_mod)
+    return out.astype(dtype, copy=False)
+
+
+@traced_as(whole_attention.offer)
+def _has_kernel(dtype: np.dtype[Any], shape: tuple[int, ...], features: tuple[int, int]) -> bool:
+    return False
+
+
+@traced_as(whole_attention.probe)
+def _probe(shape: tuple[int, ...]) -> Array:
+    raise NotImplementedError("CPython takes no offer")
+
+
+@traced_as(whole_attention.whole)
+def _whole(*operands: object) -> Array:
+    raise NotImplementedError("CPython takes no offer")
+
+
+def _in_one_kernel(
+    q: Array,
+    k: Array,
+    v: Array,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    reach: _Reach,
+    factor: float,
+    score_mod: _Mod | None,
+    mask_mod: _Mod | None,
+) -> Array:
+    (*leading, queries, keys), (left, right) = shape, reach
+    low = -queries if left is None else keys - queries - min(left, keys)
+    high = keys if right is None else keys - queries + min(right, queries)
+    arrays = [
+        np.broadcast_to(x.astype(dtype, copy=False), (*leading, *x.shape[-2:])) for x in (q, k, v)
+    ]
+    scores = _probe(shape)
+    grid = (*_grid(shape[:-2]), along(np.arange(queries), 1), np.arange(keys))
+    wanted = None if mask_mod is None else np.asarray(mask_mod(*grid), bool)
+    changed = None if score_mod is None else np.asarray(score_mod(scores, *grid), np.float32)
+    return _whole(arrays, (low, high), factor, scores, grid, changed, wanted)
+
+
+def _in_tiles(
+    q: Array,
+    k: Array,
+    v: Array,
+    wide: np.dtype[Any],
+    leading: tuple[int, ...],
+    reach: _Reach,
+    factor: float,
+    score_mod: _Mod | None,
+    mask_mod: _Mod | None,
+) -> Array:
+    left, right = reach
     q, k, v = [
         np.broadcast_to(x.astype(wide, copy=False), leading + x.shape[-2:]) for x in (q, k, v)
     ]
@@ -103,7 +169,7 @@ def attention(
         section(out[head], -2, start, rows)[...] = mixed / np.where(total == 0, 1, total)
 
     for_each((*(leading if small else ()), block_count(query_count, height)), attend)
-    return out.astype(dtype, copy=False)
+    return out
 
 
 def _leading_shape(q: Array, k: Array, v: Array) -> tuple[int, ...]:
@@ -115,7 +181,7 @@ def _leading_shape(q: Array, k: Array, v: Array) -> tuple[int, ...]:
     return np.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
 
 
-def _reach(window: Any, causal: bool) -> tuple[int | None, int | None]:
+def _reach(window: Any, causal: bool) -> _Reach:
     """How many keys a query sees on either side of its own."""
     if window is None:
         return None, (0 if causal else None)

@@ -28,7 +28,7 @@ _Item = TypeVar("_Item")
 _UNKNOWN_SIZE = 64
 
 
-def _traced_as(trace: Callable[..., Any]) -> Callable[[_Function], _Function]:
+def traced_as(trace: Callable[..., Any]) -> Callable[[_Function], _Function]:
     def attach(function: _Function) -> _Function:
         vars(function)["__framejit_row__"] = Row(f"framejit.nn.{function.__name__}", trace)
         return function
@@ -43,7 +43,7 @@ def _opaque(b: Builder, size: Size, low: int, high: int) -> Value:
     return symbol
 
 
-@_traced_as(lambda b, value: table.constant(value))
+@traced_as(lambda b, value: table.constant(value))
 def fixed(value: _Item) -> _Item:
     """A number, or a tuple of them, that compiled code is specialised on."""
     return value
@@ -54,24 +54,24 @@ def _typical(b: Builder, size: Any) -> int:
     return _UNKNOWN_SIZE if hint is None else hint
 
 
-@_traced_as(_typical)
+@traced_as(_typical)
 def typical(size: int) -> int:
     """What a size was when the code was compiled. It is not guarded, so it may only steer speed."""
     return size
 
 
-@_traced_as(lambda b: b.runs_on_cpu)
+@traced_as(lambda b: b.runs_on_cpu)
 def wants_small_tiles() -> bool:
     """Whether a tile goes to one core. A GPU, like NumPy itself, prefers few and large steps."""
     return False
 
 
-@_traced_as(lambda b: True)
+@traced_as(lambda b: True)
 def is_compiled() -> bool:
     return False
 
 
-@_traced_as(lambda b: os.cpu_count() or 1)
+@traced_as(lambda b: os.cpu_count() or 1)
 def processors() -> int:
     """How many threads could share small tiles. Tiles affect rounding, so not how many will."""
     return 1
@@ -83,7 +83,7 @@ def _unsaved(b: Builder, product: Traced) -> Traced:
     return product
 
 
-@_traced_as(_unsaved)
+@traced_as(_unsaved)
 def unsaved(product: Array) -> Array:
     """A matrix product that a gradient computes again, instead of keeping it from every tile."""
     return product
@@ -95,7 +95,7 @@ def _coarse(b: Builder, product: Traced) -> Traced:
     return product
 
 
-@_traced_as(_coarse)
+@traced_as(_coarse)
 def coarse(product: Array) -> Array:
     """A product of widened float8 matrices that may be left to the float8 tensor cores."""
     return product
@@ -116,7 +116,7 @@ def _block(b: Builder, index: Any, size: Any, total: Any) -> Any:
     return start, _opaque(b, b.size_function("maximum", rest, 1), 1, size)
 
 
-@_traced_as(_block)
+@traced_as(_block)
 def block(index: int, size: int, total: int) -> tuple[int, int]:
     """The start and length of one of `block_count(total, size)` blocks. The last may be short."""
     return index * size, min(size, total - index * size)
@@ -126,7 +126,7 @@ def _section(b: Builder, x: Traced, axis: Any, start: Any, length: Any) -> Trace
     return arrays.section(x, as_axis(b, axis, x.ndim), as_size(b, start), as_size(b, length))
 
 
-@_traced_as(_section)
+@traced_as(_section)
 def section(x: Array, axis: int, start: int, length: int) -> Array:
     """A slice along one axis, which has to be in range."""
     return x[(*[slice(None)] * (axis % x.ndim), slice(start, start + length))]
@@ -141,7 +141,7 @@ def _windows(b: Builder, x: Traced, kernel: Any, counts: Any, stride: Any, dilat
     return Traced(b, b.view(x.value, shape, ViewMap((0,) * x.ndim, tuple(steps)), writeable=False))
 
 
-@_traced_as(_windows)
+@traced_as(_windows)
 def windows(
     x: Array,
     kernel: Sequence[int],
@@ -159,7 +159,7 @@ def _rolled(b: Builder, count: Any) -> Any:
     return count if isinstance(count, Traced) or count < 2 else _opaque(b, count, count, count)
 
 
-@_traced_as(_rolled)
+@traced_as(_rolled)
 def rolled(count: int) -> int:
     """The count of a loop over tiles. Unrolled, they would share neither memory nor threads."""
     return count

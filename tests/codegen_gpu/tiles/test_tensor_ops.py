@@ -117,6 +117,7 @@ def softmax_products(b, out, queries, keys, values):
     """`w @ values / w.sum(1)` with `w = tril(2 ** (queries @ keys.T / 8))`, by two consumers."""
     dtype, steps, single = out.type.dtype, -(-keys.type.shape[-2] // 32), ScalarType(FLOAT32)
     add, zero = functools.partial(b.combine, "add"), b.const(np.float32(0))
+    lowest = b.const(np.float32(-100))
     with tile_kernel(b, "softmax", out.type.shape[0], 2, is_persistent=False) as k:
         once = rings.Ring(k, 1, [TileShape(128, 32, dtype)])
         ring = rings.Ring(k, 2, [TileShape(32, 32, dtype)] * 2)
@@ -141,6 +142,7 @@ def softmax_products(b, out, queries, keys, values):
                         seen = b.compare(
                             "less_equal", 32 * step + column, top + zeros.own_rows[row]
                         )
+                        power = b.emit(tensor_ops.FastMaximum, [power, lowest], single)
                         found = b.emit(tensor_ops.FastExp2, [power], single)
                         return b.scalar("where", [seen, found, zero], single)
 

@@ -116,6 +116,17 @@ class JoinList(LibraryCall):
     stacks: bool  # whether each item becomes one index of a new axis
 
 
+class Offered(LibraryCall):
+    """Runs only where the `offer` around it is taken."""
+
+    library = "framejit"
+    is_withdrawn = False  # as when it lacks a derivative that the program needs
+
+    @property
+    def offer(self) -> int:
+        return self.kwargs["offer"]
+
+
 class Solver(Harmless):
     """Of a `call_back`: `function(callback, *args)`. It raises where it would not simply succeed.
 
