@@ -498,8 +498,10 @@ static int take_departure(Activation *activation, Departure *departure, Course *
     course->mode = kind == EXIT_BREAK || departure->value ? STEP : RUN;
     course->start = !departure->value ? BEFORE : kind == EXIT_RAISE ? RAISING : INTERRUPTED;
     Py_DECREF(departure->entry);
-    if (departure->value)
+    if (departure->value) {
+        chain_to_handled(departure->value);
         raise_again(departure->value);
+    }
     return status;
 }
 

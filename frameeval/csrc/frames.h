@@ -9,6 +9,7 @@
  *   autotuning.c    whether a short function is quicker compiled or as it was written
  *   continuations.c the types that hold the caches
  *   frame.c         real CPython frames that start and pause anywhere
+ *   handlers.c      the rest of an `except` block that a graph has begun
  *   memos.c         the rest of a call under `lru_cache` that a graph has begun
  */
 #ifndef FRAMEJIT_FRAMES_H
@@ -363,6 +364,11 @@ PyObject *call_without_dynamo(PyObject *module, PyObject *const *args, Py_ssize_
                               PyObject *keywords);
 PyObject *without_dynamo(vectorcallfunc call, PyObject *callable, PyObject *const *args,
                          size_t count_and_flag, PyObject *keywords);
+
+/* handlers.c */
+
+PyObject *begin_handler(PyObject *module, PyObject *args);
+void chain_to_handled(PyObject *error);
 
 /* memos.c */
 

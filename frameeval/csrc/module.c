@@ -61,6 +61,7 @@ static PyMethodDef functions[] = {
      "Call a function out of the sight of debuggers, profilers and TorchDynamo."},
     {"call_without_dynamo", (PyCFunction)(void (*)(void))call_without_dynamo,
      METH_FASTCALL | METH_KEYWORDS, "Call a function out of the sight of TorchDynamo."},
+    {"begin_handler", begin_handler, METH_VARARGS, "See `tracer/handlers.py`."},
     {"after_fork", after_fork, METH_NOARGS, "Forget the threads that a child does not have."},
     {NULL},
 };

@@ -558,10 +558,11 @@ class HeapTypes:
                 made.factory = example.default_factory
             if cls in BUFFERS:
                 made.typecode = made.typecode or getattr(example, "typecode", None)
+            elif cls in MAPPINGS:  # An `OrderedDict`'s own iterator would hash the keys.
+                self._sample_items(made.keys, dict.keys(example))
+                self._sample_items(made.items, dict.values(example))
             else:
                 self._sample_items(made.members, example)
-            if cls in MAPPINGS:
-                self._sample_items(made.items, dict.values(example))
         return self.sampled[id(example)]
 
     def _sample_items(self, place: Place, items: Iterable[Any]) -> None:

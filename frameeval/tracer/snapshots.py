@@ -41,7 +41,7 @@ from framejit.frameeval.state import (
     ResumePoint,
     Store,
 )
-from framejit.frameeval.tracer import lifetimes, variables
+from framejit.frameeval.tracer import handlers, lifetimes, variables
 from framejit.frameeval.tracer.path_state import (
     Callee,
     Calling,
@@ -433,6 +433,7 @@ def _paused(t: Trace, state: State, exit_: Exit, refusal: Unsupported, kept: int
             _move_out(state, depth, refusal)
     if not state.frame.step.resumable:
         raise Restart(t.site(), refusal)
+    state = handlers.with_handler_begun(t, state) if is_replay else state
     recorder = _Recorder(t, state)
     recorder.recipe(state.handling)
     for frame in state.frames:
@@ -484,8 +485,9 @@ def at_step(t: Trace, state: State) -> Snapshot | None:
 
 def at_call(t: Trace, state: State, given: Iterable[Obj]) -> Snapshot:
     """For the frames that wait at a `call`, whose innermost has given up its operands."""
-    state = _with_calls_handed_over(t, state, waits=True)
+    state = _with_calls_handed_over(t, handlers.with_handler_begun(t, state), waits=True)
     recorder, exit_ = _Recorder(t, state, waits=True), Exit(ExitKind.CALL)
+    recorder.recipe(state.handling)
     for frame in state.frames:
         recorder.add_frame(exit_, frame, frame.program.live[frame.pc])
     exit_.given = recorder.recipes(given)
@@ -505,6 +507,7 @@ def at_return(t: Trace, state: State, result: Var) -> Snapshot:
 def at_raise(t: Trace, state: State) -> Snapshot:
     """For an exception from an extern. Only what the handlers need is kept."""
     try:
+        state = handlers.with_handler_begun(t, state)
         recorder, exit_ = _Recorder(t, state), Exit(ExitKind.RAISE)
         recorder.recipe(state.handling)
         for frame in state.frames:

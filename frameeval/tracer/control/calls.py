@@ -25,6 +25,7 @@ from framejit.frameeval.state import ExitKind
 from framejit.frameeval.tracer import (
     error_modes,
     escapes,
+    handlers,
     heap,
     limits,
     object_code,
@@ -195,7 +196,9 @@ def _can_wait(t: Trace, callee: Frame) -> bool:
     state = t.state
     if t.callee and t.callee.is_callback:
         return False
-    if state.handling is not None or any(each.cls is not np.errstate for each in state.contexts):
+    if handlers.with_handler_begun(t, state).handling is not None:
+        return False
+    if any(each.cls is not np.errstate for each in state.contexts):
         return False
     can_wait = callee.resumable and all(snapshots.can_wait(t, frame) for frame in state.frames)
     if not can_wait and t.feedback.resume_anywhere():

@@ -16,6 +16,7 @@ from framejit.frameeval.resume import polyfills
 from framejit.frameeval.tracer import lifetimes
 from framejit.frameeval.tracer.builtins.builtin_functions import is_instance
 from framejit.frameeval.tracer.data_model import Object, call, immediate, model, polyfill
+from framejit.frameeval.tracer.handlers import HandledBefore
 from framejit.frameeval.tracer.path_state import Frame, Inline, Result
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import dicts, progress_bars, python_operators
@@ -409,7 +410,7 @@ def _exit_with_exception(t: Trace, frame: Frame, slots: int) -> Result:
 def _begin_handler(t: Trace, frame: Frame, _: None) -> None:
     if type(frame.stack[-1]) is Outside:
         refuse("An exception from outside the graph is handled")
-    frame.stack.insert(-1, t.state.handling)
+    frame.stack.insert(-1, HandledBefore() if t.state.handling is None else t.state.handling)
     t.state.handling = frame.stack[-1]
 
 
@@ -417,7 +418,8 @@ def _begin_handler(t: Trace, frame: Frame, _: None) -> None:
 def _end_handler(t: Trace, frame: Frame, _: None) -> None:
     if t.state.handling is None:
         refuse("An exception from outside the graph is handled")
-    t.state.handling = frame.stack.pop()
+    outer = frame.stack.pop()
+    t.state.handling = None if type(outer) is HandledBefore else outer
 
 
 @producer(StepOp.MATCH_EXCEPTION)

@@ -26,7 +26,8 @@ from framejit.frameeval.tracer import (
     snapshots,
 )
 from framejit.frameeval.tracer.control import instructions, object_ops, poll_points, speculation
-from framejit.frameeval.tracer.data_model import Model, call
+from framejit.frameeval.tracer.data_model import call
+from framejit.frameeval.tracer.handlers import Traceback, passed_on
 from framejit.frameeval.tracer.path_state import Ending, Frame, Result, State
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import callables, iterators, realisation
@@ -34,12 +35,9 @@ from framejit.frameeval.tracer.values.callables import Finished, Generator
 from framejit.frameeval.tracer.values.instances import Instance
 from framejit.frameeval.tracer.values.table_iterators import TableIterator
 from framejit.frameeval.tracer.variables import (
-    Application,
-    Compound,
     Fields,
     Obj,
     Outside,
-    Site,
     Union,
     Var,
 )
@@ -178,7 +176,9 @@ def _run_step(t: Trace, state: State) -> bool:
             return True
         _CONTROL[step.op](t, frame, step.arg)
     except path_state.Thrown as thrown:
-        _raise_exception(t, t.new(Instance(thrown.cls), Fields(("args",), (thrown.arguments,))))
+        exception = t.new(Instance(thrown.cls), Fields(("args",), (thrown.arguments,)))
+        is_local = frame.role is path_state.Role.USER and step.handler is not None
+        _raise_exception(t, exception, is_local)
     return False
 
 
@@ -372,17 +372,6 @@ def _return(t: Trace, frame: Frame, _: None) -> None:
 # Exceptions
 
 
-class Traceback(Compound, Model):
-    """Only CPython can make one."""
-
-    cls = types.TracebackType
-    site: Site  # of the `raise`
-
-    def construction(self) -> Application:
-        refusal = Unsupported("raises", "An exception needs its traceback")
-        raise path_state.Restart(self.site, refusal)
-
-
 def _tracebacks(var: Var) -> list[Traceback]:
     return [x for x in (var.members if type(var) is Union else [var]) if type(x) is Traceback]
 
@@ -403,7 +392,7 @@ def _exception_of(t: Trace, var: Var) -> Obj:
 
 def _raise(t: Trace, frame: Frame, count: int) -> None:
     if count == 0:
-        _unwind(t, _exception_of(t, t.state.handling))
+        _raise_again(t, _exception_of(t, t.state.handling))
         return
     raised, *cause = instructions.take(frame, count)
     if frame.role is path_state.Role.POLYFILL and raised is not StopIteration:
@@ -415,15 +404,22 @@ def _raise(t: Trace, frame: Frame, count: int) -> None:
 
 
 def _reraise(t: Trace, frame: Frame, _: None) -> None:
-    _unwind(t, _exception_of(t, frame.stack.pop()))
+    _raise_again(t, _exception_of(t, frame.stack.pop()))
 
 
-def _raise_exception(t: Trace, exception: Obj) -> None:
+def _raise_exception(t: Trace, exception: Obj, is_local: bool = False) -> None:
     if not t.state.catches:
         will_raise(f"`{exception.cls.__name__}` is raised")
     snapshots.anchor(t)
     if t.field(exception, "__traceback__") is EMPTY:
-        t.set_field(exception, "__traceback__", Traceback(t.site()))
+        t.set_field(exception, "__traceback__", Traceback(t.site(), is_local))
+        _unwind(t, exception)
+    else:
+        _raise_again(t, exception)
+
+
+def _raise_again(t: Trace, exception: Obj) -> None:
+    t.set_field(exception, "__traceback__", passed_on(t.field(exception, "__traceback__")))
     _unwind(t, exception)
 
 

@@ -140,7 +140,9 @@ _OPERATORS: dict[type, dict[str, Row]] = {
     },
 }
 _SET_TESTS = {"issubset": "le", "issuperset": "ge"}
-_ITERABLES = list, tuple, collections.deque, *_SETS, *heap_types.MAPPINGS
+# Going through an `OrderedDict` hashes its keys, and so takes a loop that looks at each first.
+_PLAIN_MAPPINGS = [cls for cls in heap_types.MAPPINGS if cls is not collections.OrderedDict]
+_ITERABLES = list, tuple, collections.deque, *_SETS, *_PLAIN_MAPPINGS
 
 
 def class_of(t: Trace, var: Var) -> type | None:

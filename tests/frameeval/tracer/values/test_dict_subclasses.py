@@ -84,6 +84,26 @@ def test_the_callers_ordered_dict_ends_as_in_cpython(function):
     assert_compiled_alike(function, lambda: (OrderedDict.fromkeys(range(20), 0), KEYS), False)
 
 
+def test_an_ordered_dicts_keys_are_hashed_as_often_as_in_cpython():
+    class Key:
+        def __hash__(self):
+            log.append("hash")
+            return 99
+
+    def listed(table, keys):
+        for key in keys:
+            table[key] = len(list(table))
+            log.append(key)
+
+    def outcome(wrap):
+        log.clear()
+        wrap(listed)(OrderedDict({Key(): 0}), KEYS[:20])
+        return [*log]
+
+    log = []
+    assert outcome(framejit.compile) == outcome(lambda function: function)
+
+
 class Tally:
     def __init__(self):
         self.count = 0
