@@ -45,7 +45,8 @@ def compile_graph(
 
     gpu = open_device(device)
     expand = functools.partial(expand_routines, device=gpu, library=graph.array_library)
-    takes = functools.partial(takes_offer, target=gpu.target)
+    target = dataclasses.replace(gpu.target, fastmath=fastmath)
+    takes = functools.partial(takes_offer, target=target)
     lowered = lower(
         graph, "gpu", fastmath=fastmath, observe=observe, expand_routines=expand, takes_offer=takes
     )
@@ -55,7 +56,7 @@ def compile_graph(
         if has_blas and any(node.left.dtype.itemsize == 2 for node in products):
             has_blas = gpu.widen_blas_sums()
         replays = mode == "reduce-overhead"
-        target = dataclasses.replace(gpu.target, has_blas=has_blas, fastmath=fastmath)
+        target = dataclasses.replace(target, has_blas=has_blas)
         # The graphs are the user's to edit, with a node for each kernel.
         target = dataclasses.replace(target, runs_loops=False) if replays else target
         plan = make_plan(lowered, target, graph.array_library)

@@ -88,6 +88,7 @@ class Step(WritesFirst, op="step", stages=Stage.ARRAYS | Stage.GPU_NESTS):
     """Part of a routine's algorithm, whose launches `plan(builder, arrays, *scalars)` makes."""
 
     plan: Callable[..., None]
+    has_epilogue = False  # if so, `plan` also takes `after`, a `FindEpilogue` for the first array
 
 
 class VendorCall(OnDevice, WritesFirst, op="vendor_call"):

@@ -3,6 +3,7 @@
 A planner adds the launches for one node and defines its results, or raises `NeedsHost`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +14,14 @@ from framejit.codegen_gpu.library.matmul import plan_matmul
 from framejit.codegen_gpu.library.nonzero import plan_nonzero
 from framejit.codegen_gpu.library.scans import plan_scan
 from framejit.codegen_gpu.library.scatters import plan_scatter
+from framejit.codegen_gpu.tiles.fused_nests import EpilogueNest
 
 
 def plan_step(b: KernelBuilder, node: gpu_ops.Step) -> None:
-    node.plan(b, node.reads, *node.args[len(node.reads) :])
+    """For a step that `product_fusion.py` has not taken."""
+    storing = functools.partial(EpilogueNest.storing, b, node.reads[0])
+    options = {"after": storing} if node.has_epilogue else {}
+    node.plan(b, node.reads, *node.args[len(node.reads) :], **options)
 
 
 PLANNERS: dict[type[ir.Node], Callable[[KernelBuilder, Any], None]] = {

@@ -6,7 +6,7 @@ down past whatever lies between.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from framejit import ir, logs
 from framejit.codegen_gpu.hardware import GpuTarget, NeedsHost
@@ -17,7 +17,7 @@ from framejit.codegen_gpu.library.matmul import blas_takes
 from framejit.codegen_gpu.library.tensor_products import Operand, Product, plan_product
 from framejit.codegen_gpu.tiles.fused_nests import EpilogueNest, PrologueNest
 from framejit.compiler import tuning
-from framejit.ir import Node, Value
+from framejit.ir import ArrayType, Node, Value
 from framejit.ir.dataflow import walk
 
 
@@ -28,6 +28,9 @@ def plan_fused_products(b: KernelBuilder, nodes: Sequence[Node]) -> dict[Node, l
         if isinstance(node, ir.Matmul) and (product := Product.of(node, b.target)):
             b.origin = node.origin
             planned |= _Fusion(b, nodes, node, product, planned).plan()
+        elif isinstance(node, gpu_ops.Step) and node.has_epilogue:
+            b.origin = node.origin
+            planned |= _plan_step(_Neighbours(b, nodes, node, planned), node)
     return planned
 
 
@@ -37,46 +40,12 @@ def _touches(node: Node, root: Value) -> bool:
     return any(x.is_array and x.root is root for child in node.walk() for x in child.uses())
 
 
-class _Fusion:
+class _Neighbours:
     def __init__(
-        self,
-        b: KernelBuilder,
-        nodes: Sequence[Node],
-        node: ir.Matmul,
-        product: Product,
-        taken: Collection[Node],
+        self, b: KernelBuilder, nodes: Sequence[Node], node: Node, taken: Collection[Node]
     ) -> None:
-        self.b, self.nodes, self.node, self.product, self.taken = b, nodes, node, product, taken
-        self.last: Node = node  # which the kernel replaces
-
-    def plan(self) -> dict[Node, list[Node]]:
-        b, node = self.b, self.node
-        after = self.epilogue()
-        prologues = [self.prologue(side) for side in (0, 1)]
-        loops = [found[0] for found in prologues if found]
-        cost = after.cover.cost if after else 0
-        product = self.product._replace(epilogue_cost=cost, has_prologue=bool(loops))
-        if blas_takes(b, node) and not _beats_blas(product, b.target, len(loops)):
-            return {}
-        try:
-            with b.collecting() as kernel:
-                after = after or EpilogueNest.storing(b, node.result, product.result)
-                plan_product(
-                    b, product, after, [found[1] if found else None for found in prologues]
-                )
-            for launch in walk(kernel):
-                if isinstance(launch, gpu_ops.Launch):
-                    require_support(launch, b.target)
-        except NeedsHost:
-            return {}
-        with b.collecting() as allocation:
-            b.allocate(node.result)
-        count = len(loops) + (self.last is not node)
-        logs.log("fusion", f"The product at {node.origin} uses tensor cores, with {count} nest(s).")
-        planned: dict[Node, list[Node]] = {loop: [] for loop in (*loops, self.last)}
-        planned[node] = allocation
-        planned[self.last] = planned[self.last] + kernel
-        return planned
+        self.b, self.nodes, self.node, self.taken = b, nodes, node, taken
+        self.last = node  # which the kernel replaces
 
     def can_wait(self, start: Node, reads: Sequence[Value]) -> bool:
         """Whether these arrays are as they were at a node, until the kernel has ended."""
@@ -86,18 +55,79 @@ class _Fusion:
             return False
         return not aliases.any_overlap(reads, aliases.changed_by(*between))
 
-    def epilogue(self) -> EpilogueNest | None:
-        node, result = self.node, self.node.result
+    def epilogue(self, result: Value, layout: ArrayType) -> EpilogueNest | None:
+        node = self.node
         later = self.nodes[self.nodes.index(node) + 1 :]
         loop = next((each for each in later if _touches(each, result)), None)
         if not isinstance(loop, ir.Forall) or loop in self.taken:
             return None
         self.last = loop
-        if self.can_wait(node, node.reads):
-            if after := EpilogueNest.find(self.b, loop, result, self.product.result):
+        if self.can_wait(node, [x for x in node.reads if x is not result]):
+            if after := EpilogueNest.find(self.b, loop, result, layout):
                 return after
         self.last = node
         return None
+
+    def launches(self, plan: Callable[[], None]) -> list[Node] | None:
+        try:
+            with self.b.collecting() as kernel:
+                plan()
+            for launch in walk(kernel):
+                if isinstance(launch, gpu_ops.Launch):
+                    require_support(launch, self.b.target)
+        except NeedsHost:
+            return None
+        return kernel
+
+
+def _plan_step(fusion: _Neighbours, node: gpu_ops.Step) -> dict[Node, list[Node]]:
+    b, arrays = fusion.b, node.reads
+
+    def after(layout: ArrayType) -> EpilogueNest:
+        return fusion.epilogue(arrays[0], layout) or EpilogueNest.storing(b, arrays[0], layout)
+
+    kernel = fusion.launches(lambda: node.plan(b, arrays, *node.args[len(arrays) :], after=after))
+    return {} if kernel is None else {node: [], fusion.last: kernel}
+
+
+class _Fusion(_Neighbours):
+    node: ir.Matmul
+
+    def __init__(
+        self,
+        b: KernelBuilder,
+        nodes: Sequence[Node],
+        node: ir.Matmul,
+        product: Product,
+        taken: Collection[Node],
+    ) -> None:
+        super().__init__(b, nodes, node, taken)
+        self.product = product
+
+    def plan(self) -> dict[Node, list[Node]]:
+        b, node = self.b, self.node
+        after = self.epilogue(node.result, self.product.result)
+        prologues = [self.prologue(side) for side in (0, 1)]
+        loops = [found[0] for found in prologues if found]
+        cost = after.cover.cost if after else 0
+        product = self.product._replace(epilogue_cost=cost, has_prologue=bool(loops))
+        if blas_takes(b, node) and not _beats_blas(product, b.target, len(loops)):
+            return {}
+
+        def plan() -> None:
+            nest = after or EpilogueNest.storing(b, node.result, product.result)
+            plan_product(b, product, nest, [found[1] if found else None for found in prologues])
+
+        if (kernel := self.launches(plan)) is None:
+            return {}
+        with b.collecting() as allocation:
+            b.allocate(node.result)
+        count = len(loops) + (self.last is not node)
+        logs.log("fusion", f"The product at {node.origin} uses tensor cores, with {count} nest(s).")
+        planned: dict[Node, list[Node]] = {loop: [] for loop in (*loops, self.last)}
+        planned[node] = allocation
+        planned[self.last] = planned[self.last] + kernel
+        return planned
 
     def prologue(self, side: int) -> tuple[Node, PrologueNest] | None:
         """Each tile computes its own operands, which pays only if few tiles share them."""

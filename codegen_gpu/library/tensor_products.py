@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -12,14 +13,13 @@ import numpy as np
 from framejit import ir, shapes
 from framejit.codegen_gpu.hardware import GpuTarget
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
-from framejit.codegen_gpu.kernels.tensor_ops import MAX_RANK
+from framejit.codegen_gpu.kernels.tensor_ops import ARENA_ALIGNMENT, MAX_RANK
 from framejit.codegen_gpu.tiles import epilogues
 from framejit.codegen_gpu.tiles.accumulators import (
     BAND,
     Accumulator,
     finished,
     multiply,
-    sum_dtype,
     wait_for_products,
 )
 from framejit.codegen_gpu.tiles.fused_nests import EpilogueNest, PrologueNest
@@ -36,6 +36,7 @@ from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
 from framejit.compiler.passes.narrow_products import suits_tensor_cores
 from framejit.ir import ArrayType, DType, Value
+from framejit.ir.types import sum_dtype
 from framejit.shapes import Size
 
 _MAX_SIDE = 1 << 30  # the corner of a box is in int32s
@@ -195,7 +196,85 @@ def plan_product(
         k.specialise(template.produce, template.consume, registers)
 
 
-class _Template:
+class ProductLoop(abc.ABC):
+    """The consumers' side of a product: for each work item, that many steps of two tiles."""
+
+    promotes = False
+    lines_are_terms: Sequence[bool] = False, False
+
+    def __init__(
+        self,
+        k: TileKernel,
+        tiling: Tiling,
+        tiles: Sequence[TileShape],
+        steps: Size,
+        by_threads: bool = False,
+    ) -> None:
+        self.k, self.b, self.tiling, self.steps = k, k.b, tiling, steps
+        room = k.b.target.shared_bytes - MBARRIER_ROOM - k.consumers * epilogues.BYTES_PER_CONSUMER
+        size = sum(-(-tile.size // ARENA_ALIGNMENT) * ARENA_ALIGNMENT for tile in tiles)
+        stages = min(room // size, tuning.GPU_MAX_STAGES)
+        readers = 1 if tiling.alternates else None
+        self.ring = Ring(k, max(stages, 1 + k.is_hopper), tiles, by_threads, readers)
+        self.baton = Baton(k) if tiling.alternates else None
+        self.top = 0 if tiling.alternates else k.warpgroup * tiling.height  # in the tile
+        self.epilogue = epilogues.Epilogue(k)
+
+    @abc.abstractmethod
+    def finish(self, sums: Accumulator, item: Size) -> None: ...
+
+    def consume(self) -> None:
+        k, b = self.k, self.b
+        with k.items() as (turn, item):
+            owner = b.remainder(turn, 2) if self.baton else k.warpgroup
+            with b.when(b.compare("equal", owner, k.warpgroup)):
+                self.finish(self.sums(turn), item)
+
+    def factors(self, step: Size) -> tuple[SharedTile, SharedTile]:
+        pairs = zip(self.ring.wait(step), self.lines_are_terms, strict=True)
+        left, right = (tile.T if is_turned else tile for tile, is_turned in pairs)
+        return left.rows(self.top, self.tiling.height), right.T
+
+    def sums(self, turn: Size) -> Accumulator:
+        k, b, ring, first = self.k, self.b, self.ring, turn * self.steps
+        height, dtype = self.tiling.height, sum_dtype(ring.shapes[0].dtype)
+        zeros = Accumulator.zeros(k, height, self.tiling.columns, dtype)
+        overlaps = k.is_hopper and not self.promotes
+
+        def add(step: Size, values: Sequence[Value]) -> list[Value]:
+            sums = multiply(k, *self.factors(first + step), zeros.holding(values))
+            if overlaps:
+                wait_for_products(k, pending=1)
+                with b.when(b.compare("greater", step, 0)):
+                    ring.release(first + step - 1)
+            else:
+                ring.release(first + step)
+            return list(sums.values)
+
+        def add_promoted(step: Size, values: Sequence[Value]) -> list[Value]:
+            (left, right), totals = self.factors(first + step), []
+            for band in range(height // BAND):
+                (part,) = finished(multiply(k, left.rows(band * BAND, BAND), right))
+                if (band + 1) * BAND == height:
+                    ring.release(first + step)
+                pairs = zip(zeros.holding(values).band(band).values, part.values, strict=True)
+                totals += [b.combine("add", *pair) for pair in pairs]
+            return totals
+
+        if self.baton:
+            self.baton.take(turn)
+        values = b.rolled(self.steps, zeros.values, add_promoted if self.promotes else add)
+        if self.baton:
+            self.baton.pass_on(turn)
+        if not overlaps:
+            return zeros.holding(values)
+        (sums,) = finished(zeros.holding(values))
+        with b.when(b.compare("greater", self.steps, 0)):
+            ring.release(first + self.steps - 1)
+        return sums
+
+
+class _Template(ProductLoop):
     def __init__(
         self,
         k: TileKernel,
@@ -205,19 +284,14 @@ class _Template:
         sources: Sequence[GlobalTensor | PrologueNest],
         after: EpilogueNest,
     ) -> None:
-        self.k, self.b, self.product, self.tiling, self.counts = k, k.b, product, tiling, counts
-        self.sources, self.after = sources, after
+        self.product, self.counts, self.sources, self.after = product, counts, sources, after
         self.operands = product.left, product.right
         self.terms = WIDEST_LINE // product.left.dtype.itemsize  # of one step
-        self.steps = k.b.divide_up(product.left.type.shape[-1], self.terms)
+        steps = k.b.divide_up(product.left.type.shape[-1], self.terms)
         tiles = [product.left.tile(tiling.rows), product.right.tile(tiling.columns)]
-        room = k.b.target.shared_bytes - MBARRIER_ROOM - k.consumers * epilogues.BYTES_PER_CONSUMER
-        stages = min(room // sum(tile.size for tile in tiles), tuning.GPU_MAX_STAGES)
-        readers = 1 if tiling.alternates else None
-        self.ring = Ring(k, max(stages, 1 + k.is_hopper), tiles, product.has_prologue, readers)
-        self.baton = Baton(k) if tiling.alternates else None
-        self.top = 0 if tiling.alternates else k.warpgroup * tiling.height  # in the tile
-        self.epilogue = epilogues.Epilogue(k)
+        super().__init__(k, tiling, tiles, steps, product.has_prologue)
+        self.promotes = product.promotes
+        self.lines_are_terms = [operand.lines_are_terms for operand in self.operands]
 
     def corner(self, item: Size) -> tuple[list[Size], list[Size]]:
         """The place in the batch, and this group's first row and column.
@@ -259,13 +333,6 @@ class _Template:
             lambda places: source.vectors([[*position, line + i, element + j] for i, j in places]),
         )
 
-    def consume(self) -> None:
-        k, b = self.k, self.b
-        with k.items() as (turn, item):
-            owner = b.remainder(turn, 2) if self.baton else k.warpgroup
-            with b.when(b.compare("equal", owner, k.warpgroup)):
-                self.finish(self.sums(turn), item)
-
     def finish(self, sums: Accumulator, item: Size) -> None:
         def visit(runs: list[epilogues.Run]) -> None:
             self.after.run([([*position, i, j], values) for i, j, values in runs])
@@ -274,46 +341,3 @@ class _Template:
         *_, rows, columns = self.product.result.shape
         lanes = self.after.width, self.after.together
         self.epilogue.run(sums, (top + self.top, left), (rows, columns), visit, *lanes)
-
-    def factors(self, step: Size) -> tuple[SharedTile, SharedTile]:
-        pairs = zip(self.ring.wait(step), self.operands, strict=True)
-        left, right = (tile.T if operand.lines_are_terms else tile for tile, operand in pairs)
-        return left.rows(self.top, self.tiling.height), right.T
-
-    def sums(self, turn: Size) -> Accumulator:
-        k, b, ring, first = self.k, self.b, self.ring, turn * self.steps
-        height, dtype = self.tiling.height, sum_dtype(self.product.left.dtype)
-        zeros = Accumulator.zeros(k, height, self.tiling.columns, dtype)
-        overlaps = k.is_hopper and not self.product.promotes
-
-        def add(step: Size, values: Sequence[Value]) -> list[Value]:
-            sums = multiply(k, *self.factors(first + step), zeros.holding(values))
-            if overlaps:
-                wait_for_products(k, pending=1)
-                with b.when(b.compare("greater", step, 0)):
-                    ring.release(first + step - 1)
-            else:
-                ring.release(first + step)
-            return list(sums.values)
-
-        def add_promoted(step: Size, values: Sequence[Value]) -> list[Value]:
-            (left, right), totals = self.factors(first + step), []
-            for band in range(height // BAND):
-                (part,) = finished(multiply(k, left.rows(band * BAND, BAND), right))
-                if (band + 1) * BAND == height:
-                    ring.release(first + step)
-                pairs = zip(zeros.holding(values).band(band).values, part.values, strict=True)
-                totals += [b.combine("add", *pair) for pair in pairs]
-            return totals
-
-        if self.baton:
-            self.baton.take(turn)
-        values = b.rolled(self.steps, zeros.values, add_promoted if self.product.promotes else add)
-        if self.baton:
-            self.baton.pass_on(turn)
-        if not overlaps:
-            return zeros.holding(values)
-        (sums,) = finished(zeros.holding(values))
-        with b.when(b.compare("greater", self.steps, 0)):
-            ring.release(first + self.steps - 1)
-        return sums

@@ -11,6 +11,7 @@ from framejit import ir
 from framejit.codegen_gpu.devices.device import Device
 from framejit.codegen_gpu.hardware import GpuTarget
 from framejit.ir import Graph, routines
+from framejit.ir.convolution import Convolution
 
 
 def expand_routines(graph: Graph, device: Device, library: str) -> None:
@@ -25,6 +26,7 @@ def expand_routines(graph: Graph, device: Device, library: str) -> None:
 def takes_offer(node: ir.Extern, target: GpuTarget) -> bool:
     if not target.has_mma:
         return False
-    from framejit.codegen_gpu.routines import attention
+    from framejit.codegen_gpu.routines import attention, convolution
 
-    return attention.has_kernel(node, target)
+    family = convolution if isinstance(node.routine, Convolution) else attention
+    return bool(family.has_kernel(node, target))

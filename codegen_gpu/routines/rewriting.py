@@ -13,6 +13,7 @@ from framejit.codegen_gpu.hardware import NeedsHost
 from framejit.codegen_gpu.host.placement import explain
 from framejit.codegen_gpu.routines import (
     attention,
+    convolution,
     decompositions,
     draws,
     fourier,
@@ -31,7 +32,7 @@ from framejit.ops.table import Traced
 # By the function that they stand for. Each takes a site, and then that function's own arguments.
 ALGORITHMS: dict[Any, Algorithm] = {
     function: algorithm
-    for module in (attention, decompositions, draws, fourier, sorting, systems)
+    for module in (attention, convolution, decompositions, draws, fourier, sorting, systems)
     for function, algorithm in module.ALGORITHMS.items()
 }
 

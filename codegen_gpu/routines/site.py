@@ -70,11 +70,18 @@ class Site:
         written: Sequence[Traced],
         read: Sequence[Traced] = (),
         scalars: Sequence[Traced | Size] = (),
+        has_epilogue: bool = False,
     ) -> None:
         """Leave work for `plan(builder, arrays, *scalars)`, once launches are being made."""
         values = [self.b.size_value(x.value if isinstance(x, Traced) else x) for x in scalars]
         arrays = [x.value for x in (*written, *read)]
-        self.b.add(gpu_ops.Step([*arrays, *values], plan=plan, written=len(written)))
+        if has_epilogue and isinstance(maker := arrays[0].node, ir.Empty):
+            maker.is_handed_on = True
+        self.b.add(
+            gpu_ops.Step(
+                [*arrays, *values], plan=plan, written=len(written), has_epilogue=has_epilogue
+            )
+        )
 
     def call(
         self,

@@ -17,14 +17,11 @@ from framejit.codegen_gpu.kernels.tensor_ops import STEP_BYTES, Descriptor
 from framejit.codegen_gpu.tiles.shared_tiles import SharedTile, exclusive_or, split
 from framejit.codegen_gpu.tiles.tile_kernel import TileKernel
 from framejit.ir import DType, Node, ScalarType, Value
+from framejit.ir.types import sum_dtype
 from framejit.shapes import Size
 
 BAND, WARP_ROWS = 64, 16  # the rows of one product of a warpgroup, and of a warp
 _PACKED = ScalarType(np.dtype(np.uint32))
-
-
-def sum_dtype(operand: DType) -> DType:
-    return np.dtype(np.int32 if operand.kind in "iu" else np.float32)
 
 
 class Accumulator(NamedTuple):

@@ -6,7 +6,7 @@ is to see that a nest visits each element of an array once, and to find the iter
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from framejit import ir, shapes
@@ -45,6 +45,15 @@ def _gapless(lengths: Sequence[Size], strides: Sequence[Size]) -> list[tuple[int
     return found
 
 
+def _unclamped(b: KernelBuilder, length: Size) -> Size:
+    """A loop's length is kept from going below zero, which one that covers an array cannot."""
+    node = symbol.node if (symbol := getattr(length, "symbol", None)) else None
+    if isinstance(node, ir.Scalar) and node.fn == "maximum":
+        count, least = map(b.size, node.arguments)
+        return count if least == 0 else length
+    return length
+
+
 def _codes(node: Node) -> set[str]:
     return {value.dtype.char for value in node.args + node.results}
 
@@ -69,6 +78,7 @@ class Cover(NamedTuple):
     @staticmethod
     def find(b: KernelBuilder, loop: ir.Forall, root: Value, type_: ArrayType) -> Cover | None:
         nest = deepened(Nest(b, [], [loop]))
+        nest = Nest(b, [x._replace(length=_unclamped(b, x.length)) for x in nest.axes], nest.nodes)
         own = [access for access in nest.accesses if access.root is root]
         if not own or not all(isinstance(node, _ALLOWED) for node in walk(nest.nodes)):
             return None
@@ -175,6 +185,10 @@ class EpilogueNest:
             for lane, value in zip(self.cover.lanes(position, len(values)), values, strict=True)
         ]
         LaneWriter(self.nest).run(self.nest.nodes, lanes)
+
+
+# For an array that a kernel is about to compute, given the layout in which it counts positions.
+FindEpilogue = Callable[[ArrayType], EpilogueNest]
 
 
 class PrologueNest(NamedTuple):

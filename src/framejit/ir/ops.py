@@ -183,6 +183,8 @@ class Undef(Node, op="undef"):
 class Empty(NewArray, LongWork, op="empty"):
     sizes = operands(0)
     zeroed = False
+    # Whether a kernel would hand its elements one by one to a nest that reads them so.
+    is_handed_on = False
 
 
 class Fill(NewArray, Inlinable, op="fill", stages=Stage.ARRAYS):

@@ -107,6 +107,11 @@ def is_inexact(dtype: DType) -> bool:
     return dtype.kind in "fc" or is_narrow_float(dtype)
 
 
+def sum_dtype(operand: DType) -> DType:
+    """In which tensor cores add products."""
+    return np.dtype(np.int32 if operand.kind in "iu" else np.float32)
+
+
 def computed_dtype(dtype: DType) -> DType:
     return _FLOAT32 if is_narrow_float(dtype) else dtype
 

@@ -3,16 +3,20 @@
 A tile's windows are copied side by side into a matrix that the filters multiply. For a whole batch
 that matrix would be many times the input's size; a tile's stays in the cache. The `tiles` pass
 then moves the padding before the loop, and the pointwise operations after it, into the tiles.
+
+A GPU's tensor cores fetch the windows themselves. So for narrow dtypes the graph also gets the
+convolution as one routine, and which of the two runs is decided once the target is known.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from framejit.ir.convolution import convolve
 from framejit.nn.arguments import float_dtypes, per_axis, per_channel, steps, whole_numbers
 from framejit.nn.tiling import (
     Array,
@@ -23,10 +27,12 @@ from framejit.nn.tiling import (
     is_compiled,
     processors,
     section,
+    traced_as,
     typical,
     wants_small_tiles,
     windows,
 )
+from framejit.ops.library import convolution as whole_convolution
 
 PerAxis = int | Sequence[int]
 Padding = str | int | Sequence[int | tuple[int, int]]
@@ -34,6 +40,14 @@ Padding = str | int | Sequence[int | tuple[int, int]]
 _SMALL_TILE, _LARGE_TILE = 1 << 16, 1 << 26  # elements of windows
 # Each tile reads all the filters, which repays more positions the more filters there are.
 _FEWEST_POSITIONS = 96, 256
+
+
+class Geometry(NamedTuple):
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    pads: list[tuple[int, ...]]
+    counts: list[int]  # of the result's positions along each axis
 
 
 def conv(
@@ -54,8 +68,7 @@ def conv(
             "valid" for none, or "same" for an output of `ceil(size / stride)`.
     """
     dtype, wide = float_dtypes("conv", np.result_type(x, weight))
-    x, weight = x.astype(wide, copy=False), weight.astype(wide, copy=False)
-    out = correlate(x, weight, stride, padding, dilation, groups, np.matmul, wide)
+    out = _sums(x, weight, measured(x, weight, stride, padding, dilation, groups), dtype, wide)
     return with_bias(out, bias).astype(dtype, copy=False)
 
 
@@ -63,21 +76,35 @@ def with_bias(out: Array, bias: Array | None) -> Array:
     return out if bias is None else out + per_channel("bias", bias, out).astype(out.dtype)
 
 
-def correlate(
-    x: Array,
-    weight: Array,
-    stride: PerAxis,
-    padding: Padding,
-    dilation: PerAxis,
-    groups: int,
-    multiply: Callable[[Array, Array], Array],
-    dtype: Any,
-    border: int = 0,
-) -> Array:
-    """`conv` without a bias, where `multiply` is the matrix product and gives that dtype.
+@traced_as(whole_convolution.offer)
+def has_kernel(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bool:
+    return False
 
-    The padding has the value `border`.
-    """
+
+@traced_as(whole_convolution.whole)
+def in_one_kernel(x: Array, weight: Array, *geometry: Any) -> Array:
+    """CPython comes here only if compiled code has left just before."""
+    stride, dilation, groups, pads, _ = geometry
+    return convolve(x, weight, pads, stride=stride, dilation=dilation, groups=groups, offer=0)
+
+
+@traced_as(whole_convolution.steady)
+def _steady(zeros: int) -> int:
+    return zeros
+
+
+def _sums(x: Array, weight: Array, geometry: Geometry, dtype: Any, wide: Any) -> Array:
+    """In the wide dtype, of operands that the other holds."""
+    if weight.shape[0] > geometry.groups and has_kernel(dtype, x.shape):
+        x, weight = x.astype(dtype, copy=False), weight.astype(dtype, copy=False)
+        return in_one_kernel(x, weight, *geometry)
+    x, weight = x.astype(wide, copy=False), weight.astype(wide, copy=False)
+    return correlate(x, weight, geometry, np.matmul, wide)
+
+
+def measured(
+    x: Array, weight: Array, stride: PerAxis, padding: Padding, dilation: PerAxis, groups: int
+) -> Geometry:
     dims, groups = _spatial_axes(x, weight), whole_numbers("groups", (fixed(groups),), 1)[0]
     out_channels, group_channels, *kernel = fixed(weight.shape)
     if x.shape[1] != group_channels * groups or out_channels % groups:
@@ -88,13 +115,31 @@ def correlate(
     stride, dilation = steps("stride", stride, dims), steps("dilation", dilation, dims)
     spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
     pads = _pads(padding, x.shape[2:], spans, stride)
-    padded = np.pad(x, ((0, 0), (0, 0), *pads), constant_values=border)
+    pads = [(_steady(before), _steady(after)) for before, after in pads]
+    sizes = [size + sum(pair) for size, pair in zip(x.shape[2:], pads, strict=True)]
     counts = []
-    for size, span, step in zip(padded.shape[2:], spans, stride, strict=True):
+    for size, span, step in zip(sizes, spans, stride, strict=True):
         if size < span:
-            raise ValueError(f"The kernel spans {spans}, more than the padded {padded.shape[2:]}.")
+            raise ValueError(f"The kernel spans {spans}, more than the padded {tuple(sizes)}.")
         counts.append((size - span) // step + 1)
+    return Geometry(stride, dilation, groups, pads, counts)
 
+
+def correlate(
+    x: Array,
+    weight: Array,
+    geometry: Geometry,
+    multiply: Callable[[Array, Array], Array],
+    dtype: Any,
+    border: int = 0,
+) -> Array:
+    """`conv` without a bias, where `multiply` is the matrix product and gives that dtype.
+
+    The padding has the value `border`.
+    """
+    (stride, dilation, groups, pads, counts), dims = geometry, x.ndim - 2
+    out_channels, group_channels, *kernel = fixed(weight.shape)
+    padded = np.pad(x, ((0, 0), (0, 0), *pads), constant_values=border)
     if out_channels == groups and group_channels == 1 and multiply is np.matmul and is_compiled():
         # Depthwise: no window is used twice, so they are summed where they are, in one fused loop.
         taps = weight.reshape(groups, *kernel, *[1] * (1 + dims))
@@ -104,13 +149,13 @@ def correlate(
     batch, terms = x.shape[0], group_channels * math.prod(kernel)
     filters = weight.reshape(groups, out_channels // groups, terms)
     depth, height = _tile_shape(groups * terms, out_channels // groups, batch, counts)
-    out = np.empty((batch, out_channels, *counts), dtype)
+    out, span = np.empty((batch, out_channels, *counts), dtype), (kernel[0] - 1) * dilation[0] + 1
 
     def convolve(batch_block: int, row_block: int) -> None:
         first, images = block(batch_block, depth, batch)
         top, rows = block(row_block, height, counts[0])
         source = section(padded, 0, first, images)
-        source = section(source, 2, top * stride[0], (rows - 1) * stride[0] + spans[0])
+        source = section(source, 2, top * stride[0], (rows - 1) * stride[0] + span)
         shape = (images, rows, *counts[1:])
         columns = windows(source, kernel, shape[1:], stride, dilation).copy()
         product = multiply(filters, columns.reshape(groups, terms, math.prod(shape)))
@@ -227,7 +272,7 @@ def conv_transpose(
     taps, phases = [3 + 2 * axis for axis in range(dims)], [4 + 2 * axis for axis in range(dims)]
     filters = np.flip(filters, tuple(taps)).transpose(0, 2, *phases, 1, *taps)
     filters = filters.reshape(-1, *filters.shape[2 + dims :])
-    out = correlate(x.astype(wide, copy=False), filters, 1, pads, spacing, groups, np.matmul, wide)
+    out = _sums(x, filters, measured(x, filters, 1, pads, spacing, groups), dtype, wide)
 
     heads, counts = (x.shape[0], groups * group_outputs), out.shape[2:]
     order = [place for axis in range(dims) for place in (2 + dims + axis, 2 + axis)]

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from framejit.nn.arguments import float_dtypes, per_channel
-from framejit.nn.convolution import Padding, PerAxis, correlate, with_bias
+from framejit.nn.convolution import (
+    Geometry,
+    Padding,
+    PerAxis,
+    correlate,
+    has_kernel,
+    in_one_kernel,
+    measured,
+    with_bias,
+)
 from framejit.nn.tiling import Array, coarse, fixed, wants_small_tiles
 
 # A float32 holds any sum of this many products of a 9-bit and an 8-bit integer: 512 * 255 * 128.
@@ -90,19 +99,29 @@ def quantized_conv(
         raise TypeError(f"The weight of quantized_conv must be int8, not {weight.dtype}.")
     if not low <= zero_point <= high:
         raise ValueError(f"zero_point must be a value of {x.dtype}, not {zero_point}.")
-    geometry, zero = (stride, padding, dilation, groups), int(zero_point)
+    geometry, zero = measured(x, weight, stride, padding, dilation, groups), int(zero_point)
+    # x less its zero point would not fit in a byte, so that is taken from the sums instead.
     if wants_small_tiles():
-        # x less its zero point would not fit in a byte, so that is taken from the sums instead.
-        sums = correlate(x, weight, *geometry, _byte_product, np.int32, border=zero)
-        totals = weight.reshape(len(weight), -1).sum(axis=1, dtype=np.int32)
-        sums = sums - per_channel("weight", totals * np.int32(zero), sums)
+        sums, offset = correlate(x, weight, geometry, _byte_product, np.int32, border=zero), zero
+    elif has_kernel(x.dtype, x.shape):
+        sums, offset = _with_border(x, weight, geometry, zero), zero
     else:
         centred, filters = x.astype(np.float32) - zero, weight.astype(np.float32)
-        sums = correlate(centred, filters, *geometry, _exact_product, np.int32)
+        sums, offset = correlate(centred, filters, geometry, _exact_product, np.int32), 0
+    totals = weight.reshape(len(weight), -1).sum(axis=1, dtype=np.int32)
+    sums = sums - per_channel("weight", totals * np.int32(offset), sums)
     scale = np.asarray(weight_scale, np.float32) * np.float32(x_scale)
     if scale.ndim:
         scale = per_channel("weight_scale", scale, sums)
     return with_bias(sums.astype(np.float32) * scale, bias)
+
+
+def _with_border(x: Array, weight: Array, geometry: Geometry, border: int) -> Array:
+    """The kernel pads only with zeros."""
+    stride, dilation, groups, pads, counts = geometry
+    if border:
+        x, pads = np.pad(x, ((0, 0), (0, 0), *pads), constant_values=border), [(0, 0)] * len(pads)
+    return in_one_kernel(x, weight, stride, dilation, groups, pads, counts)
 
 
 def _byte_product(a: Array, b: Array) -> Array:

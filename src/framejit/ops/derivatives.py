@@ -95,3 +95,9 @@ def added_along(terms: Traced, positions: Any, axis: int) -> Traced:
     indices = [positions.value if k == axis else b.iota(shape, k) for k in range(len(shape))]
     b.scatter(total, indices, terms.value, "add")
     return Traced(b, total)
+
+
+def withdraw(use: Use[ir.Extern]) -> list[Any]:
+    """The other side of the offer has the derivative, so that is the side that has to run."""
+    use.node.routine = use.node.routine.changed(is_withdrawn=True)
+    return [None] * len(use.wanted)

@@ -53,6 +53,7 @@ def _load_rows_of(module: str) -> None:
 def load_derivatives() -> None:
     import framejit.ops.elementwise.derivatives
     import framejit.ops.library.attention
+    import framejit.ops.library.convolution
     import framejit.ops.library.derivatives
     import framejit.ops.reduce.derivatives
 

@@ -64,7 +64,8 @@ def choose_inlined(
         result = node.result
         sources = [view_source(operand)[0] for operand in fusable_operands(node, fusable)]
         parts = [cost.get(source, 1) for source in sources]
-        total = max(parts) if isinstance(node, ir.Concat) else node_cost(node) + sum(parts)
+        own = 1 if not on_cpu and _widens_floats(node) else node_cost(node)
+        total = max(parts) if isinstance(node, ir.Concat) else own + sum(parts)
         levels = 1 + max((depth.get(source, 0) for source in sources), default=0)
         if levels < tuning.MAX_INLINED_DEPTH and _repeats_little(result, users[result], total):
             cost[result], depth[result] = total, levels
@@ -73,6 +74,12 @@ def choose_inlined(
         return inlined
     maps = [x.result for x in nodes if isinstance(x, ir.Map) and x.result not in in_memory]
     return recompute_stencil_stages(inlined, nodes, maps, users, fusable, aliases)
+
+
+def _widens_floats(node: Node) -> bool:
+    """Of 16 bits, which takes a GPU one instruction."""
+    is_conversion = node.applies("convert") and node.result.dtype == "float32"
+    return is_conversion and all(x.dtype.name in ("float16", "bfloat16") for x in node.args)
 
 
 def _repeats_little(array: Value, users: list[tuple[Node, Value]], cost: int) -> bool:

@@ -50,6 +50,16 @@ def schedule(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> None:
     reuse_buffers(graph, scheduler.candidates)
 
 
+def _keep_epilogues_rolled(items: Sequence[Item]) -> None:
+    """A kernel can take in a nest only if that has one iteration for each of its elements."""
+    handed_on = {x.result for x in items if isinstance(x, ir.Empty) and x.is_handed_on}
+    for stage in items if handed_on else ():
+        if isinstance(stage, ComputeStage) and not stage.folded:
+            if any(access.base.root in handed_on for access in stage.accesses):
+                stage.components, stage.loops = [], list(stage.axes)
+                handed_on.update(stage.results)
+
+
 class _Scheduler:
     def __init__(self, builder: Builder, aliases: Aliases, target: str) -> None:
         self.b, self.aliases, self.target, self.fusable = builder, aliases, target, _FUSABLE[target]
@@ -68,6 +78,8 @@ class _Scheduler:
             if isinstance(item, ComputeStage) and isinstance(item.node, ir.Reduce):
                 if self.target == "gpu" or not item.folds_columns:
                     item.put_folded_loops_last()
+        if self.target == "gpu":
+            _keep_epilogues_rolled(items)
         return items
 
     def arrange(self, region: Region, fuser: Fuser) -> tuple[list[Item], list[SharedLoop | Item]]:

@@ -29,7 +29,7 @@ from framejit.ops.common.arrays import expanded
 from framejit.ops.common.operands import cast, operand
 from framejit.ops.common.parsing import as_size
 from framejit.ops.common.scalarising import NotElementwise, Scalariser
-from framejit.ops.derivatives import SCALAR_RULES, Use, array_rule, is_piecewise_constant
+from framejit.ops.derivatives import SCALAR_RULES, Use, array_rule, is_piecewise_constant, withdraw
 from framejit.ops.table import Traced, wrap
 from framejit.shapes import Size, SizeExpr
 
@@ -203,13 +203,7 @@ def _pulled_back(
     ]
 
 
-def _withdraw(use: Use[ir.Extern]) -> list[Any]:
-    """The other side of the offer has the derivative, so that is the side that has to run."""
-    use.node.routine = use.node.routine.changed(is_withdrawn=True)
-    return [None] * len(use.wanted)
-
-
-array_rule(attend_backward)(_withdraw)
+array_rule(attend_backward)(withdraw)
 
 
 @array_rule(attend)
@@ -217,12 +211,12 @@ def _attend(use: Use[ir.Extern]) -> list[Any]:
     b, routine, (adjoint, *others) = use.b, use.node.routine, use.adjoints
     assert isinstance(routine, Attention)
     if any(use.wanted[3:]) or any(x is not None for x in others):
-        return _withdraw(use)
+        return withdraw(use)
     *args, captured = mapped(lambda at: operand(b, use.operand(at.position)).value, routine.args)
     try:
         mods, captured = _with_derivative(routine.mods, captured)
     except (NotElementwise, ir.Unsupported):
-        return _withdraw(use)
+        return withdraw(use)
     out, peaks, totals = map(use.result, range(3))
     products = cast(b, adjoint, _FLOAT32) * cast(b, out, _FLOAT32)
     statistics = peaks.value, totals.value, b.reduce("add", products.value, [out.ndim - 1])
