@@ -81,7 +81,8 @@ def compile(
         backend: "native", "eager" (the graph's interpreter), or a function that takes the graph,
             and optionally its example inputs, and returns a callable that behaves like it.
         mode: "reduce-overhead" replays a GPU's launches as a whole.
-        fastmath: Allow fused multiply-add, reassociation and wider float16 intermediates.
+        fastmath: Allow fused multiply-add, reassociation, wider float16 intermediates, and TF32
+            on a GPU.
     """
     options = CompileOptions.of(fullgraph, dynamic, device, backend, mode, fastmath)
 
