@@ -61,6 +61,9 @@ PASSES = {
     "roll_rows": "passes.nests.rolling_rows",
     "fuse_rows": "passes.nests.row_fusion",
     "reorder_nests": "pipeline",
+    "sink_steps": "passes.nests.step_sinking",
+    "compare_squares": "passes.nests.squared_distances",
+    "copy_transposed": "passes.loops.transposed_copies",
     "follow_the_rows": "pipeline",
 }
 ROUNDS = 15

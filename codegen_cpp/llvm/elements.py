@@ -9,7 +9,7 @@ from framejit.codegen_cpp.llvm.lane_scalars import LaneScalars
 from framejit.codegen_cpp.vectorise.function_plan import FunctionPlan
 from framejit.ir import Node, Value
 from framejit.llvm.function_printer import PrinterPart, rule
-from framejit.llvm.registers import Register, Variable, spread
+from framejit.llvm.registers import INT64, Register, Variable, spread
 
 
 class Elements(PrinterPart):
@@ -71,6 +71,14 @@ class Elements(PrinterPart):
         elif len(stores) == 1 or not self.access.store_fields(memory, lowest, values, mask):
             for offset, value in zip(offsets, values, strict=True):
                 self.access.store(memory, offset, value, mask)
+
+    def distance_to_boundary(self, store: ir.StoreAt, offset: Register, width: int) -> str:
+        """How many elements from this offset on, a vector of that width would be aligned."""
+        code, size = self.code, store.array.dtype.itemsize
+        pointer = code.element(self._memory(store).pointer, offset.text, size)
+        address = Register(INT64, code.pure(f"ptrtoint ptr {pointer} to i64"))
+        elements = self.ops.binary("lshr", address, size.bit_length() - 1)
+        return code.pure(f"and i64 {code.pure(f'sub i64 0, {elements.text}')}, {width - 1}")
 
     def start_forwarding(self, loop: ir.For) -> None:
         for load, _, first_offset in self.plan.forwarded.get(loop, ()):

@@ -8,9 +8,11 @@ from framejit import ir
 from framejit.codegen_cpp.llvm.accumulators import BLOCK_STEPS, Accumulator, combine, flush_when_due
 from framejit.codegen_cpp.llvm.launches import Launches
 from framejit.codegen_cpp.llvm.masked_flow import MaskedFlow
+from framejit.codegen_cpp.llvm.reciprocals import Reciprocal
 from framejit.codegen_cpp.vectorise.divergence import UNIFORM
 from framejit.codegen_cpp.vectorise.function_plan import FunctionPlan
 from framejit.codegen_cpp.vectorise.vector_plan import (
+    AlignedSteps,
     DynamicSteps,
     StaticSteps,
     VectorPlan,
@@ -110,6 +112,8 @@ class _VectorLoop:
             self.foralls.printer.run(plan.invariants)
             if isinstance(plan.steps, StaticSteps):
                 self._static_steps(plan.steps)
+            elif isinstance(plan.steps, AlignedSteps):
+                self._aligned_steps(plan.steps)
             else:
                 self._dynamic_steps(plan.steps)
         if isinstance(plan.steps, DynamicSteps) and self.accumulators:
@@ -129,6 +133,9 @@ class _VectorLoop:
         index = Register(INT64, str(step.first), width, step=1 if width > 1 else None)
         foralls.values[self.loop.index] = index
         mask = None if step.live is None else self._lanes_below(step.live, width)
+        if step.skipped is not None:
+            started = self.ops.binary("xor", self._lanes_below(step.skipped, width), True)
+            mask = self.ops.binary("and", mask, started) if mask else started
         with foralls.lanes.on(width, plan.divergence if width > 1 else UNIFORM, mask):
             terms = foralls.iteration(self.loop, plan.body, plan.terms)
         if step.repeated is not None and terms:
@@ -143,20 +150,22 @@ class _VectorLoop:
         first = self.ops.intrinsic("smin", [Register(INT64, index), last]).text
         return VectorStep(first, width, repeated=self.code.pure(f"sub i64 {index}, {first}"))
 
-    def _full_steps(self, end: int | str, slides_at: int | None = None) -> None:
+    def _full_steps(self, begin: str, end: int | str, slides_at: int | None = None) -> None:
         foralls, plan, lanes = self.foralls, self.plan, self.plan.lanes
         scalars, elements = foralls.scalars, foralls.flow.elements
         streamed = {
             store: self.ops.binary("icmp sge", foralls.get(self.loop.count), least).text
             for store, least in (() if slides_at else plan.streamed.items())
         }
-        with self.code.counting(self.begin, end, lanes, copies=1) as index:
+        reciprocals = {x: Reciprocal(self.ops, foralls.get(x.arguments[1])) for x in plan.inverted}
+        with self.code.counting(begin, end, lanes, copies=1) as index:
             foralls.runtime.charge_iteration(self.loop)
             scalars.inlines_library, elements.streamed = plan.inlines_library, streamed
+            scalars.reciprocals = reciprocals
             self._step(
                 self._slid(index, lanes, slides_at) if slides_at else VectorStep(index, lanes)
             )
-            scalars.inlines_library, elements.streamed = False, {}
+            scalars.inlines_library, scalars.reciprocals, elements.streamed = False, {}, {}
             if self.most_steps > BLOCK_STEPS:
                 flush_when_due(self.accumulators, index, lanes)
         for test in dict.fromkeys(streamed.values()):
@@ -171,9 +180,10 @@ class _VectorLoop:
         for step in steps.unrolled:
             self._step(step)
         if steps.slides:
-            self._full_steps(self.end, slides_at=count)
+            self._full_steps(self.begin, self.end, slides_at=count)
         elif count >= lanes and not steps.unrolled:
-            self._full_steps(count & -lanes if self.begin == "0" else self._rounded_end(lanes))
+            end = count & -lanes if self.begin == "0" else self._rounded_end(lanes)
+            self._full_steps(self.begin, end)
         if steps.tail:
             with self.code.when(self.code.pure(f"icmp eq i64 {self.end}, {count}")):
                 for step in steps.tail:
@@ -181,7 +191,7 @@ class _VectorLoop:
 
     def _dynamic_steps(self, steps: DynamicSteps) -> None:
         code, end, done = self.code, self.end, self._rounded_end(self.plan.lanes)
-        self._full_steps(done)
+        self._full_steps(self.begin, done)
         after = code.label()
         with code.scope():
             if width := steps.sliding:
@@ -193,7 +203,28 @@ class _VectorLoop:
                 start, done = done, self._rounded_end(width)
                 with code.counting(start, done, width, copies=1) as index:
                     self._step(VectorStep(index, width))
-            with code.counting(done, end, steps.last, copies=1) as index:
-                live = code.pure(f"sub i64 {end}, {index}") if steps.last > 1 else None
-                self._step(VectorStep(index, steps.last, live))
+            self._last_steps(done, steps.last)
         code.start(after)
+
+    def _last_steps(self, begin: str, width: int) -> None:
+        with self.code.counting(begin, self.end, width, copies=1) as index:
+            live = self.code.pure(f"sub i64 {self.end}, {index}") if width > 1 else None
+            self._step(VectorStep(index, width, live))
+
+    def _aligned_steps(self, steps: AlignedSteps) -> None:
+        """The first step starts early: two that shared a line would wait for each other."""
+        code, ops, foralls, width = self.code, self.ops, self.foralls, steps.width
+        begin, end = Register(INT64, self.begin), Register(INT64, self.end)
+        offset = ops.integer("add", foralls.printer.size(steps.first_offset), begin)
+        head = foralls.flow.elements.distance_to_boundary(steps.store, offset, width)
+        start = ops.binary("add", begin, Register(INT64, head))
+        rest = ops.binary("sub", end, start)
+        with code.when(code.pure(f"icmp ne i64 {head}, 0")):
+            live = ops.binary("add", ops.intrinsic("smin", [rest, constant(0, INT64)]), width)
+            skipped = code.pure(f"sub i64 {width}, {head}")
+            first = ops.binary("sub", start, width)
+            self._step(VectorStep(first.text, width, live.text, skipped=skipped))
+        rest = ops.intrinsic("smax", [rest, constant(0, INT64)])
+        done = ops.binary("add", start, ops.binary("and", rest, -self.plan.lanes)).text
+        self._full_steps(start.text, done)
+        self._last_steps(done, width)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from framejit.compiler import tuning
@@ -16,6 +16,7 @@ from framejit.llvm.registers import (
     constant,
     from_memory,
     joined,
+    llvm_type,
     load_scalar,
     mangled,
     memory_type,
@@ -81,14 +82,8 @@ class LaneAccess:
         code, lanes = self.code, offset.lanes
         type_ = f"<{lanes} x ptr>"
         base = code.offset(memory.pointer, part, memory_type(dtype))
-        if offset.step is None or mask:
-            offsets = spread(code, offset, lanes).typed
-            text = code.pure(f"getelementptr [{dtype.itemsize} x i8], ptr {base}, {offsets}")
-        else:
-            text, pointer = "poison", self._address(BasePointer(base), offset.text, dtype)
-            for lane in range(lanes):
-                text = code.pure(f"insertelement {type_} {text}, ptr {pointer}, i64 {lane}")
-                pointer = self._address(BasePointer(pointer), str(offset.step), dtype)
+        offsets = spread(code, offset, lanes).typed
+        text = code.pure(f"getelementptr [{dtype.itemsize} x i8], ptr {base}, {offsets}")
         if mask and not (self.target.has_mask_registers and part_dtype(dtype).itemsize >= 4):
             # Idle lanes get a harmless address, so that no lane needs a branch.
             self._nowhere = self._nowhere or code.stack("i64")
@@ -121,6 +116,8 @@ class LaneAccess:
                 return joined(dtype, [shuffle(self.code, run, None, pick) for pick in picks])
             if step <= tuning.NEAR_STRIDE and mask is None:
                 return self._load_spaced(memory, offset, dtype, step, order)
+        if offset.step is not None and mask is None:
+            return self._load_one_by_one(memory, offset, dtype)
         parts, type_ = [], memory_type(real, lanes)
         for part in range(width):
             pointers, live = self._pointers(memory, offset, dtype, part, mask)
@@ -129,6 +126,27 @@ class LaneAccess:
             text = self.code.value(self.code.intrinsic(type_, name, arguments) + memory.tag)
             parts.append(from_memory(self.code, text, real, lanes))
         return joined(dtype, parts)
+
+    def _places(self, memory: BasePointer, offset: Register, dtype: DType) -> Iterator[str]:
+        """The address of each lane of an affine offset."""
+        pointer = self._address(memory, offset.text, dtype)
+        for _ in range(offset.lanes):
+            yield pointer
+            pointer = self._address(BasePointer(pointer), str(offset.step), dtype)
+
+    def _load_one_by_one(self, memory: BasePointer, offset: Register, dtype: DType) -> Register:
+        """A gather is no faster on any machine, and several times slower on many."""
+        code, real = self.code, part_dtype(dtype)
+        type_, parts = llvm_type(real, offset.lanes), ["poison"] * part_count(dtype)
+        for lane, place in enumerate(self._places(memory, offset, dtype)):
+            for k, part in enumerate(load_scalar(code, place, dtype, memory.tag).parts):
+                parts[k] = code.pure(f"insertelement {type_} {parts[k]}, {part.typed}, i64 {lane}")
+        return joined(dtype, [Register(real, text, offset.lanes) for text in parts])
+
+    def _store_one_by_one(self, memory: BasePointer, offset: Register, value: Register) -> None:
+        value = spread(self.code, value, offset.lanes)
+        for lane, place in enumerate(self._places(memory, offset, value.dtype)):
+            store_scalar(self.code, place, shuffle(self.code, value, None, [lane]), memory.tag)
 
     def _moves_by_halves(self, offset: Register, real: DType, mask: Register | None) -> bool:
         """Whether pairs are best moved one by one: AVX2's shuffles across halves are slow."""
@@ -184,6 +202,8 @@ class LaneAccess:
             store_scalar(self.code, self._address(memory, offset.text, dtype), value, memory.tag)
         elif dtype.kind == "c" and self._moves_by_halves(offset, part_dtype(dtype), mask):
             self._store_pairs(memory, offset, spread(self.code, value, lanes))
+        elif offset.step not in (None, 1, -1) and mask is None:
+            self._store_one_by_one(memory, offset, value)
         elif offset.step not in (1, -1) or not self.store_fields(memory, offset, [value], mask):
             offset = offset if offset.lanes > 1 else spread(self.code, offset, lanes)
             for part, vector in enumerate(spread(self.code, value, lanes).parts):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from framejit import ir
 from framejit.codegen_cpp.llvm.lane_state import LaneState
+from framejit.codegen_cpp.llvm.reciprocals import Reciprocal
 from framejit.codegen_cpp.llvm.status_flags import StatusFlags
 from framejit.codegen_cpp.vectorise.divergence import library_divergence
 from framejit.codegen_cpp.vectorise.function_plan import FunctionPlan
@@ -45,6 +46,7 @@ class LaneScalars(Scalars):
         self.lanes, self._extremes, self._define = lanes, plan.extremes, define
         self.status_flags = StatusFlags(self.ops, lanes, plan.in_short_arms)
         self.inlines_library = False
+        self.reciprocals: dict[ir.Scalar, Reciprocal] = {}  # for these divisions
         self._in_library = False
 
     def scalar(self, node: ir.Scalar) -> None:
@@ -52,6 +54,8 @@ class LaneScalars(Scalars):
             result, *rest = map(self.get, extreme.operands)
             for operand in rest:
                 result = self.ops.apply(extreme.fn, [result, operand], node.result.dtype)
+        elif reciprocal := self.reciprocals.get(node):
+            result = reciprocal.divide(self.get(node.arguments[0]))
         elif self._in_library:
             result = self.evaluate(node, [*map(self.get, node.arguments)])
         else:

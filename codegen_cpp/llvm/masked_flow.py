@@ -81,9 +81,12 @@ class MaskedFlow(PrinterPart):
 
     @rule(ir.If)
     def branch(self, node: ir.If) -> None:
-        if not self._is_masked(node):
-            return self.branches.branch(node)
         lanes, condition = self.lanes, self.get(node.condition)
+        if not self._is_masked(node):
+            if condition.lanes > 1:  # An optional arm, which is taken if all the lanes ask for it.
+                refused = self.ops.any_lane(lanes.live_and(self.ops.binary("xor", condition, True)))
+                condition = self.ops.binary("xor", Register(BOOL, refused), True)
+            return self.branches.branch_on(condition, node)
         then, otherwise = (region.nodes for region in node.regions)
         taken = lanes.live_and(condition)
         with self._masked(node) as meeting:

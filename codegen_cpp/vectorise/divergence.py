@@ -7,7 +7,7 @@ control flow. So a real jump takes every live lane along, and never strands one 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from framejit import ir
 from framejit.compiler import tuning
@@ -18,9 +18,17 @@ from framejit.ir.dataflow import carried_params, passed_values, receivers
 
 class Divergence:
     def __init__(
-        self, nodes: Sequence[Node] = (), varying: Iterable[Value] = (), loop: Node | None = None
+        self,
+        nodes: Sequence[Node] = (),
+        varying: Iterable[Value] = (),
+        loop: Node | None = None,
+        harmless: Container[Node] = (),
     ) -> None:
-        """`nodes` is the body of `loop`, a vector `forall`, or else of a library function."""
+        """`nodes` is the body of `loop`, a vector `forall`, or else of a library function.
+
+        The `harmless` accesses cost no more than a test, even if no lane is live.
+        """
+        self._harmless = harmless
         self.varying = set(varying)
         self.masked: set[Node] = set()
         self.escaped: set[Node] = set()  # nodes that some lanes may leave without reaching the next
@@ -63,7 +71,7 @@ class Divergence:
 
     def _visit(self, node: Node) -> None:
         varying = self.varying
-        if isinstance(node, ir.If) and node.condition in varying:
+        if isinstance(node, ir.If) and node.condition in varying and not node.is_optional:
             self.masked.add(node)
         if isinstance(node, ir.For) and node.count in varying:
             self.masked.add(node)
@@ -99,7 +107,8 @@ class Divergence:
         needs_a_lane, instructions = False, 0
         for node in reversed(nodes):
             inner = [self._find_skippable(region.nodes) for region in node.regions]
-            needs_a_lane = needs_a_lane or any(inner) or isinstance(node, (ir.AnyLoop, ir.AtOffset))
+            is_unmasked = isinstance(node, (ir.AnyLoop, ir.AtOffset)) and node not in self._harmless
+            needs_a_lane = needs_a_lane or any(inner) or is_unmasked
             if not needs_a_lane and instructions < tuning.MASK_TESTED_FROM:
                 instructions += cost.instructions([node])
             if needs_a_lane or instructions >= tuning.MASK_TESTED_FROM:

@@ -7,20 +7,24 @@ so there are several ways to do the iterations that the full steps leave over.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from framejit import ir
+from framejit import ir, shapes
 from framejit.codegen_cpp.vectorise.access_patterns import AliasClasses, lane_strides, records
 from framejit.codegen_cpp.vectorise.divergence import Divergence
 from framejit.compiler import tuning
 from framejit.compiler.analysis import cost
-from framejit.ir import Const, Node, Value
+from framejit.compiler.analysis.dependence import distance
+from framejit.compiler.analysis.strides import stride_along, varying_values
+from framejit.ir import Const, Node, Value, size_of
 from framejit.ir.dataflow import defined_within, ways_out
 from framejit.ir.ranges import range_of
-from framejit.llvm.registers import BOOL, INT64, part_dtype
+from framejit.llvm.registers import BOOL, FLOAT64, INT64, part_dtype
 from framejit.llvm.targets import Target
+from framejit.shapes import Size
 
 MAX_LANES = 64  # so that a lane's number fits the narrowest mask
 
@@ -32,6 +36,7 @@ class VectorStep(NamedTuple):
     width: int
     live: int | str | None = None  # only so many lanes run
     repeated: int | str | None = None  # so many have run before, and are not summed again
+    skipped: str | None = None  # so many of the first lanes do not run
 
 
 class StaticSteps(NamedTuple):
@@ -49,12 +54,23 @@ class DynamicSteps(NamedTuple):
     last: int  # masked, unless it is 1
 
 
+class AlignedSteps(NamedTuple):
+    """Masked steps at both ends, and between them a store that fills whole cache lines.
+
+    NumPy aligns arrays to 16 bytes, so each vector of 64 would otherwise touch two lines.
+    """
+
+    store: ir.StoreAt
+    first_offset: Size
+    width: int  # of the masked steps, and of a line
+
+
 @dataclass
 class VectorPlan:
     divergence: Divergence
     item_bytes: int  # of the widest values
     lanes: int
-    steps: StaticSteps | DynamicSteps
+    steps: StaticSteps | DynamicSteps | AlignedSteps
     invariants: list[Node]  # what is the same in every iteration, and is done before the first
     body: list[Node]  # the rest
     terms: list[Value] | None  # see `sole_terms`; but as they were before they were widened
@@ -63,6 +79,7 @@ class VectorPlan:
     # Stores that fill a new array from its start, and the count from which they bypass the cache:
     # that saves reading lines which are about to be overwritten whole.
     streamed: dict[ir.StoreAt, int]
+    inverted: list[ir.Scalar]  # divisions that full steps do by the divisor's reciprocal
 
 
 class _Body(NamedTuple):
@@ -108,7 +125,9 @@ def plan_vector_loop(
 ) -> VectorPlan:
     """A chunk starts at a multiple of the lanes, and ends at another or at the count."""
     nodes, common = loop.body.nodes, list(_common_nodes(loop.body.nodes))
-    divergence = Divergence(nodes, [loop.index], loop)
+    # A branch around the store of `if x < a[i]: a[i] = x` would only be mispredicted.
+    updates = _updates(loop) if target.has_mask_registers else []
+    divergence = Divergence(nodes, [loop.index], loop, updates)
     strides = lane_strides(loop, divergence.varying)
     accesses = [node for node in loop.body.walk() if isinstance(node, ir.AtOffset)]
     moving = [node for node in accesses if node.offset in divergence.varying]
@@ -138,14 +157,24 @@ def plan_vector_loop(
     sizes += [v.dtype.itemsize for v in wide or loop.results if v not in widened]
     item_bytes = min(8, max(sizes, default=1))
     count = int(loop.count.value) if isinstance(loop.count, Const) else None
-    lanes = _lanes(body, divergence, target.vector_bytes // item_bytes, count)
+    native = target.vector_bytes // item_bytes
+    lanes = _lanes(body, divergence, native, count)
+    changing = defined_within(loop).difference(node.result for node in invariants)
 
-    steps: StaticSteps | DynamicSteps
-    if count is None:
-        steps = _dynamic_steps(body, lanes, min(lanes, target.vector_bytes // item_bytes))
+    steps: StaticSteps | DynamicSteps | AlignedSteps
+    may_align = updates and body.is_light and not loop.results and lanes >= native
+    if may_align and (aligned := _aligned_steps(loop, updates[0], changing, native)):
+        steps = aligned
+    elif count is None:
+        # Each step runs the inner loops anew, and a narrow one would only wait for their latency.
+        is_wide = target.has_mask_registers and body.has_loops and not body.scattered
+        steps = _dynamic_steps(
+            body, lanes, lanes if is_wide and not loop.results else min(lanes, native)
+        )
     else:
         steps = _static_steps(body, lanes, max(0, count), is_chunked)
     streams = is_chunked and target.is_x86 and not body.calls
+    streams = streams and not isinstance(steps, AlignedSteps)
     return VectorPlan(
         divergence,
         item_bytes,
@@ -161,6 +190,7 @@ def plan_vector_loop(
             for store, least in (_streamable(loop, lanes) if streams else ())
             if alias_classes[store.array.root] not in read
         },
+        inverted=_inverted(loop, body, changing) if target.has_mask_registers and lanes > 1 else [],
     )
 
 
@@ -169,6 +199,17 @@ def _common_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
         for region in cost.common_regions(node):
             yield from _common_nodes(region)
+
+
+def _updates(loop: ir.Forall) -> list[ir.StoreAt]:
+    """Its stores to adjacent elements that it loads in any case, so that their pages are there."""
+    loads = [node for node in loop.body.nodes if isinstance(node, ir.LoadAt)]
+    stores = [node for node in loop.body.walk() if isinstance(node, ir.StoreAt)]
+    if len(loads) * len(stores) > tuning.MAX_UPDATES_COMPARED:
+        return []
+    stores = [store for store in stores if any(distance(load, store) == 0 for load in loads)]
+    varying = varying_values(loop) if stores else set()
+    return [x for x in stores if stride_along(size_of(x.offset), loop.index, varying) == 1]
 
 
 def _invariants(loop: ir.Forall, written: Set[Value]) -> dict[Node, None]:
@@ -217,6 +258,44 @@ def _streamable(loop: ir.Forall, lanes: int) -> Iterator[tuple[ir.StoreAt, int]]
             least = tuning.STREAMED_FROM // dtype.itemsize
             if is_new and fills_lines and range_of(loop.count)[1] >= least:
                 yield node, least
+
+
+def _aligned_steps(
+    loop: ir.Forall, store: ir.StoreAt, changing: Set[Value], width: int
+) -> AlignedSteps | None:
+    """For an update in place. Aligning any other store would mostly misalign the loads."""
+    if cost.likely_trips(loop) < tuning.ALIGNED_FROM * width:
+        return None
+    root, dtype = store.array.root, store.array.dtype
+    slope, first = shapes.split_linear(size_of(store.offset), loop.index) or (0, 0)
+    if slope != 1 or dtype.kind == "c" or dtype.itemsize * width != tuning.CACHE_LINE:
+        return None
+    if not changing.isdisjoint(shapes.free_symbols(first)):
+        return None
+    is_aligned = isinstance(root.node, ir.Empty) and shapes.exact_quotient(first, width) is not None
+    return None if is_aligned else AlignedSteps(store, first, width)
+
+
+def _inverted(loop: ir.Forall, body: _Body, changing: Set[Value]) -> list[ir.Scalar]:
+    """The divisions by one number, if the loop would otherwise wait for the divider."""
+    slow = [
+        node
+        for node in loop.body.nodes
+        if isinstance(node, ir.Scalar) and node.applies("divide", "sqrt")
+        if node.result.dtype == FLOAT64 and node.result in changing and not _only_scales(node)
+    ]
+    is_long = cost.likely_trips(loop) >= tuning.INVERTED_FROM
+    if not is_long or body.instructions > tuning.DIVIDER_COST * len(slow):
+        return []
+    if sole_terms(loop) is None:  # and so some lanes may be idle
+        return []
+    return [node for node in slow if node.fn == "divide" and node.arguments[1] not in changing]
+
+
+def _only_scales(node: ir.Scalar) -> bool:
+    """Whether it divides by a power of two, which LLVM does by a product."""
+    divisor = node.arguments[-1]
+    return isinstance(divisor, Const) and abs(math.frexp(divisor.value)[0]) == 0.5
 
 
 def _power_of_two_above(number: int) -> int:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from framejit import ir
+from framejit import ir, shapes
 from framejit.compiler import tuning
-from framejit.compiler.analysis.cost import likely_size
+from framejit.compiler.analysis.cost import likely_size, likely_trips
 from framejit.compiler.analysis.footprint import MemoryBudget
 from framejit.compiler.expansion import expand_abstract_ops
 from framejit.compiler.expansion.offers import Takes, settle_offers
@@ -24,9 +24,9 @@ from framejit.compiler.passes.simplify.flattening import simplify_control_flow
 from framejit.compiler.passes.simplify.masked_stores import restore_masks
 from framejit.compiler.passes.simplify.overflow_checks import remove_needless_overflow_checks
 from framejit.compiler.schedule.scheduler import schedule
-from framejit.ir import Graph, Stage, verify
+from framejit.ir import Graph, Stage, size_of, verify
 from framejit.ir.aliasing import Aliases
-from framejit.ir.dataflow import remove_nodes
+from framejit.ir.dataflow import nodes_within, remove_nodes
 from framejit.ir.rewrite import apply_equalities, copy_graph
 from framejit.options import config
 
@@ -125,6 +125,7 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
         large_zeros.decide_on_zeros_at_run_time(graph)
         _join_nests(graph)
         reorder_nests(graph)
+        _lighten_vector_loops(graph)
     choose_threads_and_lanes(graph)
     if on_cpu:  # A GPU's buffers are freed once its launches are known.
         follow_the_rows(graph)
@@ -144,6 +145,8 @@ def _rewrite_loops(graph: Graph, budget: MemoryBudget, on_cpu: bool) -> None:
     if on_cpu:
         _block_factorisations(graph)
     _batch_iterations(graph, on_cpu)
+    if on_cpu:
+        _copy_transposed(graph, budget)
     if not on_cpu:
         poll_selection.poll_counted_loops(graph)
     bounds_checks.streamline_indices(graph)
@@ -181,6 +184,17 @@ def _batch_iterations(graph: Graph, on_cpu: bool) -> None:
         from framejit.compiler.passes.batching.groups import sort_into_groups
 
         sort_into_groups(graph, on_cpu)
+
+
+def _copy_transposed(graph: Graph, budget: MemoryBudget) -> None:
+    if _inner_loops(graph) and any(
+        x.root.array.ndim == 2 and (isinstance(node, ir.Load) or 1 not in x.array.strides)
+        for node in _in_for_loops(graph)
+        for x in node.reads
+    ):
+        from framejit.compiler.passes.loops.transposed_copies import copy_transposed
+
+        copy_transposed(graph, budget)
 
 
 def _shorten_recurrences(graph: Graph) -> None:
@@ -232,6 +246,55 @@ def _join_nests(graph: Graph) -> None:
             rolling_rows.roll_rows(graph, region, aliases)
             row_fusion.fuse_rows(graph, region, aliases)
         remove_dead_code(graph)
+
+
+def _lighten_vector_loops(graph: Graph) -> None:
+    has_changed = False
+    if loops := [x for x in nodes_within(graph.body, ir.For) if _repeats_one_pass(x[1])]:
+        from framejit.compiler.passes.nests.step_sinking import sink_steps
+
+        has_changed = sink_steps(graph, loops)
+    nests = [node for node in graph.body.walk() if isinstance(node, ir.Forall)]
+    if tests := {
+        test: region
+        for nest in nests
+        for region, test in nodes_within(nest.body, ir.Scalar)
+        if _limits_distance(test)
+    }:
+        from framejit.compiler.passes.nests.squared_distances import compare_squares
+
+        has_changed |= compare_squares(graph, [(region, test) for test, region in tests.items()])
+    if has_changed:
+        remove_dead_code(graph)
+
+
+def _repeats_one_pass(loop: ir.For) -> bool:
+    """Whether its body is a plain `forall` that updates an array, among scalars."""
+    *nodes, last = loop.body.nodes
+    others = [node for node in nodes if not isinstance(node, (ir.Arithmetic, ir.LoadAt))]
+    if len(others) != 1 or not isinstance(inner := others[0], ir.Forall):
+        return False
+    *work, end = inner.body.nodes
+    stored = [size_of(node.offset) for node in work if isinstance(node, ir.StoreAt)]
+    return (
+        isinstance(last, ir.Continue)
+        and (last.target, end.target) == (loop, inner)
+        and not (inner.results or inner.parallel or inner.vector is False)
+        and all(value.is_scalar for value in loop.results)
+        and all(isinstance(node, (ir.Arithmetic, ir.AtOffset)) for node in work)
+        and loop.index not in shapes.free_symbols(*stored)
+        and min(likely_trips(loop), likely_trips(inner)) >= tuning.SUNK_FROM
+    )
+
+
+def _limits_distance(test: ir.Scalar) -> bool:
+    if not test.fn.startswith(("less", "greater")):
+        return False
+    varying = [x.node for x in test.arguments if x.hint is None]
+    if len(varying) != 1 or not isinstance(root := varying[0], ir.Scalar):
+        return False
+    is_modulus = root.fn == "absolute" and root.arguments[0].dtype.kind == "c"
+    return is_modulus or root.applies("sqrt", "hypot")
 
 
 def _in_for_loops(graph: Graph) -> list[ir.Node]:

@@ -118,6 +118,19 @@ ROUND_COST = 1 << 30  # cost between two polls: some tens of milliseconds
 MIN_ROUND_STEPS = 8  # steps between two polls, to repay loading each block again
 MAX_SHARED_BY_BLOCKS = 64  # elements of an array that every block computes again
 
+# Steps that a vector takes in registers
+
+SUNK_FROM = 8  # steps, and elements
+MAX_SUNK_CELLS = 6  # arrays that are updated: more would spill
+MAX_SUNK_SETUP = 8  # instructions of a step's scalars, which each vector repeats
+SUNK_CHAIN_SHARE = 2  # instructions of a step for each on its chain, so that four vectors hide that
+SUNK_ROWS = 16  # steps that each read a row of their own: the prefetcher follows only so many
+
+# Matrices whose columns are read
+
+TRANSPOSED_READS_FROM = 8  # reads of each element, to repay a copy in the other order
+TRANSPOSED_WORK_FROM = 1 << 18  # reads in all, to repay compiling it
+
 # Products of many vectors with one matrix
 
 BATCHED_SIDE = 16  # elements along each side of the matrix: a shorter one is written out anyway
@@ -130,6 +143,7 @@ THREADED_STRIP_BYTES = 1 << 16  # of a strip's results, if each thread is to hav
 GPU_STRIP = 4096  # vectors: a GPU needs a large product to be busy
 GPU_STRIP_BYTES = 1 << 26  # of a strip's vectors and results
 TRIANGULAR_STRIP = 24  # vectors whose sums differ in length: half as many terms are left to each
+TAPERED_STRIPS = 12  # strips of vectors whose results differ in number: each computes its longest
 BATCHED_DOT_FROM = 1024  # terms of an average dot product, a strip of which is worth threads
 LONG_DOT_STRIP = 128  # such dot products: some rows for each of many threads
 LIFTED_COLUMN_FROM = 1024  # elements of columns that are better taken together, row by row
@@ -189,6 +203,9 @@ TINY_ELEMENTS = 256  # elements in all of such an array
 TINY_LOOPED_FROM = 24  # cost per element that is worth a vector loop even over a tiny array
 MAX_UNROLLED_NODES = 1500  # nodes of one stage, for compile time
 MAX_UNROLLED_ELEMENTS = 128  # elements of a stage's short axes together: more would spill
+JAMMED_ROWS = 8, 7, 6, 5, 4  # rows of results that are summed side by side, and share their reads
+JAMMED_TERMS_FROM = 32  # terms of each sum: fewer are written out, and overlap by themselves
+MAX_JAMMED_COST = 8  # cost of a term: a heavier one does not wait for the sum, nor for its reads
 THIN_BORDER = 8  # elements at the end of a row that are handled apart, to keep a plain vector loop
 MAX_UNROLLED_BORDER = 2  # elements of a border that gets no loop
 MAX_UNROLLED_BORDER_NODES = 120  # nodes that are repeated for each of those
@@ -331,6 +348,10 @@ MAX_INLINING_BODY = 256  # instructions of a loop whose full steps inline even l
 MAX_SMALL_FUNCTION = 12  # instructions: a longer one has a latency that more vectors hide
 LIBRARY_CALLED_FROM = 32  # nodes of a function that is compiled once and called
 MAX_UNROLLED_STEPS = 4  # full steps of a light loop that are written out
+MAX_UPDATES_COMPARED = 64  # pairs of a load and a store, in the search for updates in place
+ALIGNED_FROM = 12  # vectors in a light loop, to repay a masked step that aligns its stores
+INVERTED_FROM = 48  # iterations of a loop, to repay working out the reciprocal of its divisor
+DIVIDER_COST = 32  # instructions of a body for each division, up to which it waits for the divider
 MAX_EMULATED_MASK = 8  # lanes that are worth masking without the machine's help
 MASK_TESTED_FROM = 24  # instructions that are worth a test of whether any lane needs them
 LANE_BY_LANE_FROM = 48  # nodes of a rare arm that is not worth compiling as vectors

@@ -462,6 +462,7 @@ class Block(Structured, op="block"):
 
 class If(Structured, Conditional, op="if"):
     rare = False  # whether the first arm seldom runs
+    is_optional = False  # whether the second arm would lead to the same, so that lanes may agree
     tests_index = False  # whether it is the test that `streamline_indices` made
     # A poll in one that is `on_even_steps` reserves memory for what follows the `if`, and for the
     # first arm of a later one that is `reserved`.

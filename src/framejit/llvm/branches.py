@@ -82,9 +82,12 @@ class Branches(PrinterPart):
 
     @rule(ir.If)
     def branch(self, node: ir.If) -> None:
+        self.branch_on(self.get(node.condition), node)
+
+    def branch_on(self, condition: Register, node: ir.If) -> None:
         self.new_label(ir.Break, node, node.results)
         arms = self.code.label(), self.code.label()
-        self.code.branch(self.get(node.condition).text, *arms, False if node.rare else None)
+        self.code.branch(condition.text, *arms, False if node.rare else None)
         for arm, region in zip(arms, node.regions, strict=True):
             self.code.start(arm)
             self.run_scoped(region.nodes)

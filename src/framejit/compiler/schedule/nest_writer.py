@@ -42,10 +42,11 @@ def evaluate(
     from_identity = stage.fn == "add" and not any(axis in stage.folded for axis in stage.loops)
     values = []
     for output in outputs(stage):
-        terms = [ElementWriter(memory, at | output | p, settled).value(stage.expr) for p in folded]
-        if isinstance(stage.node, ir.Reduce) and (from_identity or not terms):
-            terms.insert(0, memory.b.identity(stage.fn, stage.expr.dtype))
-        values.append(reduce(partial(memory.b.combine, stage.fn), terms))
+        # Each term is combined as soon as it is made, or all would wait in registers.
+        terms = (ElementWriter(memory, at | output | p, settled).value(stage.expr) for p in folded)
+        is_started = isinstance(stage.node, ir.Reduce) and (from_identity or not folded)
+        first = memory.b.identity(stage.fn, stage.expr.dtype) if is_started else next(terms)
+        values.append(reduce(partial(memory.b.combine, stage.fn), terms, first))
     return values
 
 

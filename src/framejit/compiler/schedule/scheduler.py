@@ -73,7 +73,7 @@ class _Scheduler:
                 if not isinstance(node, ir.View) or node.result.root not in inlined:
                     items.append(node)
             elif not isinstance(node, ir.Inlinable) or node.result not in inlined:
-                items += stages_of(node, inlined, self.aliases)
+                items += stages_of(node, inlined, self.aliases, self.target == "cpu")
         for item in items:
             if isinstance(item, ComputeStage) and isinstance(item.node, ir.Reduce):
                 if self.target == "gpu" or not item.folds_columns:

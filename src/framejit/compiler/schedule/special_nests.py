@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from framejit import ir
+from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
 from framejit.compiler.analysis.dependence import Access, Axis
@@ -103,6 +103,9 @@ def _write_columns(loops: LoopBuilder, stage: ComputeStage) -> None:
     *planes, rows = [axis for axis in stage.loops if axis in stage.folded]
     dtype, width = stage.expr.dtype, len(outputs(stage))
     per_visit = 128 if estimate(columns.extent) <= tuning.NARROW_ROW else 8
+    # Small planes, as of a filter's taps, all go by in one visit.
+    extents = shapes.product([axis.extent for axis in (*planes, rows)])
+    small = planes if isinstance(extents, int) and extents <= per_visit else []
 
     def accumulate(at: Position, totals: Value, slab: Size, *spans: tuple[Size, Size]) -> None:
         """Total a span of the rows and one of the columns into `totals[slab]`."""
@@ -113,12 +116,18 @@ def _write_columns(loops: LoopBuilder, stage: ComputeStage) -> None:
                 memory.write(totals, (slab, k, j), b.identity(fn, dtype))
 
         def visit(position: Position, first: Size, length: Size, j: Size) -> None:
-            def add_row(i: Size, sums: list[Value]) -> list[Value]:
-                terms = evaluate(memory, stage, position | {rows: first + i, columns: left + j})
-                return [b.combine(fn, *pair) for pair in zip(sums, terms, strict=True)]
+            def add_rows(at: Position, sums: list[Value]) -> list[Value]:
+                axis = next((axis for axis in (*small, rows) if axis not in at), None)
+                if axis is None:
+                    terms = evaluate(memory, stage, at | {columns: left + j})
+                    return [b.combine(fn, *pair) for pair in zip(sums, terms, strict=True)]
+                start, count = (first, length) if axis is rows else (0, axis.extent)
+                return LoopBuilder(memory, ()).in_order(
+                    count, lambda i, so_far: add_rows(at | {axis: start + i}, so_far), sums
+                )
 
             sums = [memory.read(totals, (slab, k, j)) for k in range(width)]
-            for k, total in enumerate(LoopBuilder(memory, ()).in_order(length, add_row, sums)):
+            for k, total in enumerate(add_rows(position, sums)):
                 memory.write(totals, (slab, k, j), total)
 
         def plane(position: Position) -> None:
@@ -131,7 +140,7 @@ def _write_columns(loops: LoopBuilder, stage: ComputeStage) -> None:
         inner = LoopBuilder(memory, [totals])
         blocks, length_of = b.blocks(height, per_visit)
         inner.forall(breadth, reset)
-        _nest(inner, planes, plane, lambda axis: False)
+        _nest(inner, planes[len(small) :], plane, lambda axis: False)
 
     def by_tiles(at: Position) -> None:
         def tile(k: Size) -> None:

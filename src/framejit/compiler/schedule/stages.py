@@ -160,7 +160,9 @@ def _space(type_: ArrayType, order: Sequence[int] | None = None) -> tuple[Indice
     return index, [size.symbol for size in ordered if not isinstance(size, int)]
 
 
-def stages_of(node: Node, inlined: set[Value], aliases: Aliases) -> list[ComputeStage]:
+def stages_of(
+    node: Node, inlined: set[Value], aliases: Aliases, on_cpu: bool
+) -> list[ComputeStage]:
     expander = exprs.Expander(inlined)
     if isinstance(node, ir.Load):
         return [ComputeStage(node, (), expander.definition(node, ()), node.result)]
@@ -178,14 +180,52 @@ def stages_of(node: Node, inlined: set[Value], aliases: Aliases) -> list[Compute
         target = access_to(result, index, writes=True)
         return [ComputeStage(node, axes, expander.definition(node, index), target, (), result)]
 
-    index, axes = _space(node.source.array)
+    stage = _folding(node, expander, *_space(node.source.array))
+    return [(on_cpu and _jammed(stage, expander)) or stage]
+
+
+def _folding(
+    node: ir.Reduce | ir.Scan, expander: exprs.Expander, index: Indices, axes: list[Axis]
+) -> ComputeStage:
+    result = node.result
     along = node.axes if isinstance(node, ir.Reduce) else (node.axis,)
     folded = shapes.free_symbols(*(index[axis] for axis in along))
     term = expander.element(node.source, index)
     if result.is_scalar:
-        return [ComputeStage(node, axes, term, result, folded)]
+        return ComputeStage(node, axes, term, result, folded)
     kept = [at for axis, at in enumerate(index) if isinstance(node, ir.Scan) or axis not in along]
-    return [ComputeStage(node, axes, term, access_to(result, kept, writes=True), folded, result)]
+    return ComputeStage(node, axes, term, access_to(result, kept, writes=True), folded, result)
+
+
+def _jammed(stage: ComputeStage, expander: exprs.Expander) -> ComputeStage | None:
+    """A reduction across rows that is like a matrix product, with a few rows of results at once.
+
+    Their totals hide each other's latency, and what they all read is loaded once.
+    """
+    node, axes = stage.node, stage.axes
+    if not isinstance(node, ir.Reduce) or not axes or axes[-1] in stage.folded:
+        return None
+    terms = math.prod(estimate(axis.extent) for axis in stage.folded)
+    if terms < tuning.JAMMED_TERMS_FROM or stage.element_cost > tuning.MAX_JAMMED_COST:
+        return None
+    read = [shapes.free_symbols(*x.indices) for x in stage.parts if isinstance(x, exprs.Read)]
+    vectors = [symbols for symbols in read if axes[-1] in symbols]
+    if not vectors or estimate(axes[-1].extent) <= tuning.MEDIUM_AXIS:
+        return None
+    index, axes = _space(node.source.array)
+    for position, (old, axis) in enumerate(zip(stage.axes, axes, strict=True)):
+        if old in stage.folded or not isinstance(extent := axis.extent, int):
+            continue
+        height = next((k for k in tuning.JAMMED_ROWS if extent and extent % k == 0), None)
+        if height and not any(old in symbols for symbols in vectors):
+            strip, row = whole((extent // height, height))
+            index = tuple(shapes.substitute(at, {axis: height * strip + row}) for at in index)
+            axes[position : position + 1] = shapes.free_symbols(strip, row)
+            jammed = _folding(node, expander, index, axes)
+            jammed.components = shapes.free_symbols(row)
+            jammed.loops = [each for each in axes if each not in jammed.components]
+            return jammed
+    return None
 
 
 def _store_stages(node: ir.Store, expander: exprs.Expander, aliases: Aliases) -> list[ComputeStage]:

@@ -82,6 +82,18 @@ def test_shortest_paths_by_elements_get_threads_and_vectors():
     assert sum(isinstance(node, ir.Forall) for node in nodes_after_loops(relax, d)) == 2
 
 
+@pytest.mark.parametrize("dtype", [np.int16, np.float64, np.bool_])
+def test_a_row_is_one_part_only_if_its_pivot_changes_nothing(dtype):
+    def relax(d, first):
+        for k in range(len(d)):
+            for i in range(len(d)):
+                for j in range(first, len(d)):
+                    d[i, j] = max(d[i, j], d[i, k] * d[k, j])
+
+    d = RNG.choice([0, 0, 0, 0, 1, -1, -0.0], (34, 34)).astype(dtype)
+    assert_matches_numpy(relax, d, 1)
+
+
 def warping(x, y, band):
     cost = np.full((len(x) + 1, len(y) + 1), np.inf)
     cost[0, 0] = 0.0

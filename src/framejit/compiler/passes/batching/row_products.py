@@ -292,6 +292,9 @@ def _batch(b: Builder, region: Region, loop: ir.For, products: list[_Product], r
         row_bytes = b.size_function("maximum", b.size_function("maximum", *ends), 1)
         fitting = b.size_function("floor_divide", room.size, row_bytes)
         most = tuning.TRIANGULAR_STRIP if is_triangular else room.vectors
+        if room.vectors == tuning.MAX_STRIP and any(x.results.growth for x in products):
+            share = estimate(size_of(loop.count)) // tuning.TAPERED_STRIPS
+            most = min(most, (share // tuning.TRIANGULAR_STRIP + 1) * tuning.TRIANGULAR_STRIP)
         if all(_is_long_dot(product.node) for product in products):
             most = tuning.LONG_DOT_STRIP
         width = b.size_function("minimum", b.size_function("maximum", fitting, 1), most)

@@ -152,6 +152,19 @@ def _replaces_every_array(loop: ir.For) -> bool:
     return not kept
 
 
+def _replaced_elementwise(loop: ir.For) -> list[Value]:
+    """Its arrays, if each new element can be written over the old one, in a register."""
+    pairs = zip(carried_params(loop), loop.body.passed_on, strict=True)
+    arrays = {param: following for param, following in pairs if param.is_array}
+    users = (x for x in loop.body.nodes if not isinstance(x, (ir.PureScalar, ir.Checkpoint)))
+    is_plain = all(
+        isinstance(node, (ir.Map, ir.Fill, ir.Store, ir.Continue))
+        or (isinstance(node, (ir.View, ir.Load)) and node.args[0].root not in arrays)
+        for node in users
+    )
+    return list(arrays) if is_plain and all(map(ir.is_fresh, arrays.values())) else []
+
+
 class _Blocker:
     def __init__(
         self, aliases: Aliases, loop: ir.For, lanes: IndependentAxis, width: int, per_lane: int
@@ -259,12 +272,16 @@ class _Blocker:
     def all_steps(self, first_step: Size, steps: Size, inits: Sequence[Value]) -> list[Value]:
         b, old = self.b, self.loop.body
         firsts = list(map(self.first_block, self.params, inits))
-        for param, first in zip(self.params, firsts, strict=True):
+        starts = dict(zip(self.params, firsts, strict=True))
+        in_place = _replaced_elementwise(self.loop)
+        for param, first in starts.items():
             if param.is_array:
-                self.blocks[param] = Value(first.type)
-        body = Region([old.params[0], *(self.blocks.get(param, param) for param in self.params)])
-        results = [Value(param.type) for param in body.params[1:]]
-        node = ir.For([b.size_value(steps), *firsts], results, regions=[body])
+                self.blocks[param] = first if param in in_place else Value(first.type)
+        carried = [param for param in self.params if param not in in_place]
+        body = Region([old.params[0], *(self.blocks.get(param, param) for param in carried)])
+        results = {param: Value(self.blocks.get(param, param).type) for param in carried}
+        inits = [starts[param] for param in carried]
+        node = ir.For([b.size_value(steps), *inits], [*results.values()], regions=[body])
         with b.inside(b.new_scope(body, repeats=True)):
             if first_step != 0:
                 body.params[0] = b.loop_index(steps)
@@ -274,10 +291,15 @@ class _Blocker:
                 b.origin = each.origin
                 if not isinstance(each, ir.Checkpoint):
                     self.add_block_of(each)
-            b.jump(ir.Continue, node, [self.blocks.get(x, x) for x in old.passed_on])
+            passed = (self.blocks.get(value, value) for value in old.passed_on)
+            following = dict(zip(self.params, passed, strict=True))
+            for param in in_place:
+                b.store(starts[param], following[param])
+            b.jump(ir.Continue, node, [following[param] for param in carried])
         b.origin = self.loop.origin
         self.steps = node
-        return b.add(node).results
+        b.add(node)
+        return list((starts | results).values())
 
     def first_block(self, param: Value, init: Value) -> Value:
         if not param.is_array:

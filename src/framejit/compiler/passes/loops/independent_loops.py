@@ -162,7 +162,9 @@ class _Converter:
         loop.args = [loop.count, b.const(0), *loop.inits]
         del loop.body.params[1:]
         replace_uses(loop.body, {param: b.const(0, param.type) for param in params})
-        return loop.become(ir.Forall, reductions=("add",) * len(params), parallel=None, vector=None)
+        hints = {"trips": loop.trips} if loop.trips else {}
+        sums = ("add",) * len(params)
+        return loop.become(ir.Forall, reductions=sums, parallel=None, vector=None, **hints)
 
     def undos(
         self, region: Region, loop: ir.For, written: dict[Value, list[Access]]

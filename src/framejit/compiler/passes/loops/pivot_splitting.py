@@ -3,15 +3,25 @@
 In Floyd and Warshall's algorithm or a Gauss-Jordan elimination, each row is updated from row `k`,
 which is itself among them. The rows before it are independent, and so are those after it. The three
 parts are turns of one more loop, so the body is compiled only once.
+
+In a row of single elements, the parts' ends would cost more than their work. But there the pivot
+seldom changes anything, as a trial of it can tell beforehand. The whole row is then one part.
 """
 
 from __future__ import annotations
 
+import numpy as np
+
 from framejit import ir, shapes
+from framejit.compiler.analysis.cost import estimate
 from framejit.compiler.analysis.dependence import Access
-from framejit.ir import PY_INT, Builder, Region, Value, size_of
+from framejit.compiler.passes.recurrences.copies import Copy
+from framejit.ir import PY_BOOL, PY_INT, Builder, Region, ScalarType, Value, size_of
+from framejit.ir.dataflow import nodes_within
 from framejit.ir.rewrite import replace_uses
 from framejit.shapes import Size, SizeExpr
+
+_ON_ELEMENTS = (ir.PureScalar, ir.AnyView, ir.Load, ir.Put, ir.If, ir.Block, ir.Jump, ir.Checkpoint)
 
 
 def pivots_of(write: Access, other: Access, index: Value, inner: set[Value]) -> list[Size]:
@@ -58,5 +68,36 @@ def split_at(b: Builder, region: Region, loop: ir.For, pivot: Size) -> Region:
             b.size_function("maximum", b.size_function("minimum", pivot, count - k) + k, 0)
             for k in (0, 1)
         )
-        b.for_loop(3, [], one_part, rolled=True)
+        turns: Size = 3
+        if all(isinstance(node, _ON_ELEMENTS) for node in body.walk()):
+            has_pivot = b.compare("less", before, through)
+            (is_idle,) = b.branch(
+                has_pivot, lambda: _changes_nothing(b, loop, before), lambda: [b.const(True)]
+            )
+            turns, before = (
+                size_of(b.scalar("where", [is_idle, *map(b.size_value, options)], PY_INT))
+                for options in ((1, 3), (count, before))
+            )
+            loop.trips = max(estimate(count), 1)
+        b.for_loop(turns, [], one_part, rolled=True, trips=1 if loop.trips else None)
     return parts[0]
+
+
+def _changes_nothing(b: Builder, loop: ir.For, iteration: Size) -> list[Value]:
+    """Runs an iteration without its writes, up to one that would change an element's bits."""
+    block = ir.Block([], [Value(PY_BOOL)], regions=[Region()])
+    with b.inside(b.new_scope(block.body)):
+        Copy(b, {}).add_iteration(loop, iteration)
+        b.jump(ir.Break, block, [b.const(True)])
+    for region, put in nodes_within(block.body, ir.Put):
+        with b.inserting(region, put, replace=True):
+            differs: Value = b.const(True)
+            if put.value.dtype.kind != "c":
+                bits = ScalarType(np.dtype(f"u{put.value.dtype.itemsize}"))
+                both = b.load(put.array, put.indices), put.value
+                differs = b.scalar(
+                    "not_equal", [b.scalar("bitcast", [x], bits) for x in both], PY_BOOL
+                )
+            with b.when(differs, rare=True):
+                b.jump(ir.Break, block, [b.const(False)])
+    return b.add(block).results
