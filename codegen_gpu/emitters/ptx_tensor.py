@@ -82,7 +82,7 @@ class TensorOps(PrinterPart):
         tied: Sequence[Value] = (),
     ) -> None:
         dtypes = [result.dtype for result in node.results]
-        is_pure = isinstance(node, (ops.PackPair, ops.FastExp2, ops.FastMaximum))
+        is_pure = isinstance(node, (ops.PackPair, ops.FastExp2, ops.FastMaximum, ops.FastDivide))
         found = self.assemble(text, operands, dtypes, tied, is_pure)
         self.values.update(zip(node.results, found, strict=True))
 
@@ -260,3 +260,8 @@ class TensorOps(PrinterPart):
     @rule(ops.FastMaximum)
     def fast_maximum(self, node: ops.FastMaximum) -> None:
         self.define(node, "max.f32 $0, $1, $2;", [self.get(node.left), self.get(node.right)])
+
+    @rule(ops.FastDivide)
+    def fast_divide(self, node: ops.FastDivide) -> None:
+        name = "div.approx.ftz.f32" if node.flushes else "div.full.f32"
+        self.define(node, f"{name} $0, $1, $2;", [self.get(node.left), self.get(node.right)])

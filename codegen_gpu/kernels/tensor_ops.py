@@ -242,6 +242,13 @@ class FastMaximum(TensorOp, op="fast_maximum"):
     left, right = operand(0), operand(1)
 
 
+class FastDivide(TensorOp, op="fast_divide"):
+    """Of two float32s, within 2 ulp. Unlike the exact division, it has no branch."""
+
+    left, right = operand(0), operand(1)
+    flushes: bool = False  # whether a subnormal operand, result or reciprocal may be zero
+
+
 class FastExp2(TensorOp, op="fast_exp2"):
     """Of a float32, within 2 ulp. Subnormal results are zero."""
 

@@ -49,7 +49,7 @@ def demands(node: ops.TensorOp, launch: gpu_ops.Launch) -> Demands:
         case ops.PackPair():
             yield _are(node.args, "float32") and _are(node.results, "uint32"), "wrong types"
             yield node.dtype.name in ("float16", "bfloat16"), "not a 16-bit float"
-        case ops.FastExp2() | ops.FastMaximum():
+        case ops.FastExp2() | ops.FastMaximum() | ops.FastDivide():
             yield _are([*node.args, node.result], "float32"), "wrong types"
 
 

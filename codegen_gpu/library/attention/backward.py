@@ -15,8 +15,9 @@ import numpy as np
 from framejit import shapes
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.codegen_gpu.kernels.tensor_ops import WARP
-from framejit.codegen_gpu.library.attention.problem import FLOAT32, ModWriter, Problem
-from framejit.codegen_gpu.library.attention.scores import FAR_PEAK, Rows, exp2
+from framejit.codegen_gpu.library.attention.mods import ModWriter, exp2
+from framejit.codegen_gpu.library.attention.problem import FLOAT32, Problem
+from framejit.codegen_gpu.library.attention.scores import FAR_PEAK, Rows
 from framejit.codegen_gpu.library.attention.sweeps import Block, Sweeps
 from framejit.codegen_gpu.library.attention.tilings import STATISTICS_BYTES, Tiling, padded
 from framejit.codegen_gpu.tiles.accumulators import BAND, Accumulator, finished, multiply
@@ -256,5 +257,5 @@ class _Backward:
         """The adjoints of the scores from before `score_mod`."""
         if (term := self.problem.mods.pulled_back) is None:
             return products.holding(adjoints)
-        each = zip(rows.places(products, block), products.values, adjoints, strict=True)
-        return products.holding([writer.value(term, at, rows.scaled(x), g) for at, x, g in each])
+        given = products, products.holding(adjoints)
+        return products.holding(rows.evaluate(term, block, writer, products, *given))

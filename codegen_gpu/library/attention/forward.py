@@ -15,8 +15,9 @@ import numpy as np
 from framejit.codegen_gpu.kernels import tensor_ops
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.codegen_gpu.kernels.tensor_ops import WARPGROUP
-from framejit.codegen_gpu.library.attention.problem import FLOAT32, ModWriter, Problem
-from framejit.codegen_gpu.library.attention.scores import FAR_PEAK, SINGLE, Rows, exp2
+from framejit.codegen_gpu.library.attention.mods import SINGLE, ModWriter, exp2
+from framejit.codegen_gpu.library.attention.problem import FLOAT32, Problem
+from framejit.codegen_gpu.library.attention.scores import FAR_PEAK, Rows
 from framejit.codegen_gpu.library.attention.sweeps import Block, Sweeps
 from framejit.codegen_gpu.library.attention.tilings import Tiling, padded
 from framejit.codegen_gpu.tiles.accumulators import (

@@ -7,25 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framejit.codegen_gpu.kernels import tensor_ops
-from framejit.codegen_gpu.library.attention.problem import FLOAT32, ModWriter, Problem
+from framejit.codegen_gpu.library.attention.mods import SINGLE, ModWriter, code_length
+from framejit.codegen_gpu.library.attention.problem import FLOAT32, Problem
 from framejit.codegen_gpu.library.attention.sweeps import Block, Sweep
 from framejit.codegen_gpu.tiles.accumulators import BAND, Accumulator
 from framejit.codegen_gpu.tiles.tile_kernel import TileKernel
 from framejit.codegen_gpu.tiles.work_queue import bounded
+from framejit.compiler import tuning
 from framejit.ir import ScalarType, Value
-from framejit.mathlib.expression import Expr
 from framejit.shapes import Size
 
-SINGLE = ScalarType(FLOAT32)
 # Beyond this power of 2, a peak's rounding would show in the weights, and in the end overflow them.
 # So such a peak is subtracted from the scores first, which takes another instruction for each.
 FAR_PEAK = 1024.0
 _INT32 = np.dtype(np.int32)
-
-
-def exp2(power: Expr) -> Expr:
-    return Expr(power.builder, power.builder.emit(tensor_ops.FastExp2, [power.value], SINGLE))
 
 
 class Rows(NamedTuple):
@@ -41,9 +36,31 @@ class Rows(NamedTuple):
         own = bounded(k.b, k.warpgroup, 0, k.consumers - 1)
         return Rows(k, problem, sweep.position, sweep.top + own * BAND)
 
-    def places(self, scores: Accumulator, block: Block) -> list[list[Size]]:
-        rows = scores.own_rows
-        return [[*self.position, self.top + rows[i], block.left + j] for i, j in scores.places]
+    def evaluate(
+        self, term: int, block: Block, writer: ModWriter, like: Accumulator, *inputs: Accumulator
+    ) -> list[Value]:
+        """A term for each of this thread's scores. The inputs are the products and the adjoints."""
+        b, rows, places = self.k.b, like.own_rows, like.places
+
+        def at(writer: ModWriter, number: int, further: Size, given: list[Value]) -> Value:
+            row, column = places[number]
+            place = [*self.position, self.top + rows[row], block.left + column + further]
+            return writer.value(term, place, *map(self.scaled, given[:1]), *given[1:])
+
+        if code_length(self.problem, term) <= tuning.GPU_UNROLLED_MOD:
+            return [at(writer, n, 0, [x.values[n] for x in inputs]) for n in range(len(places))]
+        # Written out for each register, a long function would take the driver minutes to compile.
+        dtype = self.problem.mods.formula.terms[term].dtype
+        *buffers, results = (b.local(4 * len(places), shared=False) for _ in (*inputs, term))
+        for buffer, given in zip(buffers, inputs, strict=True):
+            for n, value in enumerate(given.values):
+                b.write(buffer, n, value)
+        with b.counting(like.columns // 8) as turn:
+            own = ModWriter(b, self.problem)
+            for n in range(4):
+                held = [b.read(buffer, 4 * turn + n, FLOAT32)[0] for buffer in buffers]
+                b.write(results, 4 * turn + n, at(own, n, 8 * turn, held))
+        return [b.read(results, n, dtype)[0] for n in range(len(places))]
 
     def scaled(self, product: Value) -> Value:
         return self.k.b.combine("multiply", product, self.problem.scale)
@@ -52,15 +69,14 @@ class Rows(NamedTuple):
         """After `score_mod`, and minus infinity where they are hidden."""
         scores, changed = products, self.problem.mods.score
         if changed is not None:
-            pairs = zip(self.places(scores, block), scores.values, strict=True)
-            scores = scores.holding([writer.value(changed, at, self.scaled(x)) for at, x in pairs])
+            scores = scores.holding(self.evaluate(changed, block, writer, scores, products))
         scores = self._within_band(scores, block)
         if (mask := self.problem.mods.mask) is None or block.is_mixed is None:
             return scores
 
         def masked() -> list[Value]:
             own = ModWriter(self.k.b, self.problem)
-            return self._hidden(scores, [own.value(mask, at) for at in self.places(scores, block)])
+            return self._hidden(scores, self.evaluate(mask, block, own, scores))
 
         return scores.holding(self.k.b.branch(block.is_mixed, masked, lambda: scores.values))
 

@@ -14,7 +14,8 @@ import numpy as np
 from framejit import shapes
 from framejit.codegen_gpu.hardware import GROUP_THREADS
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder, Team
-from framejit.codegen_gpu.library.attention.problem import ModWriter, Problem
+from framejit.codegen_gpu.library.attention.mods import ModWriter
+from framejit.codegen_gpu.library.attention.problem import Problem
 from framejit.codegen_gpu.library.attention.tilings import Tiling
 from framejit.codegen_gpu.tiles.work_queue import MOST_ITEMS, agreed, bounded, new_counter
 from framejit.compiler import tuning

@@ -328,6 +328,7 @@ GPU_ATTENTION_IDLE_ROWS = 0.125  # of all, that the last block of three consumer
 GPU_ATTENTION_SPARE_REGISTERS = 32  # of a thread, for all but its matrices
 GPU_ATTENTION_STAGES = 4  # slots of a ring, at most
 GPU_ATTENTION_CACHED_BYTES = 1 << 24  # of the keys and values that the groups share at one time
+GPU_UNROLLED_MOD = 120  # instructions of a `score_mod` that is written out for each register
 GPU_ATTENTION_CLASSIFIED = 8  # elements of a mask that a thread tests together
 
 # Machine code for a CPU

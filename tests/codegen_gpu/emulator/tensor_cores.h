@@ -410,6 +410,8 @@ void run(const Instruction &op, std::vector<Words> &x, Word *results, int result
         }
     } else if (op.is("cvt.rn")) {
         x[0][0] = rounded(op.parts[2], x[1][0]) << 16 | rounded(op.parts[2], x[2][0]);
+    } else if (op.is("div.")) {
+        x[0][0] = as_bits(as_float(x[1][0]) / as_float(x[2][0]));
     } else if (op.is("max.f32")) {
         x[0][0] = as_bits(std::fmax(as_float(x[1][0]), as_float(x[2][0])));
     } else {

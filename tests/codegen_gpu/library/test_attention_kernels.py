@@ -217,6 +217,12 @@ def test_few_groups_take_many_items(real_tensor_cores):
         check_gradients(MODIFIED, *operands(300, 300, 128, 72, leading=(1,)))
 
 
+@pytest.mark.parametrize("cap", [0.01, 1, 1e6])
+def test_a_soft_cap_is_accurate_at_any_scale(cap, real):
+    attend = attending(score_mod=lambda score, *_: max(cap, 3) * np.tanh(score / cap))
+    check(attend, *operands(100, 100, 32))
+
+
 def test_functions_a_window_and_shared_keys(real_tensor_cores):
     q, k, v = operands(300, 300, 24, 40)
     check(MODIFIED, q, k[:1], v)
@@ -228,8 +234,13 @@ def test_gradients_with_functions(hopper):
     check_gradients(MODIFIED, q, k[:1], v)
 
 
-def test_gradients_of_rows_that_see_nothing(cuda):
-    check_gradients(CAUSAL, *operands(170, 100, 8, 7, leading=()))
+def test_gradients_of_long_functions_and_of_rows_that_see_nothing(cuda):
+    attend = attending(
+        causal=True,
+        score_mod=lambda score, i, j: np.sin(score) + np.cos(np.float32(0.1) * i),
+        mask_mod=lambda i, j: np.cos(i * j) > -0.9,
+    )
+    check_gradients(attend, *operands(170, 100, 8, 7, leading=()))
 
 
 def test_a_saved_program_gets_the_kernel(hopper, tmp_path):

@@ -157,7 +157,9 @@ def softmax_products(b, out, queries, keys, values):
                 once.release(turn)
                 totals = [across_row(k, total, add) for total in carried[:2]]
                 mixed = zeros.holding(carried[2:])
-                mixed = mixed.map(lambda x, row, _: b.combine("divide", x, totals[row]))
+                mixed = mixed.map(
+                    lambda x, row, _: b.emit(tensor_ops.FastDivide, [x, totals[row]], single)
+                )
                 store(k, mixed, result, out, [head, top, 0])
             rings.finish_stores(k)
 
