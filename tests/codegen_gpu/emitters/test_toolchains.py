@@ -188,14 +188,13 @@ def test_our_declarations_match_nvidias_header():
     assert_compiles(f'#include "{header}"\n{declarations_checked(cuda)}', facts)
 
 
+@pytest.mark.gpu
 def test_our_declarations_match_those_of_nvidias_libraries():
-    folders = [Path(path, "nvidia", "cu13", "include") for path in sys.path]
-    folders += [
-        Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include"),
-        Path("/usr/local/include/nvidia"),
-    ]
-    if not any((folder / "cusolverDn.h").exists() for folder in folders):
-        pytest.skip("needs cusolverDn.h: see .ci/install-gpu-toolchains")
+    folders = [folder for path in sys.path for folder in Path(path).glob("nvidia/*/include")]
+    folders.append(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include"))
+    for header in ("cusolverDn.h", "cufftXt.h", "cublas_v2.h", "crt/host_defines.h"):
+        if not any((folder / header).exists() for folder in folders):
+            pytest.skip(f"needs {header}, from the `cuda` extra or the CUDA toolkit")
     lines = [f"#include <{name}.h>" for name in ("stdint", "cufftXt", "cublas_v2", "cusolverDn")]
     declared = re.findall(
         r"int (\w+)(\(.*?\));", cufft.DECLARATIONS + cusolver.declarations(), re.S
