@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import itertools
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from framejit import logs
 from framejit.codegen_gpu import _launch
 from framejit.codegen_gpu.devices.device import Device
-from framejit.codegen_gpu.host.placement import FAILED
-from framejit.codegen_gpu.host.residency import ExitLayout, Wanted
+from framejit.codegen_gpu.host.residency import Wanted
 from framejit.errors import DeviceError
 from framejit.interop.array_libraries import Library, Memory, Resident, behind, library_named
 from framejit.ir import DType, Routine
@@ -24,13 +21,9 @@ from framejit.ir.nesting import leaves
 
 Array = np.ndarray[Any, Any]
 
-_PER_THREAD_STREAM = 2  # one handle, for another stream in each thread
-_thread = threading.local()
-_thread_keys = itertools.count(3, 2)  # odd, and so no stream's handle
-
 
 class Interface(NamedTuple):
-    """What every call of one graph has in common."""
+    """What every call of one graph has in common. csrc/calling.c knows the order."""
 
     device: Device
     kernels: _launch.Kernels
@@ -41,62 +34,22 @@ class Interface(NamedTuple):
     needs_shadows: bool  # whether the host reads an input
 
 
-def _key_of(stream: int) -> int:
-    """What the memory cache knows a stream by."""
-    if stream != _PER_THREAD_STREAM:
-        return stream
-    if not hasattr(_thread, "key"):
-        _thread.key = next(_thread_keys)
-    return _thread.key
-
-
 class Session(_launch.Session):
     """NumPy arrays go in and come out."""
 
-    def __init__(self, interface: Interface, stream: int = 0) -> None:
-        # The one slot more is for scalars on their way out.
-        counts = interface.slot_count + 1, interface.passed_count
-        self.stream_key = _key_of(stream)
-        super().__init__(interface.kernels, *counts, stream, self.stream_key)
-        self.interface, self.device, self.stream = interface, interface.device, stream
+    __slots__ = ()
+    interface: Interface
+    resident_class: type | None = None  # of the base of an input that stands for a device array
 
-    def take(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        for position, slot in self.interface.inputs:
-            self.adopt(slot, inputs[position], slot in self.interface.written)
-        return inputs
-
-    def give(self, exit_: ExitLayout, values: list[Any]) -> tuple[Any, ...]:
-        # After the values and their roots comes the exception, if a routine raised one.
-        raised = values[exit_.length + len(exit_.slots) :]
-        if exit_.number != FAILED:
-            self.deliver(exit_, values)
-            self.finish()
-        self.check()
-        if exit_.number == FAILED:
-            raise raised[0]
-        return exit_.number, *values[: exit_.length], *raised
-
-    def deliver(self, exit_: ExitLayout, values: list[Any]) -> None:
-        for slot, root in exit_.slots.values():
-            if values[root] is not None:
-                self.share(slot, values[root])
-
-    def finish(self) -> None:
-        self.flush()
+    @property
+    def device(self) -> Device:
+        return self.interface.device
 
     def check(self) -> None:
         if self.failure:
             self.device.check(*self.failure)
 
     # Calls of a vendor's library
-
-    def call_vendor(
-        self, function: Callable[..., Any], slots: list[tuple[int, bool]], numbers: Sequence[int]
-    ) -> Any:
-        """See `gpu_ops.VendorCall`. Each slot comes with whether it is written."""
-        addresses = [self.locate(*slot) + int(k) for slot, k in zip(slots, numbers, strict=False)]
-        self.check()
-        return function(self, *addresses, *map(int, numbers[len(slots) :]))
 
     def work_space(self, size: int) -> int:
         address = self.reserve(size)
@@ -125,7 +78,7 @@ class Session(_launch.Session):
         place = self.lend(slot, x, reads, writes)
         self.check()
         assert place is not None
-        return library_named("cupy").wrap(x, Memory(*place), (self.device.kind, self.device.number))
+        return library_named("cupy").wrap(x, Memory(*place), self.device.identity)
 
     def kept(self, slot: int, result: Any, shadow: Array) -> Array:
         """Copy a result into memory of ours, which then mirrors `shadow`."""
@@ -216,36 +169,28 @@ class Loan:
 class DeviceSession(Session):
     """A library's GPU arrays go in and come out: in place, and on its current stream."""
 
-    def __init__(self, interface: Interface, library: Library) -> None:
-        super().__init__(interface, library.stream(interface.device.number))
-        self.library, self.waits = library, not library.shares_its_stream
-        # For each host array that stands for a device array: both, by the first's identity.
-        self.known: dict[int, tuple[Array, Any]] = {}
+    __slots__ = ()
+    library: Library
+    resident_class = Resident
 
-    def take(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        interface, operands = self.interface, list(inputs)
-        residents = {k: behind(inputs[k]) for k, _ in interface.inputs}
-        if interface.needs_shadows:
-            _replace_by_shadows(operands, [k for k, each in residents.items() if each is not None])
-        for position, slot in interface.inputs:
-            if (resident := residents[position]) is None:
-                self.adopt(slot, operands[position], slot in interface.written)
-                continue
-            if inputs[position].size:
-                self._admit(resident)
-            address = resident.borrowed.layout.address or 256
-            self.borrow(slot, operands[position], address, resident)
-            self.known[id(operands[position])] = operands[position], resident.array
+    # csrc/calling.c calls these for what a plain library's arrays do not need.
+
+    def _with_shadows(self, inputs: Sequence[Any]) -> list[Any]:
+        operands = list(inputs)
+        on_device = [k for k, _ in self.interface.inputs if behind(inputs[k]) is not None]
+        _replace_by_shadows(operands, on_device)
         return operands
 
-    def _admit(self, resident: Resident) -> None:
-        (layout, number, stream, _), library = resident.borrowed, resident.library
+    def _admit(self, stand_in: Array) -> None:
+        if (resident := behind(stand_in)) is None or not stand_in.size:
+            return
+        number, stream, library = resident.number, resident.stream, resident.library
         if library.name == "torch" and resident.array.requires_grad:
             raise TypeError(
                 "A tensor requires a gradient, but PyTorch cannot follow it through NumPy's "
                 "functions. Pass `tensor.detach()`, and use `framejit.grad` for derivatives."
             )
-        number = self.device.number_at(layout.address) if number is None else number
+        number = self.device.number_at(stand_in.ctypes.data) if number is None else number
         if number != self.device.number:
             raise DeviceError(
                 f"An array is on GPU {number}, but this call runs on {self.device}. Move the "
@@ -257,33 +202,20 @@ class DeviceSession(Session):
         if stream not in (None, self.stream):
             self.wait(stream)
 
-    def device_array(self, slot: int, array: Array | None) -> Any:
-        if id(array) in self.known:
-            return self.known[id(array)][1]
-        if array is None or (exported := self.export(slot, array)) is None:
-            return array
+    def _wrapped(self, array: Array, exported: tuple[int, int, int, object]) -> Any:
         memory, library = Memory(*exported), self.library
         if not (library.shares_its_stream and library.takes_as_it_is(array, memory)):
             self.wait(self.stream)
             self.check()
-        result = library.wrap(array, memory, (self.device.kind, self.device.number))
-        self.known[id(array)] = array, result
-        return result
+        return library.wrap(array, memory, self.device.identity)
 
-    def deliver(self, exit_: ExitLayout, values: list[Any]) -> None:
-        for position, (slot, _) in exit_.slots.items():
-            values[position] = self.device_array(slot, values[position])
-        for position in exit_.from_arrays:
+    def _deliver_scalars(self, positions: Iterable[int], values: list[Any]) -> None:
+        for position in positions:
             if self.library.name == "cupy":
                 values[position] = importlib.import_module("cupy").asarray(values[position])
             else:
                 self.own(self.interface.slot_count, array := np.array(values[position]))
                 values[position] = self.device_array(self.interface.slot_count, array)
-
-    def finish(self) -> None:
-        self.flush()
-        if self.waits:
-            self.wait(self.stream)
 
     @contextlib.contextmanager
     def in_order_with_cupy(self) -> Iterator[None]:

@@ -55,6 +55,7 @@ typedef struct {
     int (*launch_together)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                            unsigned, void *stream, void **parameters);
     int (*count_resident)(int *groups, void *function, int threads, size_t shared_bytes);
+    int (*get_context)(void **);
 } Driver;
 
 typedef struct {
@@ -207,6 +208,13 @@ typedef struct {
     int status;
     const char *failed_step;
     size_t failed_bytes;
+    /* The rest is for calling.c. */
+    PyObject *common;
+    PyObject *library; /* whose arrays go in and come out, or NULL for NumPy's */
+    PyObject *gpu;     /* its kind and number, as a library is told them */
+    PyObject *known;   /* by identity, each host array that stands for a device array: both of them */
+    bool is_plain;     /* as the library's */
+    char waits;        /* whether the call has to wait for its kernels */
 } Session;
 
 int session_fail(Session *, int status, const char *step);
@@ -224,5 +232,28 @@ PyObject *entry_points(PyObject *, PyObject *);
 
 extern PyTypeObject DeviceType, KernelsType, SessionType;
 int import_numpy(void);
+Slot *slot_at(Session *, Py_ssize_t index);
+PyObject *base_of_array(PyObject *); /* borrowed; NULL with no error if there is none */
+/* As the methods of these names, which check that they are given NumPy arrays. */
+PyObject *session_adopt_array(Session *, Slot *, PyObject *array, bool is_written);
+PyObject *session_share_array(Session *, Slot *, PyObject *array);
+/* Use a device array in place. `shadow` is its stand-in, or has host memory for a copy. */
+PyObject *session_borrow_array(Session *, Slot *, PyObject *shadow, PyObject *stand_in);
+/* Give Python an array's device memory: its start, size, the array's offset, and its keeper. */
+PyObject *session_export_array(Session *, Slot *, PyObject *array);
+/* The device's address of a root that a vendor's library is about to use. */
+uint64_t session_locate(Session *, Slot *, bool writes);
+PyObject *session_flush(Session *, PyObject *unused);
+void session_wait_for(Session *, void *stream);
+
+/* calling.c */
+
+int intern_names(void);
+int session_init(Session *, PyObject *args, PyObject *keywords);
+PyObject *session_take(Session *, PyObject *inputs);
+PyObject *session_device_array(Session *, PyObject *args);
+PyObject *session_finish(Session *, PyObject *unused);
+PyObject *session_give(Session *, PyObject *args);
+PyObject *call_vendor(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 #endif

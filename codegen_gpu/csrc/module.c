@@ -45,7 +45,15 @@ static PyObject *device_counters(Device *self, PyObject *unused) {
                          COUNTER("allocations", ALLOCATIONS), COUNTER("reserved_bytes", RESERVED_BYTES));
 }
 
+static PyObject *device_context(Device *self, PyObject *unused) {
+    (void)unused;
+    void *context = NULL;
+    if (self->driver.get_context) self->driver.get_context(&context);
+    return PyLong_FromVoidPtr(context);
+}
+
 static PyMethodDef device_methods[] = {
+    {"context", (PyCFunction)device_context, METH_NOARGS, "The thread's current one, or 0."},
     {"set_blas", (PyCFunction)device_set_blas, METH_O, "Give the handle and its two functions."},
     {"trim", (PyCFunction)device_release_memory, METH_NOARGS, "Free the cached memory."},
     {"counters", (PyCFunction)device_counters, METH_NOARGS, "What it has done so far."},
@@ -153,6 +161,7 @@ PyTypeObject KernelsType = {
 
 static PyMethodDef functions[] = {
     {"entry_points", entry_points, METH_NOARGS, "The addresses of what compiled graphs call."},
+    {"call_vendor", (PyCFunction)(void (*)(void))call_vendor, METH_FASTCALL, "Call with a session's addresses."},
     {NULL, NULL, 0, NULL},
 };
 
@@ -160,7 +169,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_launc
                                         .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__launch(void) {
-    PyObject *module = import_numpy() < 0 ? NULL : free_threaded(PyModule_Create(&definition));
+    PyObject *module = import_numpy() < 0 || intern_names() < 0 ? NULL : free_threaded(PyModule_Create(&definition));
     if (module && (PyModule_AddType(module, &DeviceType) < 0 ||
                    PyModule_AddType(module, &KernelsType) < 0 ||
                    PyModule_AddType(module, &SessionType) < 0))

@@ -5,35 +5,13 @@
  */
 #include "launch.h"
 
+#include <structmember.h>
+
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
 
 int import_numpy(void) { return PyArray_ImportNumPyAPI(); }
-
-static int session_init(Session *self, PyObject *args, PyObject *keywords) {
-    (void)keywords;
-    Kernels *kernels;
-    Py_ssize_t slots, passed;
-    unsigned long long stream, key;
-    if (!PyArg_ParseTuple(args, "O!nnKK", &KernelsType, &kernels, &slots, &passed, &stream, &key))
-        return -1;
-    if (self->kernels || slots < 0 || passed < 0) {
-        PyErr_SetString(PyExc_ValueError, "a session starts once, with counts that are not negative");
-        return -1;
-    }
-    self->kernels = (Kernels *)Py_NewRef(kernels);
-    self->device = kernels->device;
-    self->stream = (void *)(uintptr_t)stream;
-    self->stream_key = (uintptr_t)key;
-    self->slots = calloc((size_t)(slots + passed + 1), sizeof(Slot));
-    self->batch = kernels->replays ? calloc(1, sizeof(Batch)) : NULL;
-    if (!self->slots || (kernels->replays && !self->batch)) return PyErr_NoMemory(), -1;
-    self->passed = self->slots + slots;
-    self->slot_count = slots;
-    self->passed_count = passed;
-    return 0;
-}
 
 static PyObject *session_close(Session *self, PyObject *unused) {
     (void)unused;
@@ -56,12 +34,26 @@ static void session_dealloc(Session *self) {
     free(self->batch);
     free(self->slots);
     Py_XDECREF(self->kernels);
+    Py_XDECREF(self->common);
+    Py_XDECREF(self->library);
+    Py_XDECREF(self->gpu);
+    Py_XDECREF(self->known);
     Py_TYPE(self)->tp_free(self);
 }
 
-static Slot *slot_at(Session *self, Py_ssize_t index) {
+Slot *slot_at(Session *self, Py_ssize_t index) {
     if (index >= 0 && index < self->slot_count) return &self->slots[index];
     PyErr_SetString(PyExc_IndexError, "no such slot");
+    return NULL;
+}
+
+PyObject *base_of_array(PyObject *array) {
+    return PyArray_Check(array) ? PyArray_BASE((PyArrayObject *)array) : NULL;
+}
+
+static PyArrayObject *as_array(PyObject *object) {
+    if (PyArray_Check(object)) return (PyArrayObject *)object;
+    PyErr_SetString(PyExc_TypeError, "expected a NumPy array");
     return NULL;
 }
 
@@ -151,30 +143,29 @@ static PyObject *bring_in(Session *self, Slot *slot, PyArrayObject *array, Mirro
     Py_RETURN_NONE;
 }
 
-static PyObject *session_adopt(Session *self, PyObject *args) {
-    Py_ssize_t index;
-    PyArrayObject *array;
-    int is_written;
-    if (!PyArg_ParseTuple(args, "nO!p", &index, &PyArray_Type, &array, &is_written)) return NULL;
-    Slot *slot = slot_at(self, index);
-    Mirror *mirror = slot ? spanning(self, array) : NULL;
+PyObject *session_adopt_array(Session *self, Slot *slot, PyObject *object, bool is_written) {
+    PyArrayObject *array = as_array(object);
+    Mirror *mirror = array ? spanning(self, array) : NULL;
     if (!mirror) return NULL;
     mirror->device_is_stale = mirror->is_from_python = true;
     mirror->is_written = is_written;
     return bring_in(self, slot, array, mirror);
 }
 
-static PyObject *session_borrow(Session *self, PyObject *args) {
+static PyObject *session_adopt(Session *self, PyObject *args) {
     Py_ssize_t index;
-    PyArrayObject *shadow;
-    unsigned long long address;
-    PyObject *keeper;
-    if (!PyArg_ParseTuple(args, "nO!KO", &index, &PyArray_Type, &shadow, &address, &keeper)) return NULL;
-    Slot *slot = slot_at(self, index);
-    Mirror *mirror = slot ? spanning(self, shadow) : NULL;
+    PyObject *array;
+    int is_written;
+    Slot *slot = PyArg_ParseTuple(args, "nOp", &index, &array, &is_written) ? slot_at(self, index) : NULL;
+    return slot ? session_adopt_array(self, slot, array, is_written) : NULL;
+}
+
+PyObject *session_borrow_array(Session *self, Slot *slot, PyObject *object, PyObject *stand_in) {
+    PyArrayObject *shadow = as_array(object), *header = (PyArrayObject *)stand_in;
+    Mirror *mirror = shadow ? spanning(self, shadow) : NULL;
     if (!mirror) return NULL;
-    mirror->address = address - (uint64_t)(PyArray_BYTES(shadow) - mirror->host);
-    mirror->keeper = Py_NewRef(keeper);
+    mirror->address = (uintptr_t)PyArray_BYTES(header) - (uint64_t)(PyArray_BYTES(shadow) - mirror->host);
+    mirror->keeper = Py_NewRef(PyArray_BASE(header));
     mirror->host_is_stale = true;
     return bring_in(self, slot, shadow, mirror);
 }
@@ -189,12 +180,17 @@ static PyObject *session_own(Session *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+PyObject *session_share_array(Session *self, Slot *slot, PyObject *object) {
+    PyArrayObject *array = as_array(object);
+    if (!array) return NULL;
+    if (slot->mirror) enlist(self, slot->mirror, array);
+    Py_RETURN_NONE;
+}
+
 static PyObject *session_share(Session *self, PyObject *args) {
     PyArrayObject *array;
     Slot *slot = parse(self, args, &array);
-    if (!slot) return NULL;
-    if (slot->mirror) enlist(self, slot->mirror, array);
-    Py_RETURN_NONE;
+    return slot ? session_share_array(self, slot, (PyObject *)array) : NULL;
 }
 
 static PyObject *session_lend(Session *self, PyObject *args) {
@@ -224,15 +220,11 @@ static uint64_t ready_address(Session *self, Mirror *mirror) {
     return self->status ? 0 : mirror->address;
 }
 
-static PyObject *session_locate(Session *self, PyObject *args) {
-    Py_ssize_t index;
-    int writes;
-    Slot *slot = PyArg_ParseTuple(args, "np", &index, &writes) ? slot_at(self, index) : NULL;
-    if (!slot) return NULL;
-    if (!slot->mirror) return PyLong_FromLong(0);
+uint64_t session_locate(Session *self, Slot *slot, bool writes) {
+    if (!slot->mirror) return 0;
     uint64_t address = ready_address(self, slot->mirror);
     slot->mirror->host_is_stale |= writes;
-    return PyLong_FromUnsignedLongLong(address + (uint64_t)slot->offset);
+    return address + (uint64_t)slot->offset;
 }
 
 /* The block is spare at once, since whatever takes it next comes later in the stream. */
@@ -258,10 +250,9 @@ static void recycle_exported(PyObject *capsule) {
     Py_DECREF(device);
 }
 
-static PyObject *session_export(Session *self, PyObject *args) {
-    PyArrayObject *array;
-    Slot *slot = parse(self, args, &array);
-    if (!slot) return NULL;
+PyObject *session_export_array(Session *self, Slot *slot, PyObject *object) {
+    PyArrayObject *array = as_array(object);
+    if (!array) return NULL;
     Mirror *mirror = slot->mirror;
     if (!mirror || mirror->is_from_python) Py_RETURN_NONE;
     Py_BEGIN_ALLOW_THREADS
@@ -285,7 +276,7 @@ static bool is_forgotten(const Mirror *mirror) {
            PyArray_CHKFLAGS((PyArrayObject *)mirror->owner, NPY_ARRAY_OWNDATA);
 }
 
-static PyObject *session_flush(Session *self, PyObject *unused) {
+PyObject *session_flush(Session *self, PyObject *unused) {
     (void)unused;
     for (Mirror **link = &self->shared, *mirror; (mirror = *link);) {
         if (is_forgotten(mirror)) {
@@ -307,13 +298,17 @@ static PyObject *session_flush(Session *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyObject *session_wait(Session *self, PyObject *handle) {
-    void *stream = PyLong_AsVoidPtr(handle);
-    if (PyErr_Occurred()) return NULL;
+void session_wait_for(Session *self, void *stream) {
     Py_BEGIN_ALLOW_THREADS
     if (!session_submit(self))
         session_fail(self, self->device->driver.synchronise(stream), "running kernels");
     Py_END_ALLOW_THREADS
+}
+
+static PyObject *session_wait(Session *self, PyObject *handle) {
+    void *stream = PyLong_AsVoidPtr(handle);
+    if (PyErr_Occurred()) return NULL;
+    session_wait_for(self, stream);
     Py_RETURN_NONE;
 }
 
@@ -328,15 +323,25 @@ static PyObject *session_address(Session *self, void *unused) {
     return PyLong_FromVoidPtr(self);
 }
 
+static PyObject *session_stream(Session *self, void *unused) {
+    (void)unused;
+    return PyLong_FromVoidPtr(self->stream);
+}
+
+static PyObject *session_stream_key(Session *self, void *unused) {
+    (void)unused;
+    return PyLong_FromSize_t(self->stream_key);
+}
+
 static PyMethodDef session_methods[] = {
+    {"take", (PyCFunction)session_take, METH_O, "Mirror or borrow the inputs. Gives the graph's."},
+    {"give", (PyCFunction)session_give, METH_VARARGS, "Hand over an exit's values."},
+    {"finish", (PyCFunction)session_finish, METH_NOARGS, "Flush, and wait if the call has to."},
+    {"device_array", (PyCFunction)session_device_array, METH_VARARGS, "The library's array for ours."},
     {"adopt", (PyCFunction)session_adopt, METH_VARARGS, "Mirror an array that Python has."},
-    {"borrow", (PyCFunction)session_borrow, METH_VARARGS, "Use a device array in place."},
     {"own", (PyCFunction)session_own, METH_VARARGS, "Mirror an array that a routine just made."},
     {"share", (PyCFunction)session_share, METH_VARARGS, "Note that Python can reach an array."},
-    {"export", (PyCFunction)session_export, METH_VARARGS,
-     "Give Python an array's device memory: its start, size, the array's offset, and its keeper."},
-    {"lend", (PyCFunction)session_lend, METH_VARARGS, "Like `export`, for one routine's call."},
-    {"locate", (PyCFunction)session_locate, METH_VARARGS, "The device's address of a slot's root."},
+    {"lend", (PyCFunction)session_lend, METH_VARARGS, "An array's device memory, for one routine's call."},
     {"reserve", (PyCFunction)session_reserve, METH_O, "The address of scratch memory for one call."},
     {"flush", (PyCFunction)session_flush, METH_NOARGS, "Update every array that Python can reach."},
     {"wait", (PyCFunction)session_wait, METH_O, "Submit the launches, and wait for a stream."},
@@ -347,7 +352,16 @@ static PyMethodDef session_methods[] = {
 static PyGetSetDef session_attributes[] = {
     {"failure", (getter)session_failure, NULL, "None, or the status, the step and the bytes.", NULL},
     {"address", (getter)session_address, NULL, "What the entry points take first.", NULL},
+    {"stream", (getter)session_stream, NULL, "Its handle.", NULL},
+    {"stream_key", (getter)session_stream_key, NULL, "What the memory cache knows it by.", NULL},
     {NULL, NULL, NULL, NULL, NULL},
+};
+
+static PyMemberDef session_members[] = {
+    {"interface", T_OBJECT_EX, offsetof(Session, common), READONLY, NULL},
+    {"library", T_OBJECT_EX, offsetof(Session, library), READONLY, NULL},
+    {"waits", T_BOOL, offsetof(Session, waits), 0, NULL},
+    {NULL, 0, 0, 0, NULL},
 };
 
 PyTypeObject SessionType = {
@@ -358,5 +372,6 @@ PyTypeObject SessionType = {
     .tp_init = (initproc)session_init,
     .tp_dealloc = (destructor)session_dealloc,
     .tp_methods = session_methods,
+    .tp_members = session_members,
     .tp_getset = session_attributes,
 };

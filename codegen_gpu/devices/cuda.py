@@ -42,6 +42,7 @@ ENTRY_POINTS = {
     "encode_tensor_map": "cuTensorMapEncodeTiled",
     "launch_together": "cuLaunchCooperativeKernel",
     "count_resident": "cuOccupancyMaxActiveBlocksPerMultiprocessor",
+    "get_context": "cuCtxGetCurrent",
 }
 ffi = cffi.FFI()
 ffi.cdef(
@@ -53,7 +54,6 @@ ffi.cdef(
     int cuDeviceGetName(char *name, int length, int device);
     int cuDeviceGetAttribute(int *value, int attribute, int device);
     int cuDevicePrimaryCtxRetain(void **context, int device);
-    int cuCtxGetCurrent(void **context);
     int cuCtxSetCurrent(void *context);
     int cuPointerGetAttribute(void *value, int attribute, unsigned long long address);
     int cuModuleLoadData(void **module, const void *image);
@@ -119,6 +119,7 @@ class CudaDevice(ModuleDevice):
             raise DeviceError(f"NVIDIA's driver is too old ({missing})") from None
         # The primary context is the one that CuPy and every other library use.
         self.context = self.ask("void *", "DevicePrimaryCtxRetain", handle)
+        self._context_address = address_of(ffi, self.context)
         self.wait = driver.cuCtxSynchronize
         super().__init__(number, addresses)
 
@@ -128,14 +129,13 @@ class CudaDevice(ModuleDevice):
         return f"{ffi.string(text[0]).decode() if known else 'unknown error'}, code {status}"
 
     def enter(self) -> Any:
-        super().enter()
-        current = ffi.new("void **")
-        self.driver.cuCtxGetCurrent(current)
-        if current[0] == self.context:
+        if self.is_inherited:
+            super().enter()
+        if (current := self.launcher.context()) == self._context_address:
             return None
         self.check(self.driver.cuCtxSetCurrent(self.context), "starting")
         # Even if that is no context: CuPy and PyTorch take their current GPU from the thread's.
-        return current[0]
+        return ffi.cast("void *", current)
 
     def leave(self, previous: Any) -> None:
         if previous is not None:

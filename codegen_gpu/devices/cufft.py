@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
 
 import cffi
+import numpy as np
 
 from framejit import logs
 from framejit.codegen_gpu.devices.device import Device, ModuleDevice
@@ -44,9 +46,12 @@ class Form(NamedTuple):
         return TYPES["2".join(ends[::-1] if self.is_inverse else ends)]
 
 
-class _Plan(NamedTuple):
+@dataclasses.dataclass
+class _Plan:
     handle: int
-    work_bytes: int
+    work_bytes: int  # a multiple of `_ALIGNMENT`
+    stream: int | None = None  # the key of the one that it was last told, with this work space
+    work: int | None = None
 
 
 class Cufft(VendorLibrary):
@@ -59,22 +64,23 @@ class Cufft(VendorLibrary):
             self, _MOST_PLANS, lambda plan: library.cufftDestroy(plan.handle)
         )
 
-    def plan(self, type_: int, is_interleaved: bool, count: int, lengths: tuple[int, ...]) -> _Plan:
+    def plan(self, form: Form, is_interleaved: bool, count: int, lengths: tuple[int, ...]) -> _Plan:
+        lengths = (*(n for n in lengths[:-1] if n > 1), lengths[-1])
         ffi, library = self.ffi, self.library
         handle, work_bytes, sizes = (
             ffi.new("int *"),
             ffi.new("size_t *"),
             ffi.new("long long[]", lengths),
         )
-        layout = (sizes, count, 1) if is_interleaved else (ffi.NULL, 1, 0)
+        layout = (sizes, count, 1) if is_interleaved and count > 1 else (ffi.NULL, 1, 0)
         self.check(library.cufftCreate(handle))
         status = library.cufftSetAutoAllocation(handle[0], 0) or library.cufftMakePlanMany64(
-            handle[0], len(lengths), sizes, *layout, *layout, type_, count, work_bytes
+            handle[0], len(lengths), sizes, *layout, *layout, form.type, count, work_bytes
         )
         if status:
             library.cufftDestroy(handle[0])
             self.check(status)
-        return _Plan(handle[0], work_bytes[0])
+        return _Plan(handle[0], -(-work_bytes[0] // _ALIGNMENT) * _ALIGNMENT)
 
     def transform(
         self,
@@ -89,28 +95,26 @@ class Cufft(VendorLibrary):
         """`count` transforms that lie one after another, or else interleaved element by element."""
         if not count:
             return
-        library, lengths = self.library, (*(n for n in lengths[:-1] if n > 1), lengths[-1])
-        key = form.type, is_interleaved and count > 1, count, lengths
+        library, key = self.library, (form, is_interleaved, count, lengths)
         with self.lock:
             plan = self.plans.get(key, lambda: self.plan(*key))
             # Even a real signal has to be aligned as complex numbers are.
-            item_bytes = form.dtype.itemsize // (2 if form.is_real else 1)
-            copied = count * math.prod(lengths) * item_bytes if source % form.dtype.itemsize else 0
-            start = -(-plan.work_bytes // _ALIGNMENT) * _ALIGNMENT
-            work = caller.work_space(start + copied)
-            if copied:
-                status = self.device.driver.cuMemcpyDtoDAsync_v2(
-                    work + start, source, copied, caller.stream
-                )
+            if source % form.dtype.itemsize:
+                size = count * math.prod(lengths) * (form.dtype.itemsize >> form.is_real)
+                work = caller.work_space(plan.work_bytes + size)
+                copy = work + plan.work_bytes
+                status = self.device.driver.cuMemcpyDtoDAsync_v2(copy, source, size, caller.stream)
                 self.device.check(status, "copying an array")
-                source = work + start
-            self.check(
-                library.cufftSetStream(plan.handle, caller.stream)
-                or library.cufftSetWorkArea(plan.handle, work)
-                or library.cufftXtExec(
-                    plan.handle, source, result, INVERSE if form.is_inverse else FORWARD
-                )
-            )
+                source = copy
+            else:
+                work = caller.work_space(plan.work_bytes)
+            if (plan.stream, plan.work) != (caller.stream_key, work):
+                plan.stream = None
+                self.check(library.cufftSetStream(plan.handle, caller.stream))
+                self.check(library.cufftSetWorkArea(plan.handle, work))
+                plan.stream, plan.work = caller.stream_key, work
+            direction = INVERSE if form.is_inverse else FORWARD
+            self.check(library.cufftXtExec(plan.handle, source, result, direction))
 
 
 @functools.cache
@@ -123,7 +127,9 @@ def find(device: Device) -> Cufft | None:
         for library in device.libraries(ffi, "cufft"):
             found = Cufft(device, ffi, library)
             try:  # A release that is too new for the driver or the chip loads, but does not start.
-                library.cufftDestroy(found.plan(TYPES["C2C"], False, 1, (2,)).handle)
+                library.cufftDestroy(
+                    found.plan(Form(np.dtype("F"), False, False), False, 1, (2,)).handle
+                )
             except DeviceError:
                 continue
             return found

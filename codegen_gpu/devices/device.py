@@ -5,11 +5,11 @@ from __future__ import annotations
 import abc
 import contextlib
 import functools
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from framejit import system
 from framejit.codegen_gpu import _launch
 from framejit.codegen_gpu.hardware import GpuTarget
 from framejit.codegen_gpu.kernels.kernel import Kernel
@@ -21,7 +21,7 @@ from framejit.system import gpu_libraries
 ENTRY_POINTS = """
     allocate free upload download launch synchronise pin create_event record_event wait_for_event
     wait_for_device create_graph add_node instantiate update_node launch_graph destroy_executable
-    destroy_graph encode_tensor_map launch_together count_resident
+    destroy_graph encode_tensor_map launch_together count_resident get_context
 """.split()  # noqa: SIM905
 OUT_OF_MEMORY = 2
 _OWN_STATUSES = {
@@ -37,16 +37,13 @@ class Device(abc.ABC):
     target: GpuTarget
 
     def __init__(self, number: int, addresses: Mapping[str, int]) -> None:
-        self.number, self._process = number, os.getpid()
+        self.number, self.identity, self.is_inherited = number, (self.kind, number), False
+        system.at_fork(after_in_child=lambda: setattr(self, "is_inherited", True))
         self.releasers: list[Callable[[], None]] = []  # of what vendors' libraries keep for reuse
         self.launcher = _launch.Device([addresses.get(name, 0) for name in ENTRY_POINTS])
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.number}"
-
-    @property
-    def is_inherited(self) -> bool:
-        return os.getpid() != self._process
 
     @abc.abstractmethod
     def load(self, source: str, kernels: Sequence[Kernel]) -> tuple[list[int], object]:

@@ -49,6 +49,8 @@ _HOLD_NO_ARRAYS = (str, np.dtype, random.Random)
 
 
 class ExitLayout(NamedTuple):
+    """csrc/calling.c knows the order."""
+
     number: int
     length: int  # of the original values, after which come the roots of the mirrored ones
     slots: dict[int, tuple[int, int]]  # for each mirrored value: its slot, and its root's position
@@ -106,10 +108,6 @@ def _call_on_device(routine: Routine, slots: list[Any], session: Any, *operands:
 
 def _launch_users_kernel(routine: Routine, slots: list[Any], session: Any, *operands: Any) -> Any:
     return session.launch_users_kernel(routine, *slots, operands)
-
-
-def _call_vendor(function: Any, slots: list[tuple[int, bool]], session: Any, *sizes: int) -> Any:
-    return session.call_vendor(function, slots, sizes)
 
 
 def _call_cupy(*described: Any, session: Any, operands: Sequence[Any]) -> Any:
@@ -335,9 +333,9 @@ class Residency:
 
     @translate.register
     def at_vendor_call(self, node: gpu_ops.VendorCall, hosted: bool) -> None:
-        slots = [(self.slot(x), k < node.written) for k, x in enumerate(node.reads)]
+        slots = tuple((self.slot(x), k < node.written) for k, x in enumerate(node.reads))
         args = [self.session, *node.args[len(slots) :]]
-        function = functools.partial(_call_vendor, node.function, slots)
+        function = functools.partial(_launch.call_vendor, node.function, slots)
         routine = _session_method("gpu.vendor_call", function, len(args))
         self.b.add(ir.Extern(args, node.results, routine=routine, snapshot=self.failed))
 

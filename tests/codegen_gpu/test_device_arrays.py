@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -61,3 +62,17 @@ def test_programs_on_device_arrays(name, monkeypatch):
     with emulated("cuda"), np.errstate(all="ignore"):
         compare((framejit.compile(function)(*given), given), (function(*args), args))
     assert framejit.stats().graphs == 1
+
+
+def test_any_layout_goes_in_and_nothing_is_kept(fake_cupy):
+    whole = fake_cupy.asarray(np.arange(12.0).reshape(3, 4))
+    for x in (whole[::-1, ::-2], whole[:0], whole[1, 2, ...], whole):
+        compiled = framejit.compile(lambda x: (x[..., None] * 2, x))
+        compiled(x)
+        references = sys.getrefcount(x)
+        doubled, same = compiled(x)
+        np.testing.assert_array_equal(doubled.get(), x.get()[..., None] * 2, strict=True)
+        assert same is x and sys.getrefcount(x) == references + 1
+        result = weakref.ref(doubled)
+        del doubled, same
+        assert result() is None

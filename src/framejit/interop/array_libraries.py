@@ -5,6 +5,7 @@ No library is imported: one is used only after the program has handed us an arra
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
 import sys
@@ -16,10 +17,12 @@ from framejit.interop import dlpack
 from framejit.interop.dlpack import Layout
 
 Array = np.ndarray[Any, Any]
+DType = np.dtype[Any]
 
 # In place of a GPU's name, while the user records the current stream as a graph. Compiled code
 # stands aside then: the graph would be replayed on memory that we have since used again.
 CAPTURING = "a stream that is being captured"
+_LOWEST_ADDRESS = 256  # NumPy would give an empty array with no address memory of its own.
 LEGACY_STREAM = 1  # what the protocols call CUDA's stream 0
 _KINDS = {dlpack.CUDA: "cuda", dlpack.CUDA_MANAGED: "cuda", dlpack.ROCM: "hip"}
 # The functions that take another library's array, where that is not the package's `from_dlpack`.
@@ -55,27 +58,37 @@ class Header:
             "version": 3,
             "typestr": kind,
             "descr": [("", kind)],  # NumPy 2.1.0 crashes without it
-            # NumPy would give an empty array with no address memory of its own.
-            "data": (layout.address or 256, not layout.is_writeable),
+            "data": (layout.address or _LOWEST_ADDRESS, not layout.is_writeable),
             "shape": layout.shape,
             "strides": layout.strides,
         }
 
 
-class Resident(Header):
-    """The base of a stand-in. It keeps the device array alive."""
+class Resident(ctypes.Array[ctypes.c_char]):
+    """The base of a stand-in, which keeps the device array alive.
 
-    __slots__ = ("array", "borrowed", "library")
+    It is a buffer over all addresses, since NumPy takes one much faster than it does an interface.
+    """
 
-    def __init__(self, array: Any, library: Library, borrowed: Borrowed) -> None:
-        super().__init__(borrowed.layout, borrowed.keeper)
-        self.array, self.library, self.borrowed = array, library, borrowed
+    __slots__ = ("array", "keeper", "library", "number", "stream")
+    _type_, _length_ = ctypes.c_char, sys.maxsize // 2
+
+    array: Any
+    library: Library
+    number: int | None  # these three as in `Borrowed`
+    stream: int | None
+    keeper: object
+
+    def header(
+        self, address: int, shape: tuple[int, ...], strides: tuple[int, ...] | None, dtype: DType
+    ) -> Array:
+        memory: Any = self  # NumPy's stubs take only a few kinds of buffer before Python 3.12.
+        return np.ndarray(shape, dtype, memory, address and address - _LOWEST_ADDRESS, strides)
 
 
 def behind(value: object) -> Resident | None:
     """What a stand-in presents, or None for any other object."""
-    base = value.base if type(value) is np.ndarray else None
-    owner: object = base.base if type(base) is np.ndarray else None
+    owner: object = value.base if type(value) is np.ndarray else None
     return owner if type(owner) is Resident else None
 
 
@@ -117,6 +130,7 @@ class Library:
     """
 
     shares_its_stream = False
+    is_plain = False  # whether it also takes any result as it is, and has no gradients to refuse
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -146,8 +160,13 @@ class Library:
         return Borrowed(layout, None if kind == dlpack.CUDA_MANAGED else number, 0, capsule)
 
     def stand_in(self, array: object) -> Array:
-        borrowed = self.borrow(array)
-        return np.asarray(Resident(array, self, borrowed)).view(borrowed.layout.dtype)
+        base = Resident.from_address(_LOWEST_ADDRESS)
+        layout, base.number, base.stream, base.keeper = self.borrow(array)
+        base.array, base.library = array, self
+        header = base.header(layout.address, layout.shape, layout.strides, layout.dtype)
+        if not layout.is_writeable:
+            header.flags.writeable = False
+        return header
 
     def takes_as_it_is(self, like: Array, memory: Memory) -> bool:
         """If not, `wrap` has the library read the elements. JAX has no views."""
@@ -190,7 +209,7 @@ def _by_interface(array: Any) -> Borrowed:
 
 
 class CuPy(Library):
-    shares_its_stream = True
+    shares_its_stream = is_plain = True
 
     def gpu_of(self, array: Any) -> str:
         """CuPy works on the current GPU, wherever its operands are."""
@@ -204,17 +223,19 @@ class CuPy(Library):
     def stream(self, number: int) -> int:
         return sys.modules["cupy"].cuda.get_current_stream().ptr
 
-    def borrow(self, array: Any) -> Borrowed:
-        layout = Layout(array.data.ptr, array.shape, array.strides, array.dtype, True)
-        return Borrowed(layout, array.data.device_id, None, array)
+    def stand_in(self, array: Any) -> Array:
+        """Without the records of `borrow`, which would take as long as all the rest."""
+        base, data = Resident.from_address(_LOWEST_ADDRESS), array.data
+        base.array, base.library, base.number, base.stream = array, self, data.device_id, None
+        return base.header(data.ptr, array.shape, array.strides, array.dtype)
 
     def takes_as_it_is(self, like: Array, memory: Memory) -> bool:
         return True
 
     def wrap(self, like: Array, memory: Memory, gpu: tuple[str, int]) -> Any:
         cupy = sys.modules.get("cupy") or importlib.import_module("cupy")
-        whole = cupy.cuda.UnownedMemory(memory.start, memory.size, memory.keeper, gpu[1])
-        pointer = cupy.cuda.MemoryPointer(whole, memory.offset)
+        cuda, (start, size, offset, keeper) = cupy.cuda, memory  # It may be a bare tuple.
+        pointer = cuda.MemoryPointer(cuda.UnownedMemory(start, size, keeper, gpu[1]), offset)
         return cupy.ndarray(like.shape, like.dtype, pointer, like.strides)
 
 
