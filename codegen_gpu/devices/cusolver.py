@@ -214,13 +214,14 @@ class Cusolver(VendorLibrary):
         pivots: int,
         status: int,
         n: int,
+        sides: int,
     ) -> None:
-        """Solve one system, whose right-hand side is the column after the matrix's last."""
+        """Solve one system, whose right-hand sides are the columns after the matrix's last."""
         with self._calling(caller, dtype) as call:
-            work, _ = call.work("getrf", n, n + 1, a, n)
-            call.run("getrf", n, n + 1, a, n, work, pivots if swaps_rows else 0, status)
-            column = a + n * n * dtype.itemsize
-            call.run("trsv_v2", UPPER, NOT_TRANSPOSED, NOT_UNIT, n, a, n, column, 1)
+            work, _ = call.work("getrf", n, n + sides, a, n)
+            call.run("getrf", n, n + sides, a, n, work, pivots if swaps_rows else 0, status)
+            for (column,) in _each(sides, (a + n * n * dtype.itemsize, n, dtype)):
+                call.run("trsv_v2", UPPER, NOT_TRANSPOSED, NOT_UNIT, n, a, n, column, 1)
 
     def correct(self, dtype: DType, caller: Caller, vector: int, lu: int, n: int) -> None:
         """Solve by factors for which no rows were swapped."""

@@ -140,7 +140,8 @@ class _KernelOps(PrinterPart):
         code.end("ret void")
         head = f'({", ".join(parameters)}) convergent nounwind "nvvm.maxntid"="{kernel.threads}"'
         head += self.tensor_ops.attributes()
-        head += f' "nvvm.minctasm"="{kernel.sharing}"' if kernel.sharing else ""
+        groups = kernel.sharing or kernel.occupancy or int(kernel.arena_bytes > 0)
+        head += f' "nvvm.minctasm"="{groups}"' if groups else ""
         # The name is part of the text, or else two equal kernels would be defined once.
         body = f"{head}{code.body()} ; {kernel.name}"
         self.code.module.define(kernel.name, "define ptx_kernel void ", body, exact_name=True)

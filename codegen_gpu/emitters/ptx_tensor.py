@@ -42,9 +42,8 @@ class TensorOps(PrinterPart):
         return [f'ptr byval([{size} x i8]) align 64 "nvvm.grid_constant" %maps'] if size else []
 
     def attributes(self) -> str:
-        listed = ' "nvvm.minctasm"="1"' * bool(self.kernel.arena_bytes)
         cluster = self.kernel.cluster
-        return listed + f' "nvvm.cluster_dim"="{cluster},1,1"' * (cluster > 1)
+        return f' "nvvm.cluster_dim"="{cluster},1,1"' * (cluster > 1)
 
     def assemble(
         self,

@@ -31,6 +31,7 @@ class Launch(OnDevice, ir.Structured, op="launch"):
     # If not 0, all its groups run at once, at most so many on a multiprocessor. So there may be
     # fewer than `groups`.
     sharing: int = 0
+    occupancy: int = 0  # if not 0, so many groups should fit in a multiprocessor's registers
 
 
 class KernelCall(OnDevice, op="kernel_call", stages=Stage.NONE):

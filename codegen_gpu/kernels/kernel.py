@@ -40,7 +40,7 @@ class Kernel:
     def __init__(self, launch: gpu_ops.Launch, number: int, aliases: Aliases) -> None:
         self.launch, self.body = launch, launch.body
         self.name, self.threads = f"{launch.kind}_{number}", launch.threads
-        self.sharing = launch.sharing
+        self.sharing, self.occupancy = launch.sharing, launch.occupancy
         parameters, nodes = parameters_of(launch), list(self.body.walk())
         self.arrays = [value for value in parameters if value.is_array]
         self.scalars = [value for value in parameters if value.is_scalar]

@@ -7,21 +7,18 @@ run, which a bisection finds.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Callable, Sequence
 
 from framejit import shapes
 from framejit.codegen_gpu.hardware import GROUP_THREADS
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.codegen_gpu.kernels.notation import Items, expr, holds, index_of
+from framejit.codegen_gpu.library.group_sort import INDEX, Item, item_at, precedes, put_item
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
 from framejit.ir import Value
 from framejit.mathlib.expression import Expr, call, where
 from framejit.shapes import Size
-
-_INDEX = np.dtype(np.uint32)
 
 
 def plan_merge_sort(b: KernelBuilder, arrays: Sequence[Value]) -> None:
@@ -33,15 +30,30 @@ def plan_merge_sort(b: KernelBuilder, arrays: Sequence[Value]) -> None:
     rows, items = shapes.product(others), [Items.of(b, array) for array in arrays]
     tile = 2 * GROUP_THREADS if estimate(length) <= 2 * GROUP_THREADS else tuning.GPU_SORTED_TILE
     passes = b.doublings(b.divide_up(length, tile))
-    _sort_tiles(b, items, rows, length, tile, b.remainder(passes, 2) * rows * length)
-    if passes != 0:
-        with b.counting(passes) as number:
-            source = b.remainder(passes - number, 2)
-            _merge(b, items, rows, length, tile.bit_length() - 1 + number, source)
+
+    def key_at(row: Size, position: Size) -> Expr:
+        return items[0][row * length + position]
+
+    sort_tiles(b, key_at, items, rows, length, tile, b.remainder(passes, 2) * rows * length)
+    if passes == 0:
+        return
+    with b.counting(passes) as number:
+        source = b.remainder(passes - number, 2)
+        run = expr(b, tile, INDEX) << expr(b, number, INDEX)
+        with b.teams("sort_merge", rows * length) as (place, _):
+            row, position = b.unflatten(place, [rows, length])
+            starts = [(half * rows + row) * length for half in (source, 1 - source)]
+            merge_item(items, 1, starts[0], starts[1], length, run, position)
 
 
-def _sort_tiles(
-    b: KernelBuilder, arrays: list[Items], rows: Size, length: Size, tile: int, destination: Size
+def sort_tiles(
+    b: KernelBuilder,
+    key_at: Callable[[Size, Size], Expr],
+    arrays: Sequence[Items],
+    rows: Size,
+    length: Size,
+    tile: int,
+    destination: Size = 0,
 ) -> None:
     levels = b.doublings(b.size_function("minimum", length, tile))
     per_row, per_group = b.divide_up(length, tile), index_of(expr(b, tile) >> expr(b, levels))
@@ -61,15 +73,15 @@ def _sort_tiles(
             slot, row, position, is_real = located(k)
             staged[0][slot] = -1  # the greatest key, which its position puts after any real one
             with b.when(is_real):
-                staged[0][slot] = arrays[0][row * length + position]
+                staged[0][slot] = key_at(row, position)
             for positions in staged[1:]:
-                positions[slot] = expr(b, position, _INDEX)
+                positions[slot] = expr(b, position, INDEX)
         b.barrier()
         with b.counting(levels) as level, b.counting(level + 1) as step:
-            gap = expr(b, 1, _INDEX) << expr(b, level - step, _INDEX)
+            gap = expr(b, 1, INDEX) << expr(b, level - step, INDEX)
             # A level's first step pairs the ends of two runs, so that all runs can ascend.
             toggled = where(holds(b, "equal", step, 0), gap + gap - 1, gap)
-            pairs = [expr(b, b.thread + k, _INDEX) for k in range(0, tile // 2, GROUP_THREADS)]
+            pairs = [expr(b, b.thread + k, INDEX) for k in range(0, tile // 2, GROUP_THREADS)]
             lows = [pair + (pair & -gap) for pair in pairs]
             _exchange(staged, [(low, low ^ toggled) for low in lows])
             b.barrier()
@@ -82,37 +94,44 @@ def _sort_tiles(
 
 def _exchange(staged: list[Items], pairs: list[tuple[Expr, Expr]]) -> None:
     """Put each pair of slots in order. All the loads come first, so that their waits overlap."""
-    loaded = [[(items[low], items[high]) for items in staged] for low, high in pairs]
-    for (low, high), (keys, *carried) in zip(pairs, loaded, strict=True):
-        is_wrong = keys[0] > keys[1]
-        for positions in carried:
-            is_wrong = is_wrong | (keys[0] == keys[1]) & (positions[0] > positions[1])
-        with low.builder.when(is_wrong.value):
-            for items, (first, second) in zip(staged, (keys, *carried), strict=True):
-                items[low], items[high] = second, first
+    loaded = [(item_at(staged, low), item_at(staged, high)) for low, high in pairs]
+    for (low, high), (first, second) in zip(pairs, loaded, strict=True):
+        with low.builder.when(precedes(second, first).value):
+            put_item(staged, low, second)
+            put_item(staged, high, first)
 
 
-def _merge(
-    b: KernelBuilder, arrays: list[Items], rows: Size, length: Size, run_bits: Size, source: Size
+def count_before(
+    arrays: Sequence[Items], start: Size, count: Expr, item: Item, follows: Expr, bits: Size
+) -> Expr:
+    """How many of a sorted run of at most `2**bits` come before an item, which `follows` equals."""
+    b = arrays[0].b
+
+    def bisect(k: Size, found: Sequence[Value]) -> list[Value]:
+        known = Expr(b, found[0])
+        tried = known + (count.like(1) << expr(b, bits - k, INDEX))
+        rival = item_at(arrays, start + index_of(call("minimum", tried, count)) - 1)
+        is_before = precedes(rival, item) | follows & ~precedes(item, rival)
+        return [where((tried <= count) & is_before, tried, known).value]
+
+    return Expr(b, b.rolled(bits + 1, [count.like(0).value], bisect)[0])
+
+
+def merge_item(
+    arrays: Sequence[Items],
+    compared: int,
+    source: Size,
+    destination: Size,
+    length: Size,
+    run: Expr,
+    position: Size,
 ) -> None:
-    keys, half = arrays[0], rows * length
-    with b.teams("sort_merge", half) as (number, _):
-        row, position = b.unflatten(number, [rows, length])
-        start, key = source * half + row * length, keys[source * half + number]
-        own, end = expr(b, position, _INDEX), expr(b, length, _INDEX)
-        run = own.like(1) << expr(b, run_bits, _INDEX)
-        other = call("minimum", (own ^ run) & -run, end)
-        count, follows = call("minimum", run, end - other), own & run != 0
-
-        def bisect(k: Size, found: Sequence[Value]) -> list[Value]:
-            known = Expr(b, found[0])
-            tried = known + (run >> expr(b, k, _INDEX))
-            rival = keys[start + index_of(call("minimum", other + tried, end) - 1)]
-            is_before = (rival < key) | follows & (rival == key)
-            return [where((tried <= count) & is_before, tried, known).value]
-
-        (rank,) = b.rolled(run_bits + 1, [own.like(0).value], bisect)
-        place = (1 - source) * half + row * length + index_of((own & ~run) + Expr(b, rank))
-        keys[place] = key
-        for positions in arrays[1:]:
-            positions[place] = positions[source * half + number]
+    """Move an item to its place in a pair of runs. The first `compared` arrays give the order."""
+    b, item = arrays[0].b, item_at(arrays, source + position)
+    own, end = expr(b, position, INDEX), expr(b, length, INDEX)
+    number = call("quotient", own, run)
+    follows, other = number & 1 != 0, call("minimum", (number ^ 1) * run, end)
+    span = source + index_of(other), call("minimum", run, end - other)
+    bits = b.doublings(index_of(run))
+    rank = count_before(arrays[:compared], *span, item[:compared], follows, bits)
+    put_item(arrays, destination + index_of(where(follows, own - run, own) + rank), item)

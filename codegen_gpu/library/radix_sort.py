@@ -15,7 +15,7 @@ import numpy as np
 from framejit import shapes
 from framejit.codegen_gpu.hardware import GROUP_THREADS
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder, Team
-from framejit.codegen_gpu.kernels.notation import Items, expr, holds, index_of
+from framejit.codegen_gpu.kernels.notation import Items, expr, holds, index_of, sums_before
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
 from framejit.ir import Value
@@ -30,7 +30,7 @@ _COUNT, _PLACE = np.dtype(np.uint32), np.dtype(np.uint16)  # in a row, and in a 
 def plan_radix_sort(
     key_bytes: int, b: KernelBuilder, arrays: Sequence[Value], low: Value, spread: Value
 ) -> None:
-    """Sort the rows of `keys[0]`, and those of `indices[0]` with them. The other halves are spare.
+    """Sort the rows of `keys[0]`, and those of `indices[0]` with them. Layer 1 is spare.
 
     No key is below `low`, or more than `spread` above it. `key_bytes` is even.
     """
@@ -39,28 +39,6 @@ def plan_radix_sort(
         one_pass.count()
         one_pass.sum_counts()
         one_pass.move()
-
-
-def _sums_before(b: KernelBuilder, team: Team, term: Expr) -> tuple[Expr, Expr]:
-    """The total of the team's earlier threads, and that of all of them."""
-    wave, total = b.target.wave, term
-    lane = b.remainder(b.thread, wave)
-    for gap in (1 << bit for bit in range(wave.bit_length() - 1)):
-        earlier = Expr(b, b.shuffle(total.value, b.size_function("maximum", lane - gap, 0)))
-        total = where(holds(b, "greater_equal", lane, gap), total + earlier, total)
-    before = total - term
-    if team.size == wave:
-        return before, Expr(b, b.shuffle(total.value, wave - 1))
-    waves, own = team.size // wave, b.divide(b.thread, wave)
-    parts = Items.shared(b, term.dtype, waves)
-    with b.when(b.compare("equal", lane, wave - 1)):
-        parts[own] = total
-    b.barrier()
-    total = term.like(0)
-    for k in range(waves):
-        before = before + where(holds(b, "less", k, own), part := parts[k], 0)
-        total = total + part
-    return before, total
 
 
 class _Pass:
@@ -129,7 +107,7 @@ class _Pass:
                 return following
 
             (part,) = b.for_loop(own, [b.const(_COUNT.type(0))], add)
-            before, total = _sums_before(b, team, Expr(b, part))
+            before, total = sums_before(b, team, Expr(b, part))
             b.for_loop(own, [before.value], replace)
             with b.when(b.compare("equal", team.rank, 0)):
                 self.totals[line] = total
@@ -152,7 +130,7 @@ class _Pass:
             line = row * _DIGITS + b.thread
             total, earlier = self.totals[line], self.counts[line * self.tiles + tile]
             places, start_in_tile = self.places_in_tile(keys, own_wave, lane)
-            start_in_row, _ = _sums_before(b, Team(GROUP_THREADS, b.thread), total)
+            start_in_row, _ = sums_before(b, Team(GROUP_THREADS, b.thread), total)
             offsets = Items.shared(b, _COUNT, _DIGITS)
             offsets[b.thread] = start_in_row + earlier - start_in_tile
             staging = Items.shared(b, self.keys.dtype, self.tile).root
@@ -197,7 +175,7 @@ class _Pass:
         sums = [expr(b, 0, _COUNT)]
         for column in columns:
             sums.append(sums[-1] + seen[column].to(_COUNT))
-        start, _ = _sums_before(b, Team(GROUP_THREADS, b.thread), sums.pop())
+        start, _ = sums_before(b, Team(GROUP_THREADS, b.thread), sums.pop())
         for column, before in zip(columns, sums, strict=True):
             seen[column] = (start + before).to(_PLACE)
         b.barrier()

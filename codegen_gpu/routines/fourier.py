@@ -61,8 +61,11 @@ def _over_axes(
 
     scale = None
     if norm != ("forward" if is_inverse else "backward"):
-        count = cast(b, operand(b, shapes.product(lengths.values())), np.float64)
-        scale = cast(b, 1 / (apply("sqrt", count) if norm == "ortho" else count), real_dtype(dtype))
+        # NumPy works it out in the operand's own precision, even if that is float16's.
+        precision = a.dtype if a.dtype == np.float16 else real_dtype(dtype)
+        count = cast(b, operand(b, shapes.product(lengths.values())), precision)
+        root = apply("sqrt", count) if norm == "ortho" else count
+        scale = cast(b, apply("divide", cast(b, 1, precision), root), real_dtype(dtype))
     is_made_for_it = isinstance(a.value.node, ir.Inlinable) and site.uses[a.value] == 1
     if scale is not None and (is_made_for_it or (is_real and is_inverse)):
         x, scale = (

@@ -46,6 +46,7 @@ def _continues(chain: list[ir.Extern], node: ir.Extern) -> bool:
         node.arguments[0] is chain[-1].result
         and (step.inverse, step.norm) == (last.inverse, last.norm)
         and not is_real_within
+        and chain[0].arguments[0].dtype != np.float16  # whose step has a coarser scale
         and all(step.axis != each.axis for each in earlier)
     )
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from framejit import ir
@@ -17,22 +18,34 @@ from framejit.codegen_gpu.routines import (
     decompositions,
     draws,
     fourier,
+    searching,
     sorting,
     systems,
 )
 from framejit.codegen_gpu.routines.fourier_chains import join_transforms
-from framejit.codegen_gpu.routines.site import Algorithm, Site
+from framejit.codegen_gpu.routines.site import Algorithm, Site, resized
+from framejit.compiler.analysis.strides import axis_order
 from framejit.compiler.expansion import SettledBuilder
 from framejit.ir import Graph, Node, Region, Unsupported, Value, ViewMap, routines
 from framejit.ir.dataflow import regions_within
 from framejit.ir.nesting import mapped
 from framejit.ir.rewrite import replace_uses
+from framejit.ops.common.operands import cast
 from framejit.ops.table import Traced
 
 # By the function that they stand for. Each takes a site, and then that function's own arguments.
 ALGORITHMS: dict[Any, Algorithm] = {
     function: algorithm
-    for module in (attention, convolution, decompositions, draws, fourier, sorting, systems)
+    for module in (
+        attention,
+        convolution,
+        decompositions,
+        draws,
+        fourier,
+        searching,
+        sorting,
+        systems,
+    )
     for function, algorithm in module.ALGORITHMS.items()
 }
 
@@ -72,7 +85,11 @@ class _Rewriter:
         try:
             _require_signature(algorithm, site, *args, **kwargs)
             with b.inside(b.new_scope(region)):
-                self.deliver(site, algorithm(site, *args, **kwargs))
+                if isinstance(routine, routines.Unreplayed):
+                    found = _or_by_numpy(site, lambda own: algorithm(own, *args, **kwargs))
+                else:
+                    found = algorithm(site, *args, **kwargs)
+                self.deliver(site, found)
         except (NeedsHost, Unsupported) as reason:
             if self.library != "cupy":
                 explain(node, f"`{routine.name}`", reason)
@@ -102,6 +119,27 @@ class _Rewriter:
                 whole = b.view(value, result.shape, ViewMap.box([0] * x.ndim))
                 b.add(ir.Map([whole], [result], fn=fn))
         self.replaced_results.update(site.node.results)
+
+
+def _or_by_numpy(site: Site, compute: Callable[[Site], Sequence[Traced]]) -> Sequence[Traced]:
+    """Where the algorithm gives up, NumPy is called on copies, and gives a result or its error."""
+    b, node, block = site.b, site.node, ir.Block(regions=[Region()])
+    results = [site.empty(x.dtype, x.shape, axis_order(x.array)) for x in node.results]
+
+    def finish(found: Iterable[Traced]) -> list[Value]:
+        for result, x in zip(results, found, strict=True):
+            b.store(result.value, cast(b, resized(x, result.shape), result.dtype).value)
+        b.jump(ir.Break, block)
+        return []
+
+    def hand_over() -> list[Value]:
+        found = b.extern(node.routine, node.arguments, [x.array for x in node.results])
+        return finish(Traced(b, x) for x in found)
+
+    with b.inside(b.new_scope(block.body)):
+        finish(compute(dataclasses.replace(site, hand_over=hand_over)))
+    b.add(block)
+    return results
 
 
 def _require_signature(algorithm: Algorithm, /, *args: object, **kwargs: object) -> None:

@@ -35,6 +35,8 @@ class Site:
     device: Device
     library: str  # whose arrays the graph takes, or "" for NumPy's
     uses: Mapping[Value, int]
+    # If CPython cannot make the call again: this has the CPU make it, and skips the rest.
+    hand_over: Callable[[], list[Value]] | None = None
 
     def array(self, given: object, kinds: str, least_axes: int = 1) -> Traced:
         """An argument that has to be an array, of one of these kinds of dtype."""
@@ -48,14 +50,18 @@ class Site:
             raise NeedsHost(f"there is no kernel for {dtype}")
 
     def require(self, condition: Value, why_not: str) -> None:
-        """Where it does not hold, CPython makes the program's own call."""
+        """Where it does not hold, the program's own call is made."""
         if (known := self.b.truth(condition)) is False or (
             known is None and condition.hint is False
         ):
             raise NeedsHost(why_not)
-        if known is None:
+        if known:
+            return
+        if self.hand_over:
+            self.b.branch(condition, list, self.hand_over)
+        else:
             self.b.add(ir.Check([condition], why=why_not, snapshot=self.node.snapshot))
-            self.b.assume(condition)
+        self.b.assume(condition)
 
     def require_within(self, least: Size, size: Size, most: Size = MOST_ELEMENTS) -> None:
         for pair in ((least, size), (size, most)):

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from framejit.codegen_gpu.hardware import NeedsHost
+from framejit.codegen_gpu.library import sample_sort
 from framejit.codegen_gpu.library.merge_sort import plan_merge_sort
 from framejit.codegen_gpu.library.radix_sort import plan_radix_sort
 from framejit.codegen_gpu.routines.site import (
@@ -26,7 +27,8 @@ from framejit.codegen_gpu.routines.site import (
 )
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
-from framejit.ir import DType
+from framejit.compiler.expansion.order_statistics import values_at_ranks
+from framejit.ir import DType, Value
 from framejit.ops.common.arrays import iota, permuted
 from framejit.ops.common.operands import apply, cast, operand
 from framejit.ops.table import Traced
@@ -73,28 +75,50 @@ def _elements(keys: Traced, dtype: DType) -> Traced:
     return mapped_to("convert" if dtype.kind == "b" else "bitcast", keys, dtype)
 
 
-def _sort_rows(site: Site, x: Traced, gives_indices: bool) -> Traced:
-    """The elements of each row in order, or their positions."""
+def _sort_rows(site: Site, x: Traced, gives_indices: bool, ranks: Traced | None = None) -> Traced:
+    """The elements of each row in order, or their positions. Given `ranks`, only those matter."""
     b, length, keys = site.b, x.shape[-1], _keys(x, gives_indices)
     site.require_within(0, length)
-    buffers = [
-        site.empty(each, [2, *x.shape]) for each in (keys.dtype, np.uint32)[: 1 + gives_indices]
-    ]
+    dtypes = [keys.dtype, np.dtype(np.uint32)][: 1 + gives_indices]
+    is_short = estimate(length) <= tuning.GPU_MERGED_ROW
+    is_merged = is_short or estimate(x.size) <= tuning.GPU_MERGED_KEYS
+    layout = None
+    if not is_merged and x.dtype.itemsize > 2:  # Two bytes take a radix sort two passes.
+        layout = sample_sort.layout_for(site.device.target, dtypes, int(estimate(length)))
+    buffers = [site.empty(each, [sample_sort.LAYERS if layout else 2, *x.shape]) for each in dtypes]
     b.store(layer(buffers[0], 0).value, keys.value)
-    if estimate(length) <= tuning.GPU_MERGED_ROW or estimate(x.size) <= tuning.GPU_MERGED_KEYS:
-        site.step(plan_merge_sort, buffers)
-    else:
+
+    def by_radix() -> list[Value]:
         for positions in buffers[1:]:
             first = mapped_to("convert", iota(b, x.shape, x.ndim - 1), np.uint32)
             b.store(layer(positions, 0).value, first.value)
         low, high = (cast(b, limit, keys.dtype) for limit in (0, np.iinfo(keys.dtype).max))
         if x.dtype.kind in "iu" and x.dtype.itemsize > 2:  # Most are far from the dtype's limits.
-            extremes = (b.reduce(fn, keys.value, range(x.ndim)) for fn in ("minimum", "maximum"))
+            stored = layer(buffers[0], 0).value if layout else keys.value
+            extremes = (b.reduce(fn, stored, range(x.ndim)) for fn in ("minimum", "maximum"))
             low, high = (Traced(b, value) for value in extremes)
         plan = functools.partial(plan_radix_sort, max(x.dtype.itemsize, 2))
         site.step(plan, buffers, scalars=[low, apply("subtract", high, low)])
+        return []
+
+    def by_samples(layout: sample_sort.Layout) -> list[Value]:
+        plan = functools.partial(sample_sort.plan_sample_sort, layout, ranks is not None)
+        site.step(plan, buffers, [] if ranks is None else [ranks])
+        return []
+
+    if is_merged:
+        site.step(plan_merge_sort, buffers)
+    elif layout is None:
+        by_radix()
+    else:
+        fits = b.compare("less_equal", length, layout.longest_row)
+        b.branch(fits, functools.partial(by_samples, layout), by_radix)
     found = layer(buffers[-1], 0)
     return mapped_to("convert", found, np.int64) if gives_indices else _elements(found, x.dtype)
+
+
+def _values_at_ranks(site: Site, line: Traced, ranks: Traced) -> list[Traced]:
+    return [gathered(_sort_rows(site, site.array(line, _REAL), False, ranks), ranks)]
 
 
 def _along_rows(x: Traced, positions: Traced) -> Traced:
@@ -214,6 +238,7 @@ ALGORITHMS: dict[object, Algorithm] = {
     np.argsort: functools.partial(_sort, True),
     np.partition: functools.partial(_partition, False),
     np.argpartition: functools.partial(_partition, True),
+    values_at_ranks: _values_at_ranks,
     np.lexsort: _lexsort,
     np.unique: _unique,
     np.unique_values: functools.partial(_unique_with, False, False, False),

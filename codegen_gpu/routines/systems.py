@@ -1,12 +1,13 @@
 """Linear systems, inverses, determinants and Cholesky's factors, by cuSOLVER.
 
-Whether a pivot of a singular matrix comes out as exactly zero depends on rounding. So on NumPy's
-arrays, a matrix with a pivot that is no more than rounding error is left to NumPy.
+Whether a pivot of a singular matrix comes out as exactly zero depends on rounding. So except on
+CuPy's arrays, a matrix with a pivot that is no more than rounding error is left to NumPy.
 """
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,8 @@ from framejit.ops.common.operands import apply, cast, operand
 from framejit.ops.table import Traced
 
 _ROUNDINGS = 16 * 2.0**-52
-_SETTLED = 1e-3  # of a solution: a larger correction suggests a singular matrix
+_LEAST_TERMS = 2.0**-960  # of an equation, in all. Smaller ones may have lost bits to underflow.
+_PROBE_ERROR = 1e-6  # of a row's greatest element
 
 
 class _Factors(NamedTuple):
@@ -75,33 +77,48 @@ def _has_clear_pivots(stack: Stack, lu: Traced) -> Traced:
 
 def _require_regular(stack: Stack, lu: Traced, statuses: Traced) -> None:
     def is_regular() -> Traced:
-        return statuses == 0 if stack.site.library else _has_clear_pivots(stack, lu)
+        return statuses == 0 if stack.site.library == "cupy" else _has_clear_pivots(stack, lu)
 
     stack.require(is_regular, "it is singular")
 
 
-def _eliminated(stack: Stack, vector: Traced, swaps_rows: bool) -> tuple[Traced, Traced, Traced]:
-    """The factors, the solution and the status. The vector goes along as one more column."""
+def _eliminated(
+    stack: Stack, vectors: Sequence[Traced], swaps_rows: bool
+) -> tuple[Traced, list[Traced], Traced]:
+    """The factors, the solutions and the status. The vectors go along as more columns."""
     site, order = stack.site, stack.rows
-    whole, statuses = stack.empty(order, order + 1), stack.statuses()
-    lu, column = resized(whole, [order, order]), layer(transposed(whole), order)
-    for place, x in ((lu, stack.x), (column, vector)):
+    whole, statuses = stack.empty(order, order + len(vectors)), stack.statuses()
+    lu = resized(whole, [order, order])
+    columns = [layer(transposed(whole), order + k) for k in range(len(vectors))]
+    for place, x in zip((lu, *columns), (stack.x, *vectors), strict=True):
         site.b.store(place.value, cast(site.b, x, stack.dtype).value)
     function = functools.partial(stack.library.eliminate, stack.dtype, swaps_rows)
-    site.call(function, [whole, stack.empty(order, dtype=np.int32), statuses], sizes=[order])
-    return lu, column, statuses
+    pivots = stack.empty(order, dtype=np.int32)
+    site.call(function, [whole, pivots, statuses], sizes=[order, len(vectors)])
+    return lu, columns, statuses
+
+
+def _patternless(stack: Stack) -> Traced:
+    """A number between -1 and 1 for each row."""
+    mixed = mapped_to("convert", iota(stack.site.b, [stack.rows]) + 1, np.uint32)
+    for factor in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
+        mixed = apply("multiply", mixed, factor)
+        mixed = mixed ^ apply("shift_right", mixed, 15)
+    return mapped_to("convert", mixed, np.float64) * 2.0**-31 - 1
 
 
 def _solved_alone(stack: Stack, vector: Traced) -> Traced:
     """Choosing pivots is six sevenths of a large solve, so it is first tried without.
 
     One step of refinement follows. The result is kept only if every equation then holds to a few
-    roundings of its own terms, which is more than choosing pivots promises.
+    roundings of its own terms, which is more than choosing pivots promises. That may also be so of
+    a singular system, whose zero pivot the larger rounding errors hide. But one with a right-hand
+    side that has nothing to do with the matrix has no solution then, so such a probe goes along.
     """
     site, b = stack.site, stack.site.b
 
     def with_pivots() -> list[Value]:
-        lu, solution, statuses = _eliminated(stack, vector, True)
+        lu, (solution,), statuses = _eliminated(stack, [vector], True)
         _require_regular(stack, lu, statuses)
         return [mapped_to("identity", solution, stack.dtype).value]
 
@@ -112,20 +129,20 @@ def _solved_alone(stack: Stack, vector: Traced) -> Traced:
         return apply("multiply", cast(b, stack.x, stack.dtype), x)
 
     def without_pivots() -> list[Value]:
-        lu, first, _ = _eliminated(stack, vector, False)
+        scales = along_last("maximum", abs(cast(b, stack.x, stack.dtype)))
+        probe = scales * _patternless(stack)
+        lu, (first, probed), _ = _eliminated(stack, [vector, probe], False)
+        is_regular = abs(probe - along_last("add", terms(probed))) <= _PROBE_ERROR * scales
         change = mapped_to("convert", vector - along_last("add", terms(first)), stack.dtype)
         site.call(
             functools.partial(stack.library.correct, stack.dtype), [change], [lu], [stack.rows]
         )
         solution = first + change
         errors = abs(vector - along_last("add", products := terms(solution)))
-        holds = errors <= _ROUNDINGS * along_last("add", abs(products))
-        holds = holds & _has_clear_pivots(stack, lu) & (errors < np.inf)
-        moved, size = (along_last("maximum", abs(x)) for x in (change, first))
-        return [
-            (along_last("bitwise_and", holds) & (moved < _SETTLED * size)).value,
-            solution.value,
-        ]
+        sizes = along_last("add", abs(products))
+        holds = (errors <= _ROUNDINGS * sizes) & (sizes >= _LEAST_TERMS) & (sizes < np.inf)
+        holds = holds & is_regular & _has_clear_pivots(stack, lu)
+        return [along_last("bitwise_and", holds).value, solution.value]
 
     is_worth_trying = along_last("bitwise_and", diagonal(stack.x) != 0).value
     is_solved, solution = b.branch(
@@ -184,7 +201,7 @@ def _cholesky(site: Site, a: object, /, *, upper: object = False) -> list[Traced
     )
 
     def is_definite() -> Traced:
-        if site.library:
+        if site.library == "cupy":
             return statuses == 0
         pivots, given = (
             abs(diagonal(factor)),

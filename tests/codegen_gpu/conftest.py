@@ -62,6 +62,7 @@ def _fixture(name, *kinds):
 
 every_device = _fixture("every_device", *KINDS, *REAL)
 every_launcher = _fixture("every_launcher", "cuda", "hip64", "metal", REAL[0])
+every_language = _fixture("every_language", "cuda", "hip64", "metal", *REAL)
 cuda = _fixture("cuda", "cuda", REAL[0])
 BY_MMA = pytest.param("real-by-mma", marks=pytest.mark.gpu)
 tensor_cores = _fixture("tensor_cores", "cuda", "hopper", REAL[0], BY_MMA)

@@ -223,3 +223,18 @@ def test_the_interfaces_stream_is_awaited_and_its_gpu_is_checked(monkeypatch):
     monkeypatch.setattr(settings(), "pointer_device", 1)
     with pytest.raises(framejit.cuda.DeviceError, match="device='cuda:1'"):
         compiled(x)
+
+
+@pytest.mark.parametrize(
+    ("name", "order", "make"), [("inv", 2, Tensor), ("cholesky", 9, Tensor), ("inv", 9, JaxArray)]
+)
+def test_a_singular_matrix_raises_numpys_error(name, order, make):
+    def attempt(a):
+        try:
+            return getattr(np.linalg, name)(a)
+        except np.linalg.LinAlgError as error:
+            return str(error)
+
+    compiled, regular = framejit.compile(attempt), np.eye(order) + 1
+    np.testing.assert_allclose(compiled(make(on_device(regular))).values, attempt(regular))
+    assert compiled(make(on_device(regular * 0 + 1))) == attempt(regular * 0 + 1)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from framejit import codegen_gpu
+from framejit.codegen_gpu.routines import decompositions, fourier, systems
 from framejit.ops.samples import sample_arguments
+from framejit.runtime.backends import runs_natively
 from tests.codegen_gpu.emulator import emulated
 from tests.ops import harness
 from tests.ops.harness import Variant, check_call
@@ -36,6 +38,13 @@ def _open_orders_are_settled(monkeypatch):
     monkeypatch.setattr(harness, "run_numpy", run)
 
 
+def rounds_otherwise(extern):
+    """Sorts and draws have to give NumPy's bits."""
+    families = decompositions, fourier, systems
+    by_vendor = any(extern.routine.function in family.ALGORITHMS for family in families)
+    return by_vendor or runs_natively(extern)
+
+
 def check_row(row, samples):
     generator = generator_for(row.name, "gpu")
     for arguments in samples:
@@ -47,6 +56,7 @@ def check_row(row, samples):
                 variant,
                 later,
                 lambda graph: codegen_gpu.compile_graph(graph, "cuda"),
+                rounds_otherwise,
             )
 
 

@@ -194,7 +194,7 @@ def test_cupys_sparse_products_stay_on_the_device(cupy):
     a, x = pytest.importorskip("cupyx.scipy.sparse").csr_matrix(host), normal(50, dtype=float)
     before = copies()
     np.testing.assert_allclose(framejit.compile(steps)(a, cupy.asarray(x)).get(), steps(host, x))
-    assert copies() == before and framejit.stats().graphs
+    assert copies() == before and framejit.stats().graphs and not framejit.stats().graph_breaks
 
 
 def test_products_go_to_cublas(real):

@@ -151,16 +151,26 @@ def runner(function, arguments, examples, sizes="unbacked"):
     return run
 
 
-def check_call(function, arguments, variant, later=(), compile_graph=lambda graph: graph):
-    """Compare one call, and then its graph on the `later` variants. Says how the first went."""
+def check_call(
+    function,
+    arguments,
+    variant,
+    later=(),
+    compile_graph=lambda graph: graph,
+    replaces=runs_natively,
+):
+    """Compare one call, and then its graph on the `later` variants. Says how the first went.
+
+    `replaces` tells whether the back end has arithmetic of its own for an extern.
+    """
     try:
-        return _compare(function, arguments, variant, later, compile_graph)
+        return _compare(function, arguments, variant, later, compile_graph, replaces)
     except Exception as error:
         error.add_note(f"in {function}({arguments}) with {variant}")
         raise
 
 
-def _compare(function, arguments, variant, later, compile_graph):
+def _compare(function, arguments, variant, later, compile_graph, replaces):
     def operands_of(each):
         return used_operands(arguments, each)
 
@@ -169,7 +179,7 @@ def _compare(function, arguments, variant, later, compile_graph):
     except Unsupported as refusal:
         failed = isinstance(run_numpy(function, arguments, operands_of(variant)), Exception)
         return RAISED if failed else f"{LEFT}: {refusal}"
-    is_exact = gives_numpys_bits(graph, runs_natively) and function not in UNINITIALISED
+    is_exact = gives_numpys_bits(graph, replaces) and function not in UNINITIALISED
     run = compile_graph(graph)
     outcomes = []
     for each in (variant, *later):

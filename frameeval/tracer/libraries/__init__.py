@@ -24,6 +24,13 @@ class Library:
     oldest: tuple[int, int]
     newest: tuple[int, int]
     load: Callable[[], Support]
+    released_with: str = ""  # the package whose version counts, if that is another
+
+
+def _cupyx() -> Support:
+    from framejit.frameeval.tracer.libraries.cupyx import SUPPORT
+
+    return SUPPORT
 
 
 def _pandas() -> Support:
@@ -38,7 +45,8 @@ def _scipy() -> Support:
     return SUPPORT
 
 
-LIBRARIES = {  # `tiering/libraries.py` lists them too, for stored captures
+LIBRARIES = {  # `tiering/libraries.py` lists the CPU's too, for stored captures
+    "cupyx": Library((14, 0), (14, 99), _cupyx, "cupy"),
     "pandas": Library((2, 2), (3, 1), _pandas),
     "scipy": Library((1, 13), (1, 18), _scipy),
 }
@@ -47,7 +55,8 @@ _UNKNOWN = Support()
 
 def is_tested(package: str) -> bool:
     """Whether the program has imported a release of it that is among the tested ones."""
-    library, version = LIBRARIES[package], getattr(sys.modules.get(package), "__version__", "")
+    library = LIBRARIES[package]
+    version = getattr(sys.modules.get(library.released_with or package), "__version__", "")
     return library.oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= library.newest
 
 

@@ -77,7 +77,7 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
     remove_needless_overflow_checks(graph)
     if on_cpu:
         restore_masks(graph)
-    budget = MemoryBudget(graph)
+    budget = MemoryBudget(graph, on_cpu)
     merge_common_values(graph, budget)
     yield "simplify"
 

@@ -256,8 +256,12 @@ GPU_MAX_SERIAL_ACCESSES = 24  # in a one-thread kernel, each of which may need a
 
 GPU_SORTED_TILE = 2048  # keys that a group sorts in shared memory
 GPU_MERGED_ROW = 1 << 14  # keys of a row up to which tiles are merged, and not sorted by radix
-GPU_MERGED_KEYS = 1 << 18  # keys in all, likewise
+GPU_MERGED_KEYS = 1 << 17  # keys in all, likewise
 GPU_RADIX_KEYS = {4: 16, 8: 12}  # keys for each thread, by their size. Metal shares 32 kB at most.
+GPU_SAMPLE_SORT_TILE = 512, 11  # threads of a sample sort's group, and keys for each
+GPU_BUCKETS_PER_THREAD = 4, 8  # of such a group, at most. More buckets would have too short pieces.
+GPU_SORTING_GROUPS = 2  # such groups on a multiprocessor: with more, registers spill
+GPU_SAMPLES_PER_BUCKET = 16  # so that one bucket in a thousand is twice as long as the mean
 GPU_SHARED_BINS = 4096  # bins that a group counts in shared memory
 GPU_COUNTED_PER_THREAD = 32  # elements that a thread puts into those
 GPU_SMALL_DECOMPOSITION = 64 * 64  # elements of NumPy's, up to which LAPACK is faster than cuSOLVER

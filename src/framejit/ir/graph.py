@@ -46,6 +46,11 @@ class Graph:
         yield from self.body.walk()
 
     @property
+    def numpy_takes_its_arrays(self) -> bool:
+        """Whether a call of NumPy's works on them in CPython, as it does not on PyTorch's."""
+        return self.array_library in ("", "cupy", "jaxlib")
+
+    @property
     def on_device(self) -> bool:
         return bool(self.array_library)
 

@@ -1,5 +1,7 @@
 """Comparing with NumPy, while making sure that the device has done the work."""
 
+import pytest
+
 import framejit
 from framejit import logs
 from tests.support import assert_matches_numpy
@@ -19,3 +21,8 @@ def copies_made(device, function, *args):
     result = function(*args)
     after = device.launcher.counters()
     return result, *(after[name] - before[name] for name in ("uploads", "downloads"))
+
+
+def only_with_a_gpu(*case):
+    """A case that takes the emulator long, and has little that the others lack."""
+    return pytest.param(*case, marks=pytest.mark.gpu)

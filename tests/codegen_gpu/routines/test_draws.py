@@ -42,9 +42,11 @@ def test_uniforms(cuda):
         draws(np.random.default_rng(0), 6.0)
 
 
-def test_single_precision_in_every_language(every_device):
-    draws = framejit.compile(lambda rng: rng.random(700, np.float32) + 1, device=every_device.kind)
-    assert not any(uploads_of(every_device, draws, bits) for bits in JUMPING)
+def test_single_precision_in_every_language(every_language):
+    draws = framejit.compile(
+        lambda rng: rng.random(700, np.float32) + 1, device=every_language.kind
+    )
+    assert not any(uploads_of(every_language, draws, bits) for bits in JUMPING)
 
 
 def test_normals(cuda):

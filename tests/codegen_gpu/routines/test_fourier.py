@@ -8,7 +8,7 @@ import framejit
 from framejit.codegen_gpu.devices import cufft
 from tests.codegen_gpu.emulator import emulated, fake_libraries
 from tests.codegen_gpu.programs import normal
-from tests.codegen_gpu.routines.checks import assert_on_device, copies_made
+from tests.codegen_gpu.routines.checks import assert_on_device, copies_made, only_with_a_gpu
 
 CLOSE = {"rtol": 1e-11, "atol": 1e-11}
 
@@ -35,7 +35,7 @@ def every_form(x, z):
     return single, several
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [only_with_a_gpu(False), True])
 def test_lengths_axes_and_norms(dynamic, cuda):
     args = normal(4, 6, 10, dtype=float), spectrum(5, 4, 6)
     assert_on_device(cuda, every_form, *args, dynamic=dynamic, **CLOSE)
@@ -49,14 +49,21 @@ def test_single_precision_more_axes_and_scipy(cuda):
     assert_on_device(cuda, function, *args, rtol=1e-4, atol=1e-3)
 
 
-def test_our_own_kernels(every_device, monkeypatch):
+def test_float16_is_scaled_as_coarsely_as_by_numpy(cuda):
+    def function(x):
+        return np.fft.rfft(x, norm="ortho"), np.fft.ifft2(x)
+
+    assert_on_device(cuda, function, normal(3, 5).astype(np.float16), rtol=1e-5, atol=1e-6)
+
+
+def test_our_own_kernels(every_language, monkeypatch):
     def function(x):
         return np.fft.irfft(np.fft.rfft(x, axis=0) * (1 + 1j), 6, 0)
 
     monkeypatch.setattr(cufft, "find", lambda device: None)
-    if every_device.kind == "hip" and every_device.target.wave == 64:
+    if every_language.kind == "hip":
         function = np.fft.fft2
-    assert_on_device(every_device, lambda x: function(x), normal(16, 4), rtol=1e-4, atol=1e-5)
+    assert_on_device(every_language, lambda x: function(x), normal(16, 4), rtol=1e-4, atol=1e-5)
 
 
 def test_a_time_loop_has_one_plan_each_way_and_no_copies():

@@ -12,12 +12,12 @@ from framejit.codegen_gpu.devices import cusolver
 from framejit.compiler import tuning
 from tests.codegen_gpu.emulator import fake_libraries
 from tests.codegen_gpu.programs import normal
-from tests.codegen_gpu.routines.checks import assert_on_device, copies_made
+from tests.codegen_gpu.routines.checks import assert_on_device, copies_made, only_with_a_gpu
 
 CASES = [("c16", (3,))]
 MORE = [("f8", ()), ("f4", (2, 2)), ("c8", ()), ("f8", (5,)), ("c16", ())]
 every_stack = pytest.mark.parametrize(
-    ("dtype", "batch"), [*CASES, *(pytest.param(*case, marks=pytest.mark.gpu) for case in MORE)]
+    ("dtype", "batch"), [*CASES, *(only_with_a_gpu(*case) for case in MORE)]
 )
 
 
@@ -76,22 +76,26 @@ def test_one_plan_takes_tall_wide_and_deficient_matrices(real):
 
 def test_a_large_solve_chooses_pivots_only_if_it_must(cuda, monkeypatch):
     monkeypatch.setattr(tuning, "GPU_UNPIVOTED_ORDER", 0)
-    compiled, library = (
-        framejit.compile(lambda a, b: linalg.solve(a, b), device="cuda"),
-        cusolver.find(cuda),
-    )
+    library = cusolver.find(cuda)
     eliminate, swaps = library.eliminate, []
     monkeypatch.setattr(
         library, "eliminate", lambda *args: swaps.append(args[1]) or eliminate(*args)
     )
     a, b = matrices("f8", 70, 70), matrices("f8", 70)
+    graph = framejit.capture(lambda a, b: linalg.solve(a, b), a, b).graph
+    run = framejit.codegen_gpu.compile_graph(graph, "cuda")
     for corner, expected in [(1, [False]), (1e-18, [False, True]), (0, [True])]:
         a[0, 0], swaps[:] = corner, []
-        np.testing.assert_allclose(compiled(a, b), linalg.solve(a, b), atol=1e-11)
+        np.testing.assert_allclose(run(a, b)[1], linalg.solve(a, b), atol=1e-11)
         assert swaps == expected
-    a[0, 0], a[9] = 1, 0
-    with pytest.raises(linalg.LinAlgError, match="Singular"):
-        compiled(a, b)
+    a[0, 0], (solved, _) = 1, run(a, b)
+    for k in range(1, 30, 4):  # Singular, but with solutions, and with large unpivoted factors
+        twice, swaps[:] = np.roll(a, k, 1), []
+        twice[0, 0], twice[k + 30] = 1e-4, twice[k]
+        assert run(twice, twice @ b)[0] != solved and swaps == [False, True]
+    swaps[:] = []
+    run(1e-160 * a, 1e-315 * b)  # The terms of its equations underflow.
+    assert swaps == [False, True]
 
 
 def test_least_squares(cuda):

@@ -1,5 +1,7 @@
 """Programs around one of NumPy's routines: transforms, sorts, linear algebra and histograms."""
 
+import importlib
+
 import numpy as np
 
 from tools.gpu_benchmark.program import Program
@@ -60,6 +62,12 @@ def searchsorted(table, x):
     return np.searchsorted(table, x)
 
 
+def sparse_steps(a, x):
+    for _ in range(20):
+        x = a @ x + 1
+    return x
+
+
 def solve(a, b):
     return np.linalg.solve(a, b)
 
@@ -108,10 +116,31 @@ def _definite(*shape):
     return inputs
 
 
+def _phases(xp, rng):
+    """Between the two stable states. Far outside them, the explicit step would blow up."""
+    return (2 * rng.random((2048, 2048)) - 1,)
+
+
 def _needs_pivots(xp, rng):
     a, b = _normal((2048, 2048), 2048)(xp, rng)
     a[0, 0] = 0
     return a, b
+
+
+def _sparse(longest):
+    """A million rows of five entries, but for the first."""
+
+    def inputs(xp, rng):
+        rows = 1_000_000
+        pointers = (longest + 5 * xp.arange(-1, rows)).astype("int32")
+        pointers[0], count = 0, longest + 5 * (rows - 1)
+        columns = (rng.random(count) * rows).astype("int32")
+        columns[:longest] = xp.arange(longest)
+        parts = rng.random(count) / 5, columns, pointers
+        matrix = importlib.import_module("cupyx.scipy.sparse").csr_matrix(parts, (rows, rows))
+        return matrix, rng.random(rows)
+
+    return inputs
 
 
 def _table(xp, rng):
@@ -119,7 +148,7 @@ def _table(xp, rng):
 
 
 _CASES = {
-    spectral_solver: {"2048": _normal((2048, 2048))},
+    spectral_solver: {"2048": _phases},
     fft: {
         "4096": _normal(4096, dtype="complex128"),
         "rows": _normal((4096, 1024), dtype="complex64"),
@@ -128,6 +157,9 @@ _CASES = {
     sort_then_mean: {name: _normal(MILLIONS, dtype=name) for name in ("float64", "float32")},
     sort: {
         **{str(count): _normal(count) for count in (1000, 30_000, 250_000, 500_000)},
+        "10 million": _normal(10_000_000, dtype="float32"),
+        "40 million": _normal(40_000_000, dtype="float32"),
+        "in order": lambda xp, rng: (xp.arange(MILLIONS, dtype="float32"),),
         "int32": _integers(2**31, "int32"),
         "int64": _integers(2**62, "int64"),
         "rows": _normal((4000, 1000)),
@@ -139,6 +171,7 @@ _CASES = {
     histogram: {"100": _normal(MILLIONS)},
     bincount: {"100": _integers(100, "int64")},
     searchsorted: {"float64": _table},
+    sparse_steps: {"even": _sparse(5), "one long row": _sparse(100_000)},
     solve: {
         "2048": _normal((2048, 2048), 2048),
         "256": _normal((256, 256), 256),

@@ -16,12 +16,13 @@ import numpy as np
 
 from framejit import shapes
 from framejit.ir import PY_INT, Builder, DType, ScalarType, Value, ViewMap
+from framejit.ir.routines import LibraryCall
 from framejit.ops.common.arrays import (
     copied,
+    dense_type,
     expanded,
     for_each_index,
     iota,
-    permuted,
     section,
     tabulated,
 )
@@ -29,8 +30,9 @@ from framejit.ops.common.hazards import quietly
 from framejit.ops.common.layout import is_contiguous
 from framejit.ops.common.operands import apply, cast, operand
 from framejit.ops.common.sizes import require, require_at_most
-from framejit.ops.reduce.searching import insertion_points
-from framejit.ops.table import Traced, wrap
+from framejit.ops.externs import call_routine
+from framejit.ops.shape.selection import taken
+from framejit.ops.table import Traced, call, wrap
 from framejit.shapes import Size
 
 MOST_ENTRIES = 2**31 - 1  # SciPy chooses the dtype of its indices by this
@@ -39,6 +41,7 @@ MOST_ENTRIES = 2**31 - 1  # SciPy chooses the dtype of its indices by this
 _MOST_BLOCKS, _ENTRIES_PER_BLOCK, _ENTRIES_PER_SUM = 16, 200_000, 16
 _TILE = 256
 _SHARED_LINE = 32  # entries, on average, from which a GPU's threads share a row
+_CHUNK = 64  # entries that one of them totals, of a far longer row
 
 
 def _clamped(b: Builder, value: Size, low: Size, high: Size) -> Size:
@@ -58,6 +61,15 @@ def _index_at(array: Traced, place: Size, most: Size) -> Size:
 def _within(indices: Traced, size: Size) -> Traced:
     b = indices.b
     return apply("minimum", apply("maximum", cast(b, indices, np.int64), 0), operand(b, size - 1))
+
+
+def _counts_up_to(table: Traced, keys: Traced) -> Traced:
+    """Of a sorted vector's entries. It is a call, so that a loop makes it only once."""
+    b, type_ = table.b, dense_type(np.dtype(np.int64), keys.shape)
+    if not b.decide(b.compare("greater", table.size, 0), True, "a sparse matrix has entries"):
+        return expanded(cast(b, 0, np.int64), keys.shape)
+    args = [table, keys, "right"]
+    return call_routine(b, "numpy.searchsorted", np.searchsorted, args, [type_], LibraryCall)[0]
 
 
 def _line_of(x: Traced, *index: Size) -> Traced:
@@ -85,25 +97,21 @@ def product_of_entries(
     dense: Traced,
     mask: Traced | None = None,
 ) -> Traced:
-    """The product with a dense operand of a matrix whose entries may come in any order."""
-    b, shape = data.b, (*data.shape, *dense.shape[1:])
-    require(b, dense.shape[0] - 1, "a sparse matrix is not empty")
+    """A GPU's product with a dense operand, of a matrix whose entries may come in any order.
 
-    def spread(vector: Traced) -> Traced:
-        return permuted(vector, [0, None][: dense.ndim], shape)
-
-    def indices(along: Traced, size: Size) -> list[Value]:
-        return [
-            spread(_within(along, size)).value,
-            *(b.iota(shape, k) for k in range(1, dense.ndim)),
-        ]
-
-    factors = Traced(b, b.gather(dense.value, indices(columns, dense.shape[0])))
-    terms = apply("multiply", spread(cast(b, data, dense.dtype)), factors)
-    terms = terms if mask is None else apply("where", spread(mask), terms, 0)
-    sums = expanded(cast(b, 0, dense.dtype), (height, *dense.shape[1:]))
-    b.scatter(sums.value, indices(rows, height), terms.value, "add")
-    return sums
+    They are sorted into rows, which a loop does only once. That is no slower than one scatter of
+    the terms would be, and keeps their order within each row.
+    """
+    b, width = data.b, dense.shape[0]
+    require(b, width - 1, "a sparse matrix is not empty")
+    keys = _within(rows, height)
+    keys = keys if mask is None else apply("where", mask, keys, operand(b, height))
+    if shapes.value_range(height)[1] <= MOST_ENTRIES or rows.dtype == np.int32:
+        keys = apply("convert", keys, dtype=np.uint32)
+    order = call(b, np.argsort, keys, kind="stable")
+    keys, data, columns = (taken(x, order) for x in (keys, data, columns))
+    pointers = _counts_up_to(keys, iota(b, [height + 1]) - 1)
+    return Compressed(data, columns, pointers, width, by_rows=True).times(dense)
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,30 +197,67 @@ class Compressed:
         return self._gathered_product(dense) if self.by_rows else self._scattered_product(dense)
 
     def _product_on_gpu(self, dense: Traced) -> Traced:
-        """Threads may share a long row, and each entry of a column has a thread of its own."""
+        """Threads may share a row. The whole chunks within rows are totalled first, so that one
+        very long row cannot keep the rest of the GPU waiting.
+        """
         assert self.pointers is not None
         b, dtype, (capacity,) = self.b, dense.dtype, self.data.shape
+        pointers = self.pointers
         if not self.by_rows:
-            pointers = cast(b, self.pointers, np.int64)
-            lines = insertion_points(pointers, iota(b, [capacity]), right=True, near=False) - 1
+            lines = _counts_up_to(pointers, iota(b, [capacity])) - 1
             is_entry = (lines >= 0) & (lines < wrap(b, self.lines))  # The arrays may have room.
+            lines = apply("convert", lines, dtype=pointers.dtype)
             return product_of_entries(self.data, self.indices, lines, self.length, dense, is_entry)
 
         are_long = (b.hint(capacity) or 0) >= _SHARED_LINE * (b.hint(self.lines) or 1)
+        is_shared, columns = are_long and dense.ndim == 1, dense.shape[1:]
+        chunk = _CHUNK * (_SHARED_LINE if is_shared else 1)
+        chunks = b.size_function("floor_divide", capacity, chunk)
+        firsts = iota(b, [chunks]) * chunk
+        following = _within(_counts_up_to(pointers, firsts), self.lines + 1)
+        is_whole = taken(pointers, following) >= firsts + chunk
 
-        def element(at: Sequence[Size]) -> Traced:
-            def term(position: Size, entry: Traced) -> Traced:
-                return apply("multiply", entry, _line_of(dense, position, *at[1:]))
+        def in_order(count: Size, term: Callable[[Size], Traced]) -> Traced:
+            def step(k: Value, totals: list[Value]) -> list[Value]:
+                return [b.combine("add", totals[0], term(b.size(k)).value)]
 
-            if dense.ndim == 2 or not are_long:
-                return self._sum(at[0], dtype, term)
-            span = self._span(at[0])
-            entries, indices = (section(x, 0, *span) for x in (self.data, self.indices))
+            return Traced(b, b.for_loop(count, [cast(b, 0, dtype).value], step, rolled=True)[0])
+
+        def of_entries(start: Size, count: Size, column: Sequence[Size]) -> Traced:
+            def term(k: Size) -> Traced:
+                factor = _line_of(
+                    dense, _index_at(self.indices, start + k, self.length - 1), *column
+                )
+                return apply("multiply", cast(b, _line_of(self.data, start + k), dtype), factor)
+
+            if not is_shared:
+                return in_order(count, term)
+            entries, indices = (section(x, 0, start, count) for x in (self.data, self.indices))
             factors = Traced(b, b.gather(dense.value, [_within(indices, self.length).value]))
             terms = apply("multiply", cast(b, entries, dtype), factors)
             return Traced(b, b.reduce("add", terms.value, [0]))
 
-        return tabulated(b, dtype, [self.lines, *dense.shape[1:]], element)
+        def of_chunk(at: Sequence[Size]) -> Traced:
+            count = apply("where", _line_of(is_whole, at[0]), chunk, cast(b, 0, np.int64))
+            return of_entries(at[0] * chunk, _clamped(b, b.size(count.value), 0, chunk), at[1:])
+
+        totals = tabulated(b, dtype, [chunks, *columns], of_chunk)
+
+        def of_row(at: Sequence[Size]) -> Traced:
+            start, count = self._span(at[0])
+            first = b.size_function("floor_divide", start + chunk - 1, chunk)
+            last = b.size_function("floor_divide", start + count, chunk)
+            whole = b.size_function("maximum", last - first, 0)
+            has_whole = b.size_function("minimum", whole, 1)
+            tail = has_whole * b.size_function("remainder", start + count, chunk)
+            head = b.size_function("maximum", count - whole * chunk - tail, 0)
+            total = of_entries(start, head, at[1:])
+            total = apply(
+                "add", total, in_order(whole, lambda k: _line_of(totals, first + k, *at[1:]))
+            )
+            return apply("add", total, of_entries(start + count - tail, tail, at[1:]))
+
+        return tabulated(b, dtype, [self.lines, *columns], of_row)
 
     def _gathered_product(self, dense: Traced) -> Traced:
         b, dtype = self.b, dense.dtype

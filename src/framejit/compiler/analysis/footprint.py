@@ -127,7 +127,8 @@ def roots_used(node: Node) -> set[Value]:
 class MemoryBudget:
     """It describes the graph as captured. What a pass has added since has no room of its own."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, on_cpu: bool = True) -> None:
+        self._on_cpu = on_cpu
         self.lifetimes = lifetimes = Lifetimes(graph.body)
         self._numpy = lifetimes.numpy_bytes()
         self._ours = np.zeros_like(self._numpy)
@@ -180,12 +181,19 @@ class MemoryBudget:
             self._store(array, old)
         return False
 
-    def keep_through(self, loop: Node, arrays: Sequence[Value]) -> bool:
-        """Sets memory aside for arrays of a loop during all of it, if there is room."""
+    def keep_through(
+        self, loop: Node, arrays: Sequence[Value], spent: Sequence[Value] = ()
+    ) -> bool:
+        """Sets memory aside for arrays of a loop during all of it, if there is room.
+
+        The `spent` ones only go into making them. On a GPU, whose algorithms have work space that
+        NumPy's peak says nothing about, their room is free once the loop starts.
+        """
         span = self.lifetimes.spans.get(loop)
         if span is None or not arrays:
             return is_always_small(arrays)
-        return self._try({array: self._widened(array, span) for array in arrays}, span)
+        changes: dict[Value, Span | None] = {} if self._on_cpu else dict.fromkeys(spent)
+        return self._try(changes | {array: self._widened(array, span) for array in arrays}, span)
 
     def keep_spare(self, loop: Node, store: ir.Store) -> bool:
         """Keeps a store's temporary during all of its loop, if there is room."""

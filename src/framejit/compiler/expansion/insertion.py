@@ -23,15 +23,15 @@ _LARGEST_DRIFT = 0.4  # of an entry from its even place, in steps; anything unde
 def insertion_points(b: Builder, node: ir.InsertionPoints, target: str) -> Value:
     table, keys, right = Traced(b, node.table), Traced(b, node.keys), node.right
     b.assume(b.compare("greater", table.size, 0))
-    if not keys.ndim or target != "cpu":
-        return _searched(table, keys, right, node.near).value
+    if not keys.ndim or target != "cpu":  # A GPU's neighbouring threads want neighbouring keys.
+        return searched(table, keys, right, guess=False).value
     are_many = b.compare("greater_equal", 4 * (keys.size - tuning.FEWEST_KEYS), table.size)
     tests = lambda: [_is_even(table).value], lambda: [cast(b, False, bool).value]
     (is_even,) = b.branch(are_many, *tests)
     return b.branch(
         is_even,
         lambda: [_computed(table, keys, right).value],
-        lambda: [_searched(table, keys, right, node.near).value],
+        lambda: [searched(table, keys, right, node.near).value],
     )[0]
 
 
@@ -66,7 +66,7 @@ def _computed(table: Traced, keys: Traced, right: bool) -> Traced:
     return arranged(nearest + _is_passed(keys, taken(table, nearest), right), keys.shape, None)
 
 
-def _searched(table: Traced, keys: Traced, right: bool, guess: bool) -> Traced:
+def searched(table: Traced, keys: Traced, right: bool, guess: bool) -> Traced:
     """Keys often come in order, so with `guess` each first tries the place of the one before, and
     the next. That carries a dependence only along short runs of keys, which threads can share.
     """

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from framejit import ir
@@ -10,7 +12,7 @@ from framejit.compiler.expansion.selection import by_selection
 from framejit.ir import ArrayType, Builder, Value, ViewMap, routines
 from framejit.ops.common.arrays import copied, expanded, iota, permuted
 from framejit.ops.common.layout import named_order
-from framejit.ops.common.operands import apply, operand
+from framejit.ops.common.operands import apply, cast, operand
 from framejit.ops.externs import call_routine
 from framejit.ops.shape.selection import taken
 from framejit.ops.table import Traced, call
@@ -23,7 +25,7 @@ def at_ranks(b: Builder, node: ir.OrderStatistics, target: str, is_in_loop: bool
     lines, low, high = (Traced(b, value) for value in (node.lines, node.low, node.high))
     count = lines.shape[-1]
     if target != "cpu":
-        return _by_sorting(lines, low, high)
+        return _by_sorting(lines, low, high) if lines.ndim > 1 else _by_ranks(lines, low, high)
 
     def of_long_lines() -> list[Value]:
         # A loop's windows are seldom long, and sampling triples the time that it takes to compile.
@@ -55,6 +57,27 @@ def _picked(lines: Traced, low: Traced, high: Traced) -> list[Value]:
 
 def _by_sorting(lines: Traced, low: Traced, high: Traced) -> list[Value]:
     return _picked(call(lines.b, np.sort, lines), low, high)
+
+
+def values_at_ranks(line: np.ndarray[Any, Any], ranks: np.ndarray[Any, Any]) -> object:
+    """A back end that has its own way may leave the other ranks in any order."""
+    return np.partition(line, ranks)[ranks]
+
+
+def _by_ranks(line: Traced, low: Traced, high: Traced) -> list[Value]:
+    b, wanted = line.b, (low, high, operand(line.b, line.size - 1))
+    parts = [expanded(cast(b, rank, np.int64), rank.shape or [1]).value for rank in wanted]
+    ranks = Traced(b, b.concat(parts, 0))
+    result = ArrayType.dense(line.dtype, ranks.shape)
+    (values,) = call_routine(
+        b, "numpy.partition", values_at_ranks, [line, ranks], [result], routines.LibraryCall
+    )
+    firsts = 0, low.size, low.size + high.size
+    places = (
+        iota(b, rank.shape) + operand(b, first) if rank.ndim else operand(b, first)
+        for rank, first in zip(wanted, firsts, strict=True)
+    )
+    return [taken(values, place).value for place in places]
 
 
 def _by_partition(lines: Traced, low: Traced, high: Traced) -> list[Value]:

@@ -65,6 +65,12 @@ class LinearAlgebra(LibraryCall):
     """Of stacks of matrices in one inexact dtype, with equal batch shapes."""
 
 
+class Unreplayed(LinearAlgebra, Harmless):
+    """It raises by itself, since CPython could not make the call again on the graph's arrays."""
+
+    is_repeatable = False
+
+
 class Solve(LinearAlgebra):
     """`(matrices, right-hand sides)`"""
 

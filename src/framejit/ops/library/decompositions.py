@@ -51,6 +51,8 @@ def _decompose(
 ) -> list[Traced]:
     types = [ArrayType.dense(dtype, (*x.shape[:-2], *core)) for dtype, core in results]
     name = f"numpy.linalg.{function.__name__}"
+    if not x.b.graph.numpy_takes_its_arrays:
+        return call_routine(x.b, name, function, [x, *options], types, routines.Unreplayed)
     return call_routine(
         x.b, name, function, [x, *options], types, routines.Decomposition, ufunc=ufunc
     )

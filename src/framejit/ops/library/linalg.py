@@ -91,7 +91,9 @@ def _lapack(function: Any, operands: Sequence[Traced], shape: Sequence[Size]) ->
     leading = [permuted(each, range(batch)) for each in operands if each.ndim == x.ndim > 3]
     order = [*iteration_order(leading, batch), *range(batch, len(shape))]
     name, type_ = f"numpy.linalg.{function.__name__}", dense_type(x.dtype, shape, order)
-    return call_routine(x.b, name, function, operands, [type_], _DECLARED[function])[0]
+    may_replay = x.b.graph.numpy_takes_its_arrays or function is np.linalg.det
+    cls = _DECLARED[function] if may_replay else routines.Unreplayed
+    return call_routine(x.b, name, function, operands, [type_], cls)[0]
 
 
 @row(
@@ -101,7 +103,7 @@ def _lapack(function: Any, operands: Sequence[Traced], shape: Sequence[Size]) ->
 )
 def inv(b: Builder, a: Any) -> Any:
     x, size, _ = square_matrices(b, a)
-    if tiny.fits(x, size, tiny.MAX_INVERSE):
+    if tiny.fits(x, size, tiny.MAX_INVERSE) and b.graph.numpy_takes_its_arrays:
         return tiny.solve(x, None)
     return _lapack(np.linalg.inv, [x], x.shape)
 
@@ -124,7 +126,8 @@ def solve(builder: Builder, /, a: Any, b: Any) -> Any:
     x = broadcast_to(x, (*batch, size, size))
     width = columns.shape[-1]
     columns = broadcast_to(cast(builder, columns, dtype), (*batch, size, width))
-    if tiny.fits(x, size, tiny.MAX_SOLVE) and tiny.fits(x, width, tiny.MAX_COLUMNS):
+    is_tiny = tiny.fits(x, size, tiny.MAX_SOLVE) and tiny.fits(x, width, tiny.MAX_COLUMNS)
+    if is_tiny and builder.graph.numpy_takes_its_arrays:
         result = tiny.solve(x, columns)
         return permuted(result, range(result.ndim - 1)) if is_vector else result
     if is_vector:

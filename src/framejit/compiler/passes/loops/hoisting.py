@@ -173,7 +173,8 @@ class _Hoister:
 
         def fits(nodes: set[Node]) -> bool:
             kept = [x for node in nodes for x in node.results if not users[x] <= nodes]
-            return self.budget.keep_through(loop, kept)
+            spent = [x for node in nodes for x in node.results if x.is_array and users[x] <= nodes]
+            return self.budget.keep_through(loop, kept, spent)
 
         if fits(moved := _with_operands(gains, candidates)):
             return moved
