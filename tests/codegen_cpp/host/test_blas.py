@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from framejit.system import building
+
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs GCC's OpenMP")
 PRELUDE = """
 import ctypes, os, sys, threading
@@ -52,7 +54,7 @@ def run_with(tmp_path):
         library, source = tmp_path / "mock.so", Path(__file__).with_name("mock_blas.c")
         includes = [f"-I{sysconfig.get_path('include')}", f"-I{np.get_include()}"]
         options = ["-shared", "-fPIC", "-fopenmp", f"-D{build}", *includes]
-        subprocess.run(["cc", *options, source, "-o", library], check=True)
+        subprocess.run([*building.compiler(), *options, source, "-o", library], check=True)
         variables = {} if build == "MKL" else {"OMP_NUM_THREADS": "8"}
         run(EIGHT_CORES, MOCKED, body, arguments=[library], **variables)
 
