@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import framejit
+from framejit.compiler import tuning
 from framejit.interop import dlpack
 from framejit.interop.array_libraries import DeviceArray, Header
 from tests.codegen_gpu.emulator import emulated, fake_cupy, settings
@@ -238,3 +239,19 @@ def test_a_singular_matrix_raises_numpys_error(name, order, make):
     compiled, regular = framejit.compile(attempt), np.eye(order) + 1
     np.testing.assert_allclose(compiled(make(on_device(regular))).values, attempt(regular))
     assert compiled(make(on_device(regular * 0 + 1))) == attempt(regular * 0 + 1)
+
+
+def test_numpy_takes_over_a_tensors_decomposition_with_its_own_result_or_error(monkeypatch):
+    def function(a, b):
+        (u, s, vh), w = np.linalg.svd(a[:5], False), np.linalg.eigvalsh(a)
+        return (u * s) @ vh, w, np.linalg.qr(a)[1], np.linalg.solve(a, b)
+
+    monkeypatch.setattr(tuning, "GPU_UNPIVOTED_ORDER", 0)
+    compiled, a, b = framejit.compile(function), normal(9, 9, dtype=float), normal(9, dtype=float)
+    for scale in (1, 1e-20):  # which leaves no clear pivot
+        a[4] *= scale
+        got = compiled(*(Tensor(on_device(x)) for x in (a, b)))
+        for ours, numpys in zip(got, function(a, b), strict=True):
+            np.testing.assert_allclose(ours.values, numpys, atol=1e-12)
+    with pytest.raises(np.linalg.LinAlgError, match="SVD did not converge"):
+        compiled(*(Tensor(on_device(x)) for x in (a * np.nan, b)))
