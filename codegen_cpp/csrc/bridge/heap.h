@@ -69,6 +69,7 @@ int fj_can_drop(PyObject *const *items, Py_ssize_t count, Py_ssize_t step);
 #define LONGEST_SPARE_TUPLE 4
 /* As `Py_DECREF`, but it may keep the object to be taken again. */
 void fj_drop(PyObject *);
+void fj_drop_atoms(PyObject *); /* of what `is_tuple_of_atoms`, and no longer than a spare */
 /* These give NULL if there is no spare. The collector does not track what they give. */
 PyObject *fj_take_tuple(int64_t size); /* of numbers and strings */
 PyObject *fj_take_list(int64_t size);  /* whose items are yet to be set */

@@ -245,6 +245,21 @@ static inline int is_less(Ranked a, Ranked b) {
 
 /* Heaps. Items move as in `heapq`, since the list shows it. They go back before leaving. */
 
+/* An item rises by up to two levels with no branch, as no processor could predict how far. Gives
+ * whether it may rise further. Ties, and items with no number, are left to the caller's loop. */
+ALWAYS_INLINE int rise_twice(PyObject **heap, size_t *hole, size_t top, double own, Shape shape) {
+    size_t place = *hole + 1; /* counting from 1, where a parent's is half */
+    if (place / 2 <= top + 1) return 1;
+    double parent = leading_number(heap[place / 2 - 1], shape);
+    double grandparent = leading_number(heap[place / 4 - 1], shape);
+    if (FJ_UNLIKELY(!islessgreater(own, parent) || !islessgreater(own, grandparent))) return 1;
+    int once = isless(own, parent), twice = once & isless(own, grandparent);
+    heap[place - 1] = heap[place / 2 - 1];
+    heap[place / 2 - 1] = heap[(place / 2 >> twice) - 1];
+    *hole = (place >> (once + twice)) - 1;
+    return twice;
+}
+
 /* Puts an item in place of the one at `top`, in a heap of this size. */
 ALWAYS_INLINE int sift_among(PyObject **heap, size_t size, size_t top, PyObject *item,
                              Shape shape) {
@@ -258,7 +273,8 @@ ALWAYS_INLINE int sift_among(PyObject **heap, size_t size, size_t top, PyObject 
     }
     if (child + 1 == size) heap[hole] = heap[child], hole = child;
     Ranked own = ranked(item, shape);
-    for (; hole > top; hole = (hole - 1) / 2) {
+    int may_rise = less == LEAVE || rise_twice(heap, &hole, top, own.number, shape);
+    for (; may_rise && hole > top; hole = (hole - 1) / 2) {
         if (less != LEAVE && !(less = is_less(own, ranked(heap[(hole - 1) / 2], shape)))) break;
         heap[hole] = heap[(hole - 1) / 2];
     }
@@ -275,8 +291,8 @@ static int sift(PyObject **heap, size_t size, size_t top, PyObject *item) {
 ALWAYS_INLINE int rise_among(PyObject **heap, size_t last, Shape shape) {
     Ranked own = ranked(heap[last], shape);
     size_t hole = last;
-    int rises = 0;
-    for (; hole; hole = (hole - 1) / 2) {
+    int rises = rise_twice(heap, &hole, 0, own.number, shape);
+    for (; rises && hole; hole = (hole - 1) / 2) {
         if ((rises = is_less(own, ranked(heap[(hole - 1) / 2], shape))) != 1) break;
         heap[hole] = heap[(hole - 1) / 2];
     }
@@ -306,10 +322,10 @@ intptr_t fj_heap_pop(Run *run, PyObject *list, const Part *unused) {
     Py_ssize_t last = Py_SIZE(list) - 1;
     if (last < 0) return LEAVE;
     PyObject **heap = PySequence_Fast_ITEMS(list), *first = heap[0];
-    int can_go = is_tuple_of_atoms(first, LONGEST_SPARE_TUPLE) || is_inert(first);
-    if (!can_go || (last && sift(heap, last, 0, heap[last]))) return LEAVE;
+    int has_atoms = is_tuple_of_atoms(first, LONGEST_SPARE_TUPLE);
+    if (!(has_atoms || is_inert(first)) || (last && sift(heap, last, 0, heap[last]))) return LEAVE;
     Py_SET_SIZE(list, last);
-    fj_drop(first);
+    has_atoms ? fj_drop_atoms(first) : fj_drop(first);
     return 0;
 }
 

@@ -40,10 +40,9 @@ static inline void drop(PyObject *item, int depth) {
     else Py_DECREF(item);
 }
 
-static inline void drop_tuple(PyObject *tuple) {
+void fj_drop_atoms(PyObject *tuple) {
     Py_ssize_t size = Py_SIZE(tuple);
-    int fits = size && is_tuple_of_atoms(tuple, LONGEST_SPARE_TUPLE);
-    if (!fits || tuples[size].count == MOST_SPARES) {
+    if (!size || Py_REFCNT(tuple) != 1 || tuples[size].count == MOST_SPARES) {
         Py_DECREF(tuple);
         return;
     }
@@ -92,7 +91,7 @@ static void drop_set(PySetObject *set) {
 
 static void drop_last(PyObject *item, int depth) {
     PyTypeObject *cls = Py_TYPE(item);
-    if (cls == &PyTuple_Type) drop_tuple(item);
+    if (is_tuple_of_atoms(item, LONGEST_SPARE_TUPLE)) fj_drop_atoms(item);
     else if (cls == &PyList_Type && (size_t)((PyListObject *)item)->allocated - 1 < LONGEST_LIST)
         drop_list(item, depth);
     else if (cls == classes[place_of(cls)]) drop_instance(item, depth);

@@ -14,7 +14,7 @@ import pytest
 
 import framejit
 from framejit.codegen_cpp.llvm import heap as emitter
-from tests.support import IS_FREE_THREADED
+from tests.support import IS_FREE_THREADED, assert_matches_numpy
 
 
 class Ranked:
@@ -317,3 +317,22 @@ def test_memory_that_an_array_shares_is_seen_through_both():
     compiled, buffers = framejit.compile(run), [bytearray(99), bytearray(99)]
     sums = [f(x, np.frombuffer(x, "u1")) for f, x in zip((run, compiled), buffers, strict=True)]
     assert sums[0] == sums[1] and buffers[0] == buffers[1]
+
+
+@pytest.mark.parametrize("is_heap", [True, False])
+def test_heaps_move_their_items_as_heapq_does(is_heap):
+    """With ties, and in a list that was no heap to begin with."""
+
+    def churn(heap, times):
+        seen = []
+        for count, time in enumerate(times):
+            heapq.heappush(heap, (time, count % 3))
+            if count % 4:
+                heapq.heappop(heap)
+            seen.append(heap[:])
+        heapq.heapify(heap)
+        return seen
+
+    times = np.random.default_rng(5).integers(0, 40, 200).astype(float).tolist()
+    start = [(time, 0) for time in times[:20]]
+    assert_matches_numpy(churn, sorted(start) if is_heap else start, times)

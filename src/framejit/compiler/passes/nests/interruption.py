@@ -15,10 +15,12 @@ from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
 from framejit.compiler.passes.simplify.poll_selection import LoopHeader
-from framejit.ir import PY_INT, Builder, Const, Graph, Node, Region, Value
+from framejit.ir import PY_INT, Builder, Const, Graph, Node, Region, Value, routines
 from framejit.ir.aliasing import Aliases
 from framejit.ir.dataflow import contains, regions_within
 from framejit.shapes import Size
+
+_ON_REAL_OBJECTS = routines.ContainerAccess, routines.NewObject, routines.Unpack, routines.IsSame
 
 
 class _Window(NamedTuple):
@@ -149,6 +151,13 @@ def open_windows(graph: Graph) -> None:
         graph.watched = [value for value in graph.watched if has_polls and value not in written]
 
 
+def _may_last(node: Node) -> bool:
+    """An access to a real object never polls, and a window costs a loop stores on each trip."""
+    routine = ir.routine_of(node)
+    is_in_place = isinstance(routine, _ON_REAL_OBJECTS) and routine.native_times is not None
+    return isinstance(node, ir.LongWork) and not is_in_place
+
+
 def _open_within(
     region: Region, window: _Window | None, aliases: Aliases, numbers: Iterator[int]
 ) -> None:
@@ -160,7 +169,8 @@ def _open_within(
             for inner in node.regions:
                 _open_within(inner, inherited, aliases, numbers)
             window = None if _has_poll(node) else window and window.after(node, aliases)
-        elif window and (window := window.after(node, aliases)) and isinstance(node, ir.LongWork):
+        elif window and (window := window.after(node, aliases)) and _may_last(node):
+            assert isinstance(node, ir.LongWork)
             number = next(numbers)
             node.window = window.checkpoint.opens = window.checkpoint.opens or number
             node.exact = window.is_exact
