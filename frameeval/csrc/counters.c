@@ -142,9 +142,13 @@ void budget_repay(Budget *budget, int64_t saving)
     budget_earn(budget, saving / SHARE);
 }
 
-/* The program may have gone on to other work. Each place can say so once. */
-static void budget_renew(Budget *budget, bool *has_renewed)
+/* The program may have gone on to other work. Each place can say so once. After a call that has
+ * brought no graph, only one that is far longer is likely to. */
+static void budget_renew(const Tally *tally, bool *has_renewed)
 {
+    Budget *budget = tally->budget;
+    if (budget->fruitless && own.work - tally->started <= 2 * budget->fruitless_work)
+        return;
     if (budget->credit < ALLOWANCE / 16 && budget->renewals > 0 && !*has_renewed) {
         *has_renewed = true;
         budget->renewals--;
@@ -326,9 +330,9 @@ static void enter_or_repeat(Tally *tally, Continuation *header, const Frame *fra
     loop->left = left;
     loop->lapses = tally->budget->lapses;
     if (++loop->pauses >= TRIPS_FOR_RENEWAL || tally->is_outermost)
-        budget_renew(tally->budget, &heat->has_renewed);
+        budget_renew(tally, &heat->has_renewed);
     if (left == 0 && tally->depth == 1 && has_spent_much(tally))
-        budget_renew(tally->budget, &heat->has_renewed_at_end);
+        budget_renew(tally, &heat->has_renewed_at_end);
     int long_guess = loop->pauses >= LONG_LOOP ? GUESS_IN_LONG_LOOP : 0;
     double ratio = Py_MIN((double)Py_MAX(left, 0) / heat->trips, LONGEST_SIGHT);
     Outlook outlook = {ratio, ratio};
@@ -429,6 +433,7 @@ static void end_call(Tally *tally)
         /* What is left of the allowance would only show the same again. */
         if (!budget->fruitless)
             budget_earn(budget, -Py_MAX(budget->credit, 0));
+        budget->fruitless_work = Py_MAX(work, budget->fruitless ? budget->fruitless_work : 0);
         budget->fruitless = Py_MIN(budget->fruitless + 1, MOST_FRUITLESS);
     }
 }
@@ -436,7 +441,7 @@ static void end_call(Tally *tally)
 void tally_end(Tally *tally)
 {
     if (tally->call && has_spent_much(tally))
-        budget_renew(tally->budget, &tally->call->heat.has_renewed_at_end);
+        budget_renew(tally, &tally->call->heat.has_renewed_at_end);
     end_interval(&tally->part);
     end_interval(&tally->call);
     while (tally->depth > 0)

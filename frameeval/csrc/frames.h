@@ -82,6 +82,7 @@ typedef struct {
     bool has_callees;     /* whose own graphs have paid */
     int fruitless;        /* later calls with much work, since the last compile */
     long long long_work;  /* what was seen of the last long one */
+    int64_t fruitless_work; /* of the longest fruitless call */
     int renewals;
     int compiles; /* each makes what was counted before it out of date */
     int lapses;   /* how often `is_counting` has changed */
