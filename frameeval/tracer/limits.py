@@ -57,6 +57,7 @@ COPIED_LETTERS = 8192  # in a string that a loop adds to
 # A longer list of numbers or arrays, or tuple of numbers, is read by the graph and not by guards.
 GUARDED_ITEMS = 64
 CARRIED_ITEMS = 4  # in an outside list that stays in registers while a loop stores to it
+LONGEST_SHAPE = 8  # A longer list of numbers is data, and no index into it is pinned.
 VIRTUAL_ITEMS = 1024  # in a list that only the tracer holds
 SEARCHED_CONSTANTS = 8  # in a set, beyond which a key is hashed and not compared with each
 TUPLE_ITEMS = 2**17

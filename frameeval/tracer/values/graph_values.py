@@ -17,6 +17,7 @@ from framejit.frameeval.tracer.values import op_calls, wide_integers
 from framejit.frameeval.tracer.values.array_iterators import new_flat_iterator
 from framejit.frameeval.tracer.values.iterators import Indexed
 from framejit.frameeval.tracer.values.random_generators import Twister, is_twister_class
+from framejit.frameeval.tracer.values.range_objects import Range
 from framejit.frameeval.tracer.values.strings import AnyString
 from framejit.frameeval.tracer.variables import Var
 from framejit.guards.sources import EMPTY
@@ -48,12 +49,26 @@ class GraphValue(Wrapper[Value]):
         return self.var
 
 
+def _with_aranges(t: Trace, index: Var) -> Var:
+    """In `p[range(len(y)), y]`, NumPy makes an array of the range, whose bounds need no pinning."""
+
+    def converted(item: Var) -> Var:
+        return op_calls.call(t, np.arange, *x.parts) if type(x := t.peek(item)) is Range else item
+
+    if type(items := t.peek(index)) is tuple and any(type(t.peek(x)) is Range for x in items):
+        return tuple(map(converted, items))
+    return converted(index)
+
+
 class Array(GraphValue, Indexed):
     def count(self, t: Trace) -> Size:
         return self.var.shape[0] if self.var.shape else will_raise("A 0-d array is iterated")
 
     def item_at(self, t: Trace, position: Size) -> Var:
         return op_calls.call(t, operator.getitem, self.var, t.integer(position))
+
+    def get_item(self, t: Trace, index: Var) -> Result:
+        return super().get_item(t, _with_aranges(t, index))
 
     def attribute(self, t: Trace, name: str) -> Result:
         return new_flat_iterator(t, self.var) if name == "flat" else super().attribute(t, name)
@@ -67,7 +82,7 @@ class Array(GraphValue, Indexed):
     def set_item(self, t: Trace, index: Var, value: Var) -> Result:
         whole = wide_integers.converted(t, self.var.dtype.type, value)
         stored = value if whole is EMPTY else whole
-        return op_calls.call(t, operator.setitem, self.var, index, stored)
+        return op_calls.call(t, operator.setitem, self.var, _with_aranges(t, index), stored)
 
     def search(self, t: Trace, wanted: Var) -> Result:
         compared = data_model.call(t, operator.eq, [self.var, wanted])

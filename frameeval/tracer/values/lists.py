@@ -27,7 +27,7 @@ from framejit.frameeval.tracer.values.sequences import (
     position_or_count,
 )
 from framejit.frameeval.tracer.values.subscripts import checked_index, choose_item
-from framejit.frameeval.tracer.variables import Appended, Items, Real, Reference, Var, Vars
+from framejit.frameeval.tracer.variables import Appended, Items, Outside, Real, Reference, Var, Vars
 from framejit.guards.conditions import HasLength
 from framejit.ir import ArrayType, Unsupported, Value, can_hold, routines
 from framejit.ir.types import scalar_type_of
@@ -122,7 +122,7 @@ class AnyList(RealSequence):
         if (old := self.known_items(t)) is not None:
             dynamic = t.b.size_value(position)
             t.prefer_constant_index(position)
-            if dynamic.hint is not None and (isinstance(position, int) or not t.entered_in_loop):
+            if isinstance(position, int) or _is_worth_pinning(t, dynamic, (*old, value)):
                 return self._change(t, list.__setitem__, t.b.static(dynamic, _INDEX), value)
             is_short = len(old) <= limits.UNROLLED_COUNT
             if is_short and all(variables.is_scalar(t.peek(x)) for x in (*old, value)):
@@ -280,6 +280,21 @@ class AnyList(RealSequence):
         data_model.model_of(keys).require_ordered(t)  # type: ignore[attr-defined]
         backwards = bool(t.constant(reverse, "the direction of a sort"))
         real_lists.access(t, routines.SortBy, heap_access.sort_by, self.var, keys, backwards)
+
+
+def _is_worth_pinning(t: Trace, index: Value, items: Vars) -> bool:
+    """An index from outside, at which a list is stored to. In `shape[axis] = 1` it must be pinned,
+    but on a board of numbers each of its values would only take a graph of its own."""
+    if index.hint is None or t.entered_in_loop:
+        return False
+    if t.feedback.shuns_object_code or not t.feedback.may_call:
+        return True
+    examples = (x.example if type(x) is Outside else x for x in items)
+    if not all(variables.is_scalar(x) or variables.is_scalar_union(x) for x in examples):
+        return True
+    program, offset = t.site()
+    has_changed = t.inputs.has_changed((program.code, offset, _INDEX), index.hint)
+    return not has_changed and len(items) <= limits.LONGEST_SHAPE
 
 
 class ListReference(Wrapper[Reference], AnyList): ...

@@ -400,3 +400,16 @@ def test_object_code_leaks_nothing():
 
     counts = [blocks() for _ in range(4)]
     assert min(b - a for a, b in itertools.pairwise(counts)) < 10
+
+
+@pytest.mark.parametrize(("size", "graphs"), [(14, 1), (30, 1), (5, 2)])
+def test_a_store_at_an_index_from_outside_takes_no_graph_for_each(size, graphs):
+    def emptied(board, pit):
+        board = list(board)
+        stones, board[pit] = board[pit], 0
+        return board, stones
+
+    compiled, board = framejit.compile(emptied), [*range(10, 10 + size)]
+    for pit in range(5):
+        assert compiled(board, pit) == emptied(board, pit)
+    assert framejit.stats().graphs == graphs

@@ -1,10 +1,12 @@
-"""Slices of ranges whose bounds are data."""
+"""Ranges whose bounds are data: their slices, and their use as an array's index."""
 
 import random
 
+import numpy as np
 import pytest
 
 import framejit
+from tests.support import assert_matches_numpy
 
 
 @pytest.mark.parametrize("direction", [1, -1])
@@ -41,3 +43,15 @@ def test_a_recursion_over_slices_is_one_graph(whole):
     compiled = framejit.compile(whole, fullgraph=True)
     assert [compiled(n) for n in (300, 77, 1000)] == [whole(n) for n in (300, 77, 1000)]
     assert framejit.stats().graphs == 1
+
+
+def test_a_range_from_the_data_indexes_an_array():
+    def picked(scores, labels):
+        total = 0.0
+        for count in labels:
+            total += scores[range(count), labels[:count]].sum() + scores[range(count, 0, -2)].size
+            scores[range(1, count), 0] = count
+        return total
+
+    labels = np.array([3, 0, 5, 1, 2, 4] * 4)
+    assert_matches_numpy(picked, np.arange(36.0).reshape(6, 6), labels)
