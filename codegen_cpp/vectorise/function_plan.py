@@ -26,6 +26,7 @@ from framejit.codegen_cpp.vectorise.vector_plan import (
 )
 from framejit.compiler import tuning
 from framejit.compiler.analysis import cost
+from framejit.compiler.analysis.choices import Extreme
 from framejit.ir import Const, Graph, Node, Value
 from framejit.ir.dataflow import defined_within
 from framejit.llvm.targets import Target
@@ -50,7 +51,7 @@ class FunctionPlan:
     charges: dict[ir.AnyLoop, Charge] = field(default_factory=dict)
     copies: dict[Node, int] = field(default_factory=dict)  # of the loops that LLVM is to unroll
     forwarded: dict[Node, list[recurrences.ForwardedLoad]] = field(default_factory=dict)  # by loop
-    extremes: dict[ir.Scalar, recurrences.Extreme] = field(default_factory=dict)
+    extremes: dict[ir.Scalar, Extreme] = field(default_factory=dict)
     in_short_arms: set[ir.Scalar] = field(default_factory=set)  # of an `if` that has no loop
     is_scalar_code: bool = True  # whether its time goes into what LLVM's own passes improve
     is_optimised: bool = True  # unless all of its time goes into the kernels that it launches

@@ -12,11 +12,10 @@ from typing import NamedTuple
 from framejit import ir
 from framejit.codegen_cpp.vectorise.access_patterns import AliasClasses, may_meet
 from framejit.compiler import tuning
+from framejit.compiler.analysis.choices import Extreme, as_extreme
 from framejit.ir import Node, Value, size_of
 from framejit.ir.dataflow import carried_params, defined_within, ways_out
 from framejit.shapes import Size, SizeExpr, free_symbols, substitute
-
-_ORDERS = {"less": True, "less_equal": True, "greater": False, "greater_equal": False}
 
 
 class ForwardedLoad(NamedTuple):
@@ -25,11 +24,6 @@ class ForwardedLoad(NamedTuple):
     load: ir.LoadAt
     store: ir.StoreAt
     first_offset: Size | None  # None if the first iteration might not get as far as the load
-
-
-class Extreme(NamedTuple):
-    fn: str  # "minimum" or "maximum"
-    operands: list[Value]
 
 
 def forwarded_loads(loop: ir.For, alias_classes: AliasClasses) -> list[ForwardedLoad]:
@@ -81,40 +75,14 @@ def late_values(loop: ir.For, forwarded: list[ForwardedLoad]) -> set[Value]:
 
 def reordered_extreme(node: Node, late: Set[Value]) -> Extreme | None:
     """A nest of minima or of maxima as one, with the operands that arrive late at its end."""
-    found = _extreme(node.result)
+    found = as_extreme(node.result)
     if found is None:
         return None
     return Extreme(found.fn, sorted(_leaves(node.result, found.fn), key=late.__contains__))
 
 
-def _plain(value: Value) -> Value:
-    while isinstance(node := value.node, ir.Scalar) and node.applies("identity", "convert"):
-        if node.arguments[0].dtype != value.dtype:
-            break
-        (value,) = node.arguments
-    return value
-
-
-def _extreme(value: Value) -> Extreme | None:
-    """An integer as a `minimum` or `maximum` of two, also as Python's `min` and `max` spell it."""
-    node = _plain(value).node
-    if not isinstance(node, ir.Scalar) or value.dtype.kind not in "iu":
-        return None
-    if node.applies("minimum", "maximum"):
-        return Extreme(node.fn, node.arguments)
-    condition, *choices = node.arguments
-    test = _plain(condition).node if node.applies("where") else None
-    if not isinstance(test, ir.Scalar) or not test.applies(*_ORDERS):
-        return None
-    compared, chosen = list(map(_plain, test.arguments)), list(map(_plain, choices))
-    if compared not in (chosen, chosen[::-1]):
-        return None
-    takes_lesser = _ORDERS[test.fn] == (compared == chosen)
-    return Extreme("minimum" if takes_lesser else "maximum", choices)
-
-
 def _leaves(value: Value, fn: str, depth: int = 3) -> list[Value]:
-    found = _extreme(value) if depth else None
+    found = as_extreme(value) if depth else None
     if found is None or found.fn != fn:
         return [value]
     return [leaf for operand in found.operands for leaf in _leaves(operand, fn, depth - 1)]

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from framejit import ir, shapes
 from framejit.compiler import tuning
-from framejit.compiler.analysis.cost import likely_size, likely_trips
-from framejit.compiler.analysis.footprint import MemoryBudget
+from framejit.compiler.analysis.cost import executions, likely_size, likely_trips
+from framejit.compiler.analysis.footprint import MemoryBudget, bytes_of
 from framejit.compiler.expansion import expand_abstract_ops
 from framejit.compiler.expansion.offers import Takes, settle_offers
 from framejit.compiler.passes.nests import deallocation, interruption, large_zeros
@@ -85,7 +85,8 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
         _rewrite_loops(graph, budget, on_cpu)
     else:
         _drop_checkpoints(graph)
-    if on_cpu and len(_products(graph)) > 1:
+    large = (x for x in _products(graph) if max(map(bytes_of, x.args)) >= tuning.SHARED_MATRIX_FROM)
+    if on_cpu and len([*large]) > 1:
         from framejit.compiler.passes.batching.shared_matrices import share_matrix_reads
 
         share_matrix_reads(graph)
@@ -146,6 +147,7 @@ def _rewrite_loops(graph: Graph, budget: MemoryBudget, on_cpu: bool) -> None:
         _block_factorisations(graph)
     _batch_iterations(graph, on_cpu)
     if on_cpu:
+        _reduce_searches(graph)
         _copy_transposed(graph, budget)
     if not on_cpu:
         poll_selection.poll_counted_loops(graph)
@@ -168,29 +170,68 @@ def _rewrite_loops(graph: Graph, budget: MemoryBudget, on_cpu: bool) -> None:
 
 
 def _block_factorisations(graph: Graph) -> None:
-    if any(isinstance(node, ir.Reduce) for loop in _inner_loops(graph) for node in loop.body.nodes):
+    rows = (x for x in _for_loops(graph) if likely_trips(x) >= tuning.BLOCKED_DOTS_FROM)
+    columns = (x for loop in rows for x in loop.body.nodes if isinstance(x, ir.CountedLoop))
+    if any(isinstance(node, ir.Reduce) for loop in columns for node in loop.body.nodes):
         from framejit.compiler.passes.recurrences.nest_order import block_factorisations
 
         block_factorisations(graph)
 
 
 def _batch_iterations(graph: Graph, on_cpu: bool) -> None:
-    nodes = _in_for_loops(graph)
-    if any(isinstance(node, (ir.Matmul, ir.Reduce)) for node in nodes):
+    nodes = [(node, likely_trips(loop)) for loop in _for_loops(graph) for node in loop.body.nodes]
+    if any(
+        max(map(likely_size, node.reads)) >= tuning.BATCHED_MATRIX_FROM
+        if isinstance(node, ir.Matmul)
+        else _sums_a_changing_length(node)
+        for node, _ in nodes
+    ):
         from framejit.compiler.passes.batching.row_products import batch_row_products
 
         batch_row_products(graph, on_cpu)
-    if any(isinstance(node, ir.Map) and node.result.dtype.kind == "b" for node in nodes):
+    if any(
+        trips >= tuning.MIN_SORTED_GROUPS
+        and trips * likely_size(x.result) >= tuning.SORTED_WORK_FROM
+        for x, trips in nodes
+        if isinstance(x, ir.Map) and x.result.dtype.kind == "b"
+    ):
         from framejit.compiler.passes.batching.groups import sort_into_groups
 
         sort_into_groups(graph, on_cpu)
 
 
+def _reduce_searches(graph: Graph) -> None:
+    def is_search(loop: ir.For) -> bool:
+        """Whether it compares, and all that it changes is one integer."""
+        kept = [*loop.results]
+        for node in (node for node in loop.body.walk() if node.writes):
+            if not isinstance(node, ir.Put) or loop.index in node.indices:
+                return False
+            kept.append(node.value)
+        return (
+            len(kept) == 1
+            and kept[0].is_scalar
+            and kept[0].dtype.kind in "iu"
+            and likely_trips(loop) >= tuning.SEARCHED_FROM
+            and any(x.title.startswith(("less", "greater", "min", "max")) for x in loop.body.nodes)
+        )
+
+    if loops := [x for x in nodes_within(graph.body, ir.For) if is_search(x[1])]:
+        from framejit.compiler.passes.loops.best_of_terms import reduce_to_best
+
+        reduce_to_best(graph, loops)
+
+
 def _copy_transposed(graph: Graph, budget: MemoryBudget) -> None:
-    if _inner_loops(graph) and any(
-        x.root.array.ndim == 2 and (isinstance(node, ir.Load) or 1 not in x.array.strides)
-        for node in _in_for_loops(graph)
+    if any(
+        times * likely_size(x) >= tuning.TRANSPOSED_WORK_FROM and 1 not in x.array.strides
+        if isinstance(node, ir.Map)
+        else times
+        >= max(tuning.TRANSPOSED_WORK_FROM, tuning.TRANSPOSED_READS_FROM * likely_size(x))
+        for node, times, _ in (executions(graph.body.nodes) if _inner_loops(graph) else ())
+        if isinstance(node, (ir.Map, ir.Load))
         for x in node.reads
+        if x.root.array.ndim == 2
     ):
         from framejit.compiler.passes.loops.transposed_copies import copy_transposed
 
@@ -205,7 +246,7 @@ def _shorten_recurrences(graph: Graph) -> None:
 
         interchange_sweeps(graph)
     if any(
-        isinstance(x, ir.Reduce)
+        isinstance(x, ir.Reduce) and likely_size(x.source) >= tuning.LIFTED_COLUMN_FROM
         for loop in nodes
         if isinstance(loop, ir.Forall)
         for x in loop.body.nodes
@@ -213,10 +254,15 @@ def _shorten_recurrences(graph: Graph) -> None:
         from framejit.compiler.passes.batching.adjacent_columns import lift_column_loops
 
         lift_column_loops(graph)
-    if any(isinstance(node, ir.Reduce) for node in nodes):
+    if any(map(_sums_a_changing_length, nodes)):
         from framejit.compiler.passes.loops.recent_terms import split_off_recent_terms
 
         split_off_recent_terms(graph)
+
+
+def _sums_a_changing_length(node: ir.Node) -> bool:
+    is_sum = isinstance(node, ir.Reduce) and node.fn == "add"
+    return is_sum and any(len(x.shape) == 1 and shapes.free_symbols(*x.shape) for x in node.reads)
 
 
 def _products(graph: Graph) -> list[ir.Matmul]:
@@ -297,9 +343,12 @@ def _limits_distance(test: ir.Scalar) -> bool:
     return is_modulus or root.applies("sqrt", "hypot")
 
 
+def _for_loops(graph: Graph) -> list[ir.For]:
+    return [node for node in graph.body.walk() if isinstance(node, ir.For)]
+
+
 def _in_for_loops(graph: Graph) -> list[ir.Node]:
-    loops = (node for node in graph.body.walk() if isinstance(node, ir.For))
-    return [node for loop in loops for node in loop.body.nodes]
+    return [node for loop in _for_loops(graph) for node in loop.body.nodes]
 
 
 def _inner_loops(graph: Graph) -> list[ir.CountedLoop]:

@@ -58,6 +58,7 @@ MAX_ALWAYS_WATCHED = 4096  # elements of an input that any poll can afford to co
 MAX_BACKUP_SHARE = 1 / 16  # elements copied per cost of a loop, for undoing it if it fails
 MAX_VERSIONED_NODES = 160  # nodes in a loop that is compiled twice, with index tests and without
 MAX_SCALARISED = 36  # elements of an array that is carried in registers: a 6 x 6 matrix
+SEARCHED_FROM = 16  # terms of which an element keeps the best, to repay folding a vector of them
 PIVOTED_FROM = 32  # iterations of a loop that is split in three around one of them
 SPLIT_BLOCK = 2048  # iterations that a loop's independent part runs ahead: its results fit in L1
 SPLIT_FROM = 18  # cost saved per iteration, about that of one `exp`

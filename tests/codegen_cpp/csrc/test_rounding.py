@@ -55,7 +55,7 @@ def test_a_library_ignores_reckless_flags(tmp_path, monkeypatch):
 @pytest.mark.parametrize("fuses", [False, True])
 def test_scaled_draws_have_numpys_bits_whichever_way_they_are_made(fuses, monkeypatch):
     if fuses:
-        monkeypatch.setattr(natives, "_numpy_fuses_scaling", lambda: True)
+        monkeypatch.setattr(natives, "fuses_scaling", lambda: True)
 
     def draw(rng):
         return rng.uniform(0.3, 7.1, 1000), rng.normal(1.7, 0.3, 1000)

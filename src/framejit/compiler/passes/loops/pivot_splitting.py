@@ -15,7 +15,6 @@ import numpy as np
 from framejit import ir, shapes
 from framejit.compiler.analysis.cost import estimate
 from framejit.compiler.analysis.dependence import Access
-from framejit.compiler.passes.recurrences.copies import Copy
 from framejit.ir import PY_BOOL, PY_INT, Builder, Region, ScalarType, Value, size_of
 from framejit.ir.dataflow import nodes_within
 from framejit.ir.rewrite import replace_uses
@@ -85,6 +84,8 @@ def split_at(b: Builder, region: Region, loop: ir.For, pivot: Size) -> Region:
 
 def _changes_nothing(b: Builder, loop: ir.For, iteration: Size) -> list[Value]:
     """Runs an iteration without its writes, up to one that would change an element's bits."""
+    from framejit.compiler.passes.recurrences.copies import Copy
+
     block = ir.Block([], [Value(PY_BOOL)], regions=[Region()])
     with b.inside(b.new_scope(block.body)):
         Copy(b, {}).add_iteration(loop, iteration)

@@ -2,6 +2,8 @@
 
 A vector from a column takes a load for each lane, and a cache line for each too. Sums down columns
 are left alone: they get lanes from the loop around them, which needs the matrix as it is.
+
+A table that the loop fills from its own rows and columns gets each write in both orders.
 """
 
 from __future__ import annotations
@@ -49,6 +51,12 @@ def _reads_of_columns(loop: ir.For, times: int) -> Iterator[_Read]:
     nodes = loop.body.nodes
     for inner in (node for node in nodes if isinstance(node, ir.For)):
         yield from _reads_of_columns(inner, times * likely_trips(inner))
+    for search in (node for node in nodes if isinstance(node, ir.Forall) and node.results):
+        loads = [node for node in search.body.nodes if isinstance(node, ir.Load)]
+        by_rows = {load.array.root for load in loads if _pace(load, search) in (1, -1)}
+        for load in loads:
+            if load.array.root in by_rows and _is_across(load.array, _pace(load, search)):
+                yield search.body, load, load.array, times * likely_trips(search)
     if any(isinstance(node, (ir.Reduce, ir.AnyLoop)) for node in nodes):
         return
     for node in nodes:
@@ -61,7 +69,7 @@ def _reads_of_columns(loop: ir.For, times: int) -> Iterator[_Read]:
                 yield loop.body, node, node.array, times
 
 
-def _pace(access: ir.Indexed, loop: ir.For) -> shapes.Size:
+def _pace(access: ir.Indexed, loop: ir.CountedLoop) -> shapes.Size:
     """How far in memory it moves from one iteration to the next, or 0 if that is irregular."""
     offset = access.array.array.offset_of(list(map(size_of, access.indices)))
     return (shapes.split_linear(offset, loop.index) or (0, 0))[0]
@@ -86,7 +94,15 @@ def _copy_before(
         return
     b, aliases, polls = Builder(graph), Aliases(graph), dataflow.polls_within(loop)
     watcher = Watcher(graph, aliases, not graph.is_called)
-    if aliases.any_overlap([matrix], aliases.changed_by(loop)):
+    writes = [
+        (body, node)
+        for body in dataflow.regions_within(loop.body)
+        for node in body.nodes
+        if aliases.any_overlap([matrix], node.writes)
+    ]
+    puts = [(body, x) for body, x in writes if isinstance(x, ir.Put) and x.array is matrix]
+    searches = {x.body for x in loop.walk() if isinstance(x, ir.Forall)}
+    if writes and (puts != writes or not all(read[0] in searches for read in reads)):
         return
     if polls and aliases.is_exposed(matrix) and not aliases.origins(matrix) <= watcher.watchable:
         return
@@ -100,5 +116,8 @@ def _copy_before(
         with b.inserting(body, node):
             view = b.view(copy, operand.shape, view_source(operand)[1])
         node.args = [view if arg is operand else arg for arg in node.args]
+    for body, put in puts:
+        with b.inserting(body, put):
+            b.put(copy, put.indices, put.value)
     if loop.origin and logs.enabled("loops"):
         logs.log("loops", f"The loop at {loop.origin} reads columns from a transposed copy.")
