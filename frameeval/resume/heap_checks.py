@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any
 
 from framejit.frameeval import _frames
-from framejit.frameeval.resume import heap_access, memos
+from framejit.frameeval.resume import heap_access, memos, rebuilding
 from framejit.guards import _dispatch
 from framejit.guards.sources import EMPTY
 from framejit.ir import routines
@@ -54,6 +54,10 @@ def _is_safe(op: Op, touches_items: bool, owner: Any = None, *rest: Any) -> bool
         return False
     if is_builtin or issubclass(op, routines.Searching):
         return not touches_items or _are_inert([owner, *rest])
+    if op is routines.Peek or op is routines.PeekEnd:
+        table = rebuilding.table_under(owner) if op is routines.Peek else owner
+        # Going through an `OrderedDict` hashes its keys.
+        return type(table) is not collections.OrderedDict or _are_inert(dict.keys(table))
     if op in _KEYED and not _dispatch.contains_in_c(owner, rest[0]):
         return True
     dropped: Iterable[object] = ()
