@@ -8,7 +8,11 @@ from ctypes import byref, c_void_p
 
 import pytest
 
-needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+from tests.support import QEMU
+
+needs_fork = pytest.mark.skipif(
+    sys.platform == "win32" or bool(QEMU), reason="needs a forked child that can start threads"
+)
 
 if sys.platform == "win32":
     ALARM = signal.SIGBREAK

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import os
 import sysconfig
 import traceback
 
@@ -12,6 +13,8 @@ from framejit.frameeval._frames import hook_is_installed
 from tests.comparison import assert_same, parts_of
 
 ANY = None  # for `breaks`, any count; for `graphs`, any but 0
+# What to put before a program that a test has built, where tools/platforms emulates Arm.
+QEMU = os.environ.get("TEST_QEMU", "").split()
 IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 

@@ -8,6 +8,7 @@ from tools.platforms.environment import VERSION, Platform, write_bytecode
 
 # A common server core with NEON only. By default qemu also has SVE and signed pointers, both slow.
 CPU = "neoverse-n1"
+QEMU = "qemu-aarch64 -L /usr/aarch64-linux-gnu"
 
 
 class Aarch64(Platform):
@@ -23,12 +24,12 @@ class Aarch64(Platform):
     def mend(self) -> None:
         # It takes this script for its executable, so that its children are emulated too.
         launcher = self.python / "bin" / "emulated-python"
-        qemu = f'qemu-aarch64 -cpu "${{QEMU_CPU:-{CPU}}}" -L /usr/aarch64-linux-gnu -0 "$0"'
-        launcher.write_text(f'#!/bin/sh\nexec {qemu} "${{0%/*}}/python{VERSION}" "$@"\n')
+        launcher.write_text(f'#!/bin/sh\nexec {QEMU} -0 "$0" "${{0%/*}}/python{VERSION}" "$@"\n')
         launcher.chmod(0o755)
         write_bytecode(self.python / self.library_folder)
         write_bytecode(self.packages)
 
     def run(self, arguments: Sequence[str]) -> int:
         command = [self.python / "bin" / "emulated-python", *arguments]
-        return subprocess.call(command, env=os.environ | {"CC": self.compiler()[0]})
+        ours = {"CC": self.compiler()[0], "TEST_QEMU": QEMU}
+        return subprocess.call(command, env={"QEMU_CPU": CPU} | os.environ | ours)

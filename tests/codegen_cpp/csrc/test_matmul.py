@@ -11,7 +11,7 @@ from framejit.shapes import free_symbols
 from framejit.system import building
 from tests.codegen_cpp.nests import Nest, sample
 from tests.compiler.schedule.plans import Plan
-from tests.support import assert_matches_numpy
+from tests.support import QEMU, assert_matches_numpy
 
 SIZES = [
     (2, 2, 2),
@@ -75,7 +75,7 @@ def test_the_kernels_of_each_instruction_set(family, tmp_path):
     sources = Path(__file__).with_name("product_kernels.c"), building.layer_source()
     options = *building.flags(), "-O1", f"-D{family}", f"-I{runtime}", f"-I{building.SOURCES}"
     subprocess.run([*building.compiler(), *options, *sources, "-o", tmp_path / "main"], check=True)
-    done = subprocess.run([tmp_path / "main"], capture_output=True, text=True)
+    done = subprocess.run([*QEMU, tmp_path / "main"], capture_output=True, text=True)
     assert (done.returncode, set(done.stdout.splitlines())) == (0, {"right"})
 
 

@@ -162,6 +162,7 @@ def test_exit_neither_waits_nor_crashes(work, leave, run, folder):
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs its destructors of threads")
+@needs_fork
 def test_c_may_exit_at_any_moment_of_the_first_jobs(run):
     output = run("""
         import ctypes
