@@ -5,6 +5,9 @@
  *   environment.c   whether compiled code may run at all just now
  *   observers.c     debuggers, profilers and other tools that follow frames
  *   activation.c    one call: graphs, and CPython between them, and whether that pays
+ *   attempts.c      finds the graph whose guards hold, and runs it
+ *   departures.c    rebuilds the values with which a graph has left
+ *   levels.c        the paused frames of one call
  *   counters.c      the work that CPython does, and how much more is to come
  *   autotuning.c    whether a short function is quicker compiled or as it was written
  *   continuations.c the types that hold the caches
@@ -322,7 +325,7 @@ bool hook_is_foreign(void);
 PyObject *notes_on(PyCodeObject *code);
 Continuation *entry_continuation(PyCodeObject *code, PyObject *options);
 
-/* activation.c */
+/* activation.c, attempts.c and departures.c */
 
 typedef struct {
     Continuation *continuation;
