@@ -1,6 +1,7 @@
 """The usual test: a compiled function does exactly what the plain one does, and was compiled."""
 
 import copy
+import ctypes
 import dataclasses
 import os
 import sysconfig
@@ -16,6 +17,14 @@ ANY = None  # for `breaks`, any count; for `graphs`, any but 0
 # What to put before a program that a test has built, where tools/platforms emulates Arm.
 QEMU = os.environ.get("TEST_QEMU", "").split()
 IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+
+_call_from_c = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 3)(("PyObject_CallObject", ctypes.pythonapi))
+
+
+def opaquely(function, *args):
+    """Call a function from C, where no tracer can follow."""
+    return _call_from_c(function, args)
 
 
 def hook_stays():

@@ -9,7 +9,7 @@ import pytest
 
 import framejit
 from framejit.frameeval._frames import hook_is_installed
-from tests.support import hook_stays
+from tests.support import hook_stays, opaquely
 
 X = np.linspace(1.0, 2.0, 50)
 
@@ -19,11 +19,6 @@ def fresh():
     framejit.reset()
     yield
     assert not hook_stays()
-
-
-def opaquely(function, *args):
-    """Call a function from C, where no tracer can follow."""
-    return functools.lru_cache(0)(function)(*args)
 
 
 def polynomial(x):
@@ -99,8 +94,8 @@ def test_the_hook_takes_itself_out_of_call_heavy_code():
     assert states[0] and not any(states[len(states) // 2 :])
 
 
-def test_a_site_that_catches_nothing_seldom_installs_the_hook():
-    run = framejit.compile(lambda x: (polynomial(x), opaquely(hook_is_installed)))
+def test_a_function_that_loses_by_its_breaks_seldom_installs_the_hook():
+    run = framejit.compile(lambda x: (polynomial(x), opaquely(hook_is_installed), opaquely(int)))
     assert sum(run(X)[1] for _ in range(500)) < 20
 
 

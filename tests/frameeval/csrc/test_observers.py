@@ -2,7 +2,6 @@
 
 import contextlib
 import cProfile
-import functools
 import json
 import pstats
 import sys
@@ -12,7 +11,7 @@ import pytest
 
 import framejit
 from framejit.frameeval import _frames
-from tests.support import hook_stays
+from tests.support import hook_stays, opaquely
 
 X = np.linspace(1.0, 2.0, 5000)
 
@@ -98,7 +97,7 @@ def test_cprofile_sees_the_functions_that_are_called_at_breaks():
 def test_cprofile_sees_a_frame_that_the_hook_catches(exits):
     @framejit.compile
     def run(x):
-        return functools.lru_cache(0)(whole)(x)
+        return opaquely(whole, x)
 
     run(X)
     exits.clear()

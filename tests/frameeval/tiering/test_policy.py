@@ -19,7 +19,7 @@ import framejit
 from framejit import logs
 from framejit.frameeval import _frames
 from framejit.runtime.backends import PendingGraph
-from tests.support import hook_stays
+from tests.support import hook_stays, opaquely
 
 X = np.linspace(1.0, 2.0, 50)
 
@@ -31,10 +31,6 @@ def decisions():
     with framejit.config.patch(warmup=True), logs.recording("warmup") as messages:
         yield lambda start="": [text for _, text in messages if text.startswith(start)]
     assert not hook_stays()
-
-
-def opaquely(function, *args):
-    return functools.lru_cache(0)(function)(*args)
 
 
 def relax(x, steps):

@@ -1,7 +1,5 @@
 """Graphs that do not repay the way to them are left unused; those that do are not."""
 
-import functools
-
 import numpy as np
 import pytest
 
@@ -9,6 +7,7 @@ import framejit
 from framejit import graph_break
 from framejit.frameeval.state import ExitKind
 from framejit.runtime import events
+from tests.support import opaquely
 
 X = np.linspace(1.0, 2.0, 8)
 
@@ -152,7 +151,7 @@ def test_a_call_whose_callbacks_pay_is_not_left_to_cpython(exits):
 
     @framejit.compile
     def run(x):
-        return functools.lru_cache(0)(callback)(x)
+        return opaquely(callback, x)
 
     for _ in range(100):
         exits.count = 0
