@@ -94,8 +94,8 @@ def test_the_hook_takes_itself_out_of_call_heavy_code():
     assert states[0] and not any(states[len(states) // 2 :])
 
 
-def test_a_function_that_loses_by_its_breaks_seldom_installs_the_hook():
-    run = framejit.compile(lambda x: (polynomial(x), opaquely(hook_is_installed), opaquely(int)))
+def test_a_function_that_loses_by_its_break_seldom_installs_the_hook():
+    run = framejit.compile(lambda x: (x * 2 + 1, opaquely(hook_is_installed)))
     assert sum(run(X)[1] for _ in range(500)) < 20
 
 
