@@ -56,6 +56,16 @@ def test_tables_over_intervals(update, dtype):
     assert_matches_numpy(function, w)
 
 
+@pytest.mark.parametrize("update", ["t[i] = max(old, x[i, k])", "if x[i, k] > old: t[i] = x[i, k]"])
+def test_an_element_that_was_read_before_the_loop_is_not_the_best_so_far(update):
+    function = defined(f"""def f(x, t):
+    for i in range(len(x)):
+        old = t[i]
+        for k in range(len(x)):
+            {update}""")
+    assert_matches_numpy(function, RNG.integers(0, 120, (40, 40)), RNG.integers(0, 90, 40))
+
+
 def test_a_term_that_wraps_still_warns():
     function = framejit.compile(over_intervals("t[i, j] = max(t[i, j], x)"))
     with pytest.warns(RuntimeWarning, match="overflow encountered in scalar"):

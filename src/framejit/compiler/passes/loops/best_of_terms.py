@@ -59,9 +59,9 @@ class _Search:
         if self.put is None:
             return plain(value) is self.loop.body.params[1]
         load = plain(value).node
-        return (
-            isinstance(load, ir.Load) and accesses_of(load)[0][:2] == accesses_of(self.put)[0][:2]
-        )
+        if not isinstance(load, ir.Load) or load not in self.nodes:
+            return False  # One from before the loop does not see what the loop has put there.
+        return accesses_of(load)[0][:2] == accesses_of(self.put)[0][:2]
 
     def is_reduction(self, aliases: Aliases) -> bool:
         loop, put = self.loop, self.put
