@@ -61,6 +61,7 @@ PASSES = {
     "roll_rows": "passes.nests.rolling_rows",
     "fuse_rows": "passes.nests.row_fusion",
     "reorder_nests": "pipeline",
+    "reduce_to_best": "passes.loops.best_of_terms",
     "sink_steps": "passes.nests.step_sinking",
     "compare_squares": "passes.nests.squared_distances",
     "copy_transposed": "passes.loops.transposed_copies",

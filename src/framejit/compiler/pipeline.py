@@ -295,11 +295,10 @@ def _join_nests(graph: Graph) -> None:
 
 
 def _lighten_vector_loops(graph: Graph) -> None:
-    has_changed = False
     if loops := [x for x in nodes_within(graph.body, ir.For) if _repeats_one_pass(x[1])]:
         from framejit.compiler.passes.nests.step_sinking import sink_steps
 
-        has_changed = sink_steps(graph, loops)
+        sink_steps(graph, loops)
     nests = [node for node in graph.body.walk() if isinstance(node, ir.Forall)]
     if tests := {
         test: region
@@ -309,9 +308,7 @@ def _lighten_vector_loops(graph: Graph) -> None:
     }:
         from framejit.compiler.passes.nests.squared_distances import compare_squares
 
-        has_changed |= compare_squares(graph, [(region, test) for test, region in tests.items()])
-    if has_changed:
-        remove_dead_code(graph)
+        compare_squares(graph, [(region, test) for test, region in tests.items()])
 
 
 def _repeats_one_pass(loop: ir.For) -> bool:

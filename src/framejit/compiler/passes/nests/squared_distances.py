@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from framejit import ir
+from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.ir import Builder, Const, Graph, Region, Value
 from framejit.mathlib.expression import Expr, branch, call, fma, sqrt, where
 
@@ -17,8 +18,8 @@ _MIRRORED = {"less": "greater", "less_equal": "greater_equal"}
 _MIRRORED |= {mirrored: fn for fn, mirrored in _MIRRORED.items()}
 
 
-def compare_squares(graph: Graph, tests: Sequence[tuple[Region, ir.Scalar]]) -> bool:
-    """The tests each have a root and a backed limit. Says whether any was replaced."""
+def compare_squares(graph: Graph, tests: Sequence[tuple[Region, ir.Scalar]]) -> None:
+    """The tests each have a root and a backed limit."""
     b, uses = Builder(graph), Counter(value for node in graph.walk() for value in node.uses())
     uses.subtract(value for _, test in tests for value in test.arguments)
     has_changed = False
@@ -33,7 +34,8 @@ def compare_squares(graph: Graph, tests: Sequence[tuple[Region, ir.Scalar]]) -> 
                 holds = _compared(fn, root.node, Expr(b, limit))
                 b.add(ir.Scalar([holds.value], test.results, fn="convert"))
             has_changed = True
-    return has_changed
+    if has_changed:
+        remove_dead_code(graph)
 
 
 def _is_never_negative(value: Value, depth: int = 12) -> bool:

@@ -17,6 +17,7 @@ from framejit.compiler.analysis import cost
 from framejit.compiler.analysis.strides import count_accesses
 from framejit.compiler.passes.nests.nest_editing import merge_fusions
 from framejit.compiler.passes.recurrences.copies import Copy
+from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.ir import Builder, Const, Graph, Node, Region, ScalarType, Value, dataflow, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.shapes import Size
@@ -26,8 +27,8 @@ _Cell = tuple[Value, Size]  # a root and an offset
 _ABSORBED_BY = {"bitwise_and": False, "logical_and": False, "bitwise_or": True, "logical_or": True}
 
 
-def sink_steps(graph: Graph, loops: Sequence[tuple[Region, ir.For]]) -> bool:
-    """Each of the loops has one `forall`, and otherwise only scalars. Says whether any moved."""
+def sink_steps(graph: Graph, loops: Sequence[tuple[Region, ir.For]]) -> None:
+    """Each of the loops has one `forall`, and otherwise only scalars."""
     aliases, has_changed = Aliases(graph), False
     for region, loop in loops:
         nest = _Nest(Builder(graph), loop)
@@ -36,7 +37,8 @@ def sink_steps(graph: Graph, loops: Sequence[tuple[Region, ir.For]]) -> bool:
             has_changed = True
             if loop.origin and logs.enabled("loops"):
                 logs.log("loops", f"The loop at {loop.origin} keeps its elements in registers.")
-    return has_changed
+    if has_changed:
+        remove_dead_code(graph)
 
 
 def _cell(access: ir.AtOffset) -> _Cell:
