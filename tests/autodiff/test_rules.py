@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import framejit
+from framejit.ir.attention import attend, attend_backward
+from framejit.ir.convolution import convolve
 from framejit.ir.functions import PRIMITIVES
 from framejit.mathlib import catalogue
 from framejit.ops import derivatives
