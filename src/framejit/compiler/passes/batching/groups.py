@@ -6,16 +6,15 @@ loop to CPython. It is then captured again from its second iteration, and left a
 
 from __future__ import annotations
 
-from framejit import ir, logs, shapes
+from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
-from framejit.compiler.passes.batching.group_bounds import (
-    MOST_GROUPS,
-)
+from framejit.compiler.passes.batching.group_bounds import MOST_GROUPS
 from framejit.compiler.passes.batching.group_masks import GroupFinder
 from framejit.compiler.passes.batching.group_sorting import SortedGroups
 from framejit.compiler.passes.batching.group_totals import GroupTotals
 from framejit.compiler.passes.loops.hoisting import Watcher, snapshot_before
+from framejit.compiler.passes.verdicts import log_verdict
 from framejit.ir import (
     Builder,
     Graph,
@@ -54,8 +53,7 @@ def sort_into_groups(graph: Graph, on_cpu: bool) -> None:
             for user in [node for node in inner.nodes if node in grouping.users]:
                 with b.inserting(inner, user, replace=True):
                     groups.replace(user)
-        if loop.origin and logs.enabled("loops"):
-            logs.log("loops", f"The loop at {loop.origin} has its groups sorted in one pass.")
+        log_verdict(loop, "has its groups sorted in one pass")
 
 
 def _likely_groups(loop: ir.For) -> int:

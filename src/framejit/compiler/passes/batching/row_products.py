@@ -23,7 +23,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from framejit import ir, logs, shapes
+from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis import dependence
 from framejit.compiler.analysis.cost import estimate, running_cost
@@ -31,6 +31,7 @@ from framejit.compiler.analysis.dependence import Access, Axis, access_to, acces
 from framejit.compiler.passes.batching import reindexing
 from framejit.compiler.passes.batching.reindexing import access_of, reads_of, view_along
 from framejit.compiler.passes.batching.strip_mining import can_strip_mine, strip_mined
+from framejit.compiler.passes.verdicts import log_verdict
 from framejit.compiler.schedule.element_expressions import Expander, Expr, Read
 from framejit.ir import PY_INT, Builder, Graph, Node, Region, Value, ViewMap, dataflow, size_of
 from framejit.ir.aliasing import Aliases
@@ -93,8 +94,7 @@ def batch_row_products(graph: Graph, on_cpu: bool) -> None:
             _batch(b, region, loop, products, room)
             loop.stays_serial |= not on_cpu
             aliases = None
-            if loop.origin and logs.enabled("loops"):
-                logs.log("loops", f"The loop at {loop.origin} multiplies many vectors at once.")
+            log_verdict(loop, "multiplies many vectors at once")
 
 
 def _factors(node: Node) -> list[Value]:

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from framejit import ir, logs, shapes
+from framejit import ir, shapes
 from framejit.compiler.analysis.choices import Extreme, as_extreme, extreme_chosen, plain
 from framejit.compiler.analysis.dependence import accesses_of, can_meet
 from framejit.compiler.passes.recurrences.copies import Copy
+from framejit.compiler.passes.verdicts import log_verdict
 from framejit.ir import PY_BOOL, Builder, Graph, Region, Value, dataflow, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.shapes import Size
@@ -24,8 +25,7 @@ def reduce_to_best(graph: Graph, loops: Sequence[tuple[Region, ir.For]]) -> None
     for region, loop in loops:
         if (search := _Search(loop)).is_reduction(aliases):
             search.replace(Builder(graph), region)
-            if loop.origin and logs.enabled("loops"):
-                logs.log("loops", f"The loop at {loop.origin} takes its terms in any order.")
+            log_verdict(loop, "takes its terms in any order")
 
 
 class _Search:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from framejit import ir, logs, shapes
+from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, iteration_cost, likely_size, node_cost
 from framejit.compiler.analysis.footprint import Lifetimes
@@ -25,6 +25,7 @@ from framejit.compiler.analysis.independent_axes import (
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.simplify.flattening import simplify_control_flow
 from framejit.compiler.passes.simplify.poll_selection import checkpoint_at, header_checkpoint
+from framejit.compiler.passes.verdicts import log_verdict
 from framejit.ir import Builder, Graph, Node, Region, Value, ViewMap, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.ir.dataflow import carried_params, defined_within, polls_within, receivers
@@ -46,9 +47,9 @@ def block_for_cache(graph: Graph) -> None:
                 if blocker.per_lane >= tuning.MIN_BLOCKS * elements:  # then along a second axis too
                     pending.append((steps, elements))
                     inner.add(steps)
-                if loop.origin and loop not in inner and logs.enabled("loops"):
+                if loop not in inner:
                     how = "takes one block of its arrays at a time through all its steps"
-                    logs.log("loops", f"The loop at {loop.origin} {how}.")
+                    log_verdict(loop, how)
     if changed:
         simplify_control_flow(graph)
         remove_dead_code(graph)

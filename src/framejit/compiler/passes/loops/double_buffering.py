@@ -17,9 +17,7 @@ from __future__ import annotations
 from framejit import ir
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, iteration_cost, likely_size
-from framejit.compiler.analysis.dependence import (
-    reads_other_elements,
-)
+from framejit.compiler.analysis.dependence import reads_other_elements
 from framejit.compiler.analysis.footprint import MemoryBudget, bytes_of, roots_used
 from framejit.compiler.analysis.strides import is_thin
 from framejit.compiler.passes.loops.borders import Box, box_of, is_fixed, lies_in, renewed_borders

@@ -10,7 +10,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from framejit import ir, logs, shapes
+from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, is_irregular, iteration_cost, likely_size
 from framejit.compiler.analysis.dependence import Access, accesses_of, conflicts, meet_across
@@ -19,6 +19,7 @@ from framejit.compiler.passes.loops.loop_splitting import has_small_matrices, sp
 from framejit.compiler.passes.loops.pivot_splitting import pivots_of, split_at
 from framejit.compiler.passes.loops.transactions import Undo, run_as_transaction
 from framejit.compiler.passes.simplify.poll_selection import LoopHeader
+from framejit.compiler.passes.verdicts import log_verdict
 from framejit.ir import Builder, Graph, Node, Region, Value, dataflow, size_of
 from framejit.ir.aliasing import Aliases, OverlapTable
 from framejit.ir.rewrite import replace_uses
@@ -44,10 +45,10 @@ class _Converter:
             if isinstance(node, ir.For) and not node.stays_serial:
                 try:
                     self.convert(region, node, in_forall, in_transaction)
-                    _log(node, "has independent iterations")
+                    log_verdict(node, "has independent iterations")
                     continue
                 except _Serial as reason:
-                    _log(node, f"runs in order: {reason}")
+                    log_verdict(node, f"runs in order: {reason}")
                 if not in_forall and self.split(region, node):
                     continue
             for inner in node.regions:
@@ -63,7 +64,7 @@ class _Converter:
         if not (parts := parts or split_off_head(self.b, region, loop, self.aliases)):
             return False
         head, tail = parts
-        _log(loop, "has an independent part, which runs ahead in blocks")
+        log_verdict(loop, "has an independent part, which runs ahead in blocks")
         if any(value.is_array for value in dataflow.incoming_values(loop.walk())):
             self.aliases = Aliases(self.b.graph)
         if dataflow.ways_out(head):
@@ -184,11 +185,6 @@ class _Converter:
             if not self.aliases.any_overlap([root], changed):
                 return root.node.value if isinstance(root.node, ir.Fill) else None
         return root
-
-
-def _log(loop: Node, verdict: str) -> None:
-    if loop.origin and logs.enabled("loops"):
-        logs.log("loops", f"The loop at {loop.origin} {verdict}.")
 
 
 def _only_accumulates(loop: ir.For, param: Value, result: Value) -> bool:

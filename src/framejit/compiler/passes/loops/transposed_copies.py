@@ -11,11 +11,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from framejit import ir, logs, shapes
+from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, likely_size, likely_trips
 from framejit.compiler.analysis.footprint import MemoryBudget
 from framejit.compiler.passes.loops.hoisting import Watcher
+from framejit.compiler.passes.verdicts import log_verdict
 from framejit.ir import Builder, Graph, Node, Region, Value, dataflow, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.ir.views import view_source
@@ -119,5 +120,4 @@ def _copy_before(
     for body, put in puts:
         with b.inserting(body, put):
             b.put(copy, put.indices, put.value)
-    if loop.origin and logs.enabled("loops"):
-        logs.log("loops", f"The loop at {loop.origin} reads columns from a transposed copy.")
+    log_verdict(loop, "reads columns from a transposed copy")

@@ -11,13 +11,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from framejit import ir, logs, shapes
+from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis import cost
 from framejit.compiler.analysis.strides import count_accesses
 from framejit.compiler.passes.nests.nest_editing import merge_fusions
 from framejit.compiler.passes.recurrences.copies import Copy
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
+from framejit.compiler.passes.verdicts import log_verdict
 from framejit.ir import Builder, Const, Graph, Node, Region, ScalarType, Value, dataflow, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.shapes import Size
@@ -35,8 +36,7 @@ def sink_steps(graph: Graph, loops: Sequence[tuple[Region, ir.For]]) -> None:
         if nest.keeps_to_its_cells(aliases) and nest.pays():
             nest.sink(region)
             has_changed = True
-            if loop.origin and logs.enabled("loops"):
-                logs.log("loops", f"The loop at {loop.origin} keeps its elements in registers.")
+            log_verdict(loop, "keeps its elements in registers")
     if has_changed:
         remove_dead_code(graph)
 

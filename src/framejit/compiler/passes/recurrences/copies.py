@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from framejit import ir, shapes
-from framejit.compiler.passes.recurrences.loop_bounds import (
-    length_of_strip,
-)
+from framejit.compiler.passes.recurrences.loop_bounds import length_of_strip
 from framejit.compiler.passes.simplify.poll_selection import checkpoint_at, header_checkpoint
 from framejit.ir import Builder, Node, Region, Value, dataflow, size_of
 from framejit.ir.rewrite import Copier, replace_uses

@@ -12,7 +12,7 @@ from framejit import ir, shapes
 from framejit.compiler.analysis.cost import likely_trips
 from framejit.compiler.analysis.dependence import split_constant
 from framejit.ir import PY_BOOL, PY_INT, Builder, Value, size_of
-from framejit.shapes import Size, SizeExpr
+from framejit.shapes import Size, SizeExpr, free_symbols
 
 
 def _apply(b: Builder, fn: str, *operands: Size | Value) -> Value:
@@ -73,7 +73,7 @@ def choice(b: Builder, condition: Value, taken: Size, otherwise: Size) -> Size:
 
 def named(b: Builder, size: Size) -> Size:
     """As one symbol, so that the sizes that are made of it stay short."""
-    return size if len(shapes.free_symbols(size)) < 2 else size_of(_apply(b, "identity", size))
+    return size if len(free_symbols(size)) < 2 else size_of(_apply(b, "identity", size))
 
 
 def usual_trips(loop: ir.CountedLoop) -> int:
@@ -81,15 +81,11 @@ def usual_trips(loop: ir.CountedLoop) -> int:
 
     def unclipped(count: Value) -> Size:
         size, inside = size_of(count), {}
-        for symbol in shapes.free_symbols(size):
-            moving = [x for x in symbol.options() if any(s.hint is None for s in _symbols(x))]
+        for symbol in free_symbols(size):
+            moving = [x for x in symbol.options() if any(s.hint is None for s in free_symbols(x))]
             if len(moving) == 1:
                 inside[symbol] = moving[0]
         width = shapes.substitute(size, inside)
-        return width if len(inside) == 2 and all(s.hint for s in _symbols(width)) else size
+        return width if len(inside) == 2 and all(s.hint for s in free_symbols(width)) else size
 
     return likely_trips(loop, unclipped)
-
-
-def _symbols(size: Size) -> list[Value]:
-    return shapes.free_symbols(size)

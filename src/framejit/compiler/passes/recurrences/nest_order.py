@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from framejit import ir, logs, shapes
+from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, likely_trips
 from framejit.compiler.analysis.dependence import accesses_of, meet_across
 from framejit.compiler.passes.recurrences import interleaving, wavefronts
-from framejit.compiler.passes.recurrences.loop_bounds import (
-    usual_trips,
-)
+from framejit.compiler.passes.recurrences.loop_bounds import usual_trips
 from framejit.compiler.passes.recurrences.row_nests import RowNest, can_reorder, origin_of
 from framejit.compiler.passes.recurrences.running_totals import Tally
 from framejit.compiler.passes.recurrences.table_windows import keep_windows_of_tables
 from framejit.compiler.passes.recurrences.tile_products import TileProducts
 from framejit.compiler.passes.recurrences.wavefronts import Tiling
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
-from framejit.ir import Builder, Graph, Node, Region, dataflow
+from framejit.compiler.passes.verdicts import log_verdict
+from framejit.ir import Builder, Graph, Region, dataflow
 from framejit.ir.aliasing import Aliases
 
 
@@ -46,7 +45,7 @@ def block_factorisations(graph: Graph) -> None:
         if wavefronts.likely_threads(nest, tiling) and products.are_known_ahead():
             wavefronts.run_in_waves(Builder(graph), region, nest, tiling, products)
             remove_dead_code(graph)
-            _log(loop, "runs in tiles, each with one matrix product")
+            log_verdict(loop, "runs in tiles, each with one matrix product")
 
 
 def reorder_recurrences(graph: Graph) -> None:
@@ -58,11 +57,6 @@ def reorder_recurrences(graph: Graph) -> None:
     chooser.visit(graph.body, 1, foralls=())
     if chooser.has_changed:
         remove_dead_code(graph)
-
-
-def _log(loop: Node, verdict: str) -> None:
-    if loop.origin and logs.enabled("loops"):
-        logs.log("loops", f"The loop at {loop.origin} {verdict}.")
 
 
 def _inner_loops(loop: ir.CountedLoop) -> list[ir.CountedLoop]:
@@ -152,7 +146,7 @@ class _Chooser:
             return False
         if (skew := self.skew_to_interleave(loop, cells)) is None:
             return False
-        _log(loop, f"steps through {tuning.INTERLEAVED_ROWS} of its iterations together")
+        log_verdict(loop, f"steps through {tuning.INTERLEAVED_ROWS} of its iterations together")
         if isinstance(loop, ir.For) and loop.results:
             region, loop, cells = Tally(loop, cells).defer(self.b, region)
         interleaving.interleave_rows(self.b, region, RowNest(loop, [cells], self.aliases), skew)
@@ -172,7 +166,9 @@ class _Chooser:
         if not (tiling := self.tiling_for(nest, serial[0], work >= tuning.THREADED_WAVES_FROM)):
             return False
         wavefronts.run_in_waves(self.b, region, nest, tiling)
-        _log(loop, f"runs in waves of tiles, {tiling.height} by {tiling.width} iterations each")
+        log_verdict(
+            loop, f"runs in waves of tiles, {tiling.height} by {tiling.width} iterations each"
+        )
         return True
 
     def tiling_for(self, nest: RowNest, cells: ir.For, is_long: bool) -> Tiling | None:

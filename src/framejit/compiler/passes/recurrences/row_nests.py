@@ -26,9 +26,7 @@ from framejit.compiler.passes.recurrences.copies import (
     can_poll_between_strips,
     ends_at_its_foot,
 )
-from framejit.compiler.passes.recurrences.loop_bounds import (
-    greatest,
-)
+from framejit.compiler.passes.recurrences.loop_bounds import greatest
 from framejit.ir import PY_INT, Builder, Node, Value, dataflow, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.shapes import Size, SizeExpr

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from framejit import ir, logs, shapes
+from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, likely_size, likely_trips
 from framejit.compiler.analysis.dependence import Access, Axis, accesses_of
@@ -26,6 +26,7 @@ from framejit.compiler.passes.recurrences.loop_bounds import (
     least,
 )
 from framejit.compiler.passes.recurrences.row_nests import has_no_way_out, repeatable_nodes
+from framejit.compiler.passes.verdicts import log_verdict
 from framejit.ir import Builder, Graph, Node, Region, Value, ViewMap, dataflow, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.ir.views import view_source
@@ -42,8 +43,7 @@ def keep_windows_of_tables(graph: Graph, aliases: Aliases) -> bool:
             if _is_private_table(table, region, aliases):
                 if (window := _Window(Builder(graph), region, loop, table, aliases)).fits():
                     window.replace_table()
-                    if loop.origin and logs.enabled("loops"):
-                        logs.log("loops", f"The loop at {loop.origin} keeps few rows of its table.")
+                    log_verdict(loop, "keeps few rows of its table")
                     found = True
                     break
     return found
