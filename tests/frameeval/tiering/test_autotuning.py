@@ -1,7 +1,6 @@
 """A hot function that compiled code cannot speed up is called as it was written; no other is."""
 
 import time
-import timeit
 
 import numpy as np
 import pytest
@@ -11,8 +10,7 @@ from framejit.runtime import backends
 
 X = np.linspace(1.0, 2.0, 8)
 CALLS = 1000
-# Far longer than any of the plain functions takes, under an emulator too.
-DELAY = max(3e-4, 6 * min(timeit.repeat(lambda: np.i0(X), number=1, repeat=9)))
+DELAY = 7e-4  # above what the plain functions take under an emulator, and below `LONGEST_TRIAL`
 step = np.i0
 
 
