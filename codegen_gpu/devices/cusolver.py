@@ -321,5 +321,5 @@ def find(device: Device) -> Cusolver | None:
                     if _starts(ffi, solver.cusolverDnCreate, solver.cusolverDnDestroy):
                         return Cusolver(device, ffi, solver, blas)
                 break
-    logs.log("device", "No cuSOLVER would start. `pip install framejit[cuda]` brings it.")
+    logs.log("device", "No cuSOLVER would start. framejit's `cuda` extra brings it.")
     return None

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -69,6 +70,7 @@ def test_batches(batch, shared, threads):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not shutil.which(building.compiler()[0]), reason="there is no C compiler")
 @pytest.mark.parametrize("family", ["FLOATS", "BYTES"])
 def test_the_kernels_of_each_instruction_set(family, tmp_path):
     runtime = Path(framejit.codegen_cpp.__file__).with_name("csrc")
