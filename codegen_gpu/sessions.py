@@ -16,10 +16,12 @@ from framejit.codegen_gpu.devices.device import Device
 from framejit.codegen_gpu.host.residency import Wanted
 from framejit.errors import DeviceError
 from framejit.interop.array_libraries import Library, Memory, Resident, behind, library_named
+from framejit.interop.device_arrays import cupy_twin, header_of
 from framejit.ir import DType, Routine
 from framejit.ir.nesting import leaves
 
 Array = np.ndarray[Any, Any]
+_ON_HOST = int, float, np.generic, np.ndarray  # a long list's usual items, which need no look
 
 
 class Interface(NamedTuple):
@@ -134,8 +136,7 @@ class Session(_launch.Session):
             if slot is None:
                 results.append(type_.cls(result.item() if hasattr(result, "item") else result))
                 continue
-            shadow = np.empty([result.shape[axis] for axis in order], type_.dtype)
-            results.append(self.kept(slot, result, shadow.transpose(np.argsort(order))))
+            results.append(self.kept(slot, result, _shadow_of(result, type_.dtype, order)))
         return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -172,6 +173,34 @@ class DeviceSession(Session):
     __slots__ = ()
     library: Library
     resident_class = Resident
+
+    # Calls of NumPy on lists, which hold the library's arrays
+
+    def on_host(self, value: Any) -> Any:
+        """With a copy in place of each device array in it."""
+        if type(value) in (list, tuple):
+            return type(value)(map(self.on_host, value))
+        if isinstance(value, _ON_HOST) or (header := header_of(value)) is value:
+            return value
+        self._admit(header)
+        start, end = byte_bounds(header) if header.size else (header.ctypes.data,) * 2
+        self.download(memory := np.empty(end - start, np.uint8), start)
+        self.check()
+        offset = header.ctypes.data - start
+        return np.ndarray(header.shape, header.dtype, memory, offset, header.strides)
+
+    def join(self, routine: Routine, wanted: Wanted, items: Any) -> Array:
+        """CuPy joins a list of its own arrays on the device, and NumPy any other."""
+        (slot, type_, order), twin = wanted, cupy_twin(routine.function)
+        like = importlib.import_module("cupy").ndarray, type_.dtype
+        assert slot is not None
+        if twin and items and all((type(x), getattr(x, "dtype", None)) == like for x in items):
+            with contextlib.suppress(TypeError, NotImplementedError):  # CuPy lacks a keyword
+                result = Routine(routine.name, twin, routine.args, routine.kwargs)(items)
+                if len(result.shape) == len(order):
+                    return self.kept(slot, result, _shadow_of(result, type_.dtype, order))
+        self.own(slot, result := routine(self.on_host(items)))
+        return result
 
     # csrc/calling.c calls these for what a plain library's arrays do not need.
 
@@ -226,6 +255,10 @@ class DeviceSession(Session):
         with super().in_order_with_cupy():
             yield
         self.wait(0)
+
+
+def _shadow_of(result: Any, dtype: DType, order: list[int]) -> Array:
+    return np.empty([result.shape[axis] for axis in order], dtype).transpose(np.argsort(order))
 
 
 def _replace_by_shadows(operands: list[Any], positions: list[int]) -> None:

@@ -237,6 +237,18 @@ static PyObject *session_reserve(Session *self, PyObject *size) {
     return PyLong_FromUnsignedLongLong(address);
 }
 
+static PyObject *session_download(Session *self, PyObject *args) {
+    Py_buffer to;
+    unsigned long long address;
+    if (!PyArg_ParseTuple(args, "w*K", &to, &address)) return NULL;
+    Mirror span = {.host = to.buf, .bytes = (size_t)to.len, .address = address, .host_is_stale = true};
+    Py_BEGIN_ALLOW_THREADS
+    mirror_to_host(self, &span);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&to);
+    Py_RETURN_NONE;
+}
+
 /* The graph may be in the middle of writing the host's copy, so the device's stays suspect. */
 static void refresh_device(Session *self, Mirror *mirror) {
     bool is_stale = mirror->device_is_stale;
@@ -343,6 +355,7 @@ static PyMethodDef session_methods[] = {
     {"share", (PyCFunction)session_share, METH_VARARGS, "Note that Python can reach an array."},
     {"lend", (PyCFunction)session_lend, METH_VARARGS, "An array's device memory, for one routine's call."},
     {"reserve", (PyCFunction)session_reserve, METH_O, "The address of scratch memory for one call."},
+    {"download", (PyCFunction)session_download, METH_VARARGS, "Fill a buffer from a device's address."},
     {"flush", (PyCFunction)session_flush, METH_NOARGS, "Update every array that Python can reach."},
     {"wait", (PyCFunction)session_wait, METH_O, "Submit the launches, and wait for a stream."},
     {"close", (PyCFunction)session_close, METH_NOARGS, "Drop every mirror."},

@@ -98,6 +98,11 @@ def _may_look_into_objects(node: ir.Extern) -> bool:
     )
 
 
+def _is_library_given_objects(node: ir.Extern) -> bool:
+    """A list holds the library's device arrays, which NumPy's own code cannot read."""
+    return isinstance(node.routine, routines.LibraryCall) and _may_look_into_objects(node)
+
+
 def _export(session: Any, slot: int, array: Any) -> Any:
     return session.device_array(slot, array)
 
@@ -108,6 +113,14 @@ def _call_on_device(routine: Routine, slots: list[Any], session: Any, *operands:
 
 def _launch_users_kernel(routine: Routine, slots: list[Any], session: Any, *operands: Any) -> Any:
     return session.launch_users_kernel(routine, *slots, operands)
+
+
+def _call_on_host(routine: Routine, session: Any, *operands: Any) -> Any:
+    return routine(*map(session.on_host, operands))
+
+
+def _join(routine: Routine, wanted: Wanted, session: Any, items: Any) -> Any:
+    return session.join(routine, wanted, items)
 
 
 def _call_cupy(*described: Any, session: Any, operands: Sequence[Any]) -> Any:
@@ -366,6 +379,10 @@ class Residency:
             node.routine = _session_method(routine.name, function, len(node.arguments))
             self.b.add(node)
             return
+        reads_lists = self.placement.on_device and _is_library_given_objects(node)
+        if reads_lists and not hosted and self.is_joined_by_cupy(node):
+            self.join(node)
+            return
         arrays = [arg for arg in node.reads if arg.root in self.mirrored]
         if not node.routine.only_holds and not hosted:
             if arrays:
@@ -380,9 +397,31 @@ class Residency:
         if _may_look_into_objects(node):
             self.call_method(_launch.Session.flush)
             self.call("status", may_fail=True)
+        if reads_lists:
+            self.call_with_session(node, functools.partial(_call_on_host, routine))
         self.b.add(node)
         for result in filter(self.mirrored.__contains__, node.results):
             self.call_method(_launch.Session.own, self.slot(result), result)
+
+    def call_with_session(self, node: ir.Extern, function: Callable[..., Any]) -> None:
+        """It stays pure: if it raises, CPython makes the program's own call."""
+        node.arguments = [self.session, *node.arguments]
+        node.routine = Routine(node.routine.name, function, in_order(len(node.arguments)))
+
+    def is_joined_by_cupy(self, node: ir.Extern) -> bool:
+        routine = node.routine
+        if not (self.placement.calls_cupy and isinstance(routine, routines.JoinList)):
+            return False
+        has_arrays = node.result.is_array and len(node.result.shape) > routine.stacks
+        return has_arrays and len(node.arguments) == 1 and node.result in self.mirrored
+
+    def join(self, node: ir.Extern) -> None:
+        result = node.result
+        wanted = Wanted(self.slot(result), result.type, axis_order(result.array))
+        self.call_method(_launch.Session.flush)
+        self.call("status", may_fail=True)
+        self.call_with_session(node, functools.partial(_join, node.routine, wanted))
+        self.b.add(node)
 
     def call_cupy(self, node: ir.Extern, twin: Routine) -> None:
         """It stays pure: if it raises, CPython makes the program's own call."""

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from framejit import logs
+from framejit import ir, logs
 from framejit.frameeval.guesses.classes import class_entry, is_builtin_class, package_of
 from framejit.frameeval.state import TraceOptions
 from framejit.frameeval.tracer import fences, limits
@@ -386,10 +386,28 @@ class Inputs:
         self._use_gpu(library.name, gpu)
         return self.intern(outside, make)
 
-    def _guard_gpu(self, outside: Outside, library: str) -> str:
+    def device_items(self, obj: Obj) -> ir.Unsized | None:
+        """What a list from outside holds, if it starts with a GPU's array that the graph may take.
+
+        A loop that has been resumed finds its own earlier results so.
+        """
+        if obj.source is None or not (kind := device_arrays.kind_of_first(obj.example)):
+            return None
+        is_cupys = kind.startswith("cupy ")
+        if not (is_cupys or self.b.graph.on_device):
+            return None
+        source = sources.Computed(device_arrays.kind_of_first, obj.source, "the first array of")
+        self.require(guard.Equals(source, kind))
+        if is_cupys:
+            self._use_gpu("cupy", self._guard_gpu(obj, "cupy"))
+        header = device_arrays.header_of(obj.example[0])
+        return ir.Unsized(header.dtype, [None] * header.ndim)
+
+    def _guard_gpu(self, outside: Outside | Obj, library: str) -> str:
         if library == "cupy":
             source = sources.Computed(device_arrays.cupys_gpu, sources.Slot(0, ""), "CuPy's GPU")
         else:
+            assert outside.source is not None
             source = sources.Computed(device_arrays.gpu_of, outside.source, "the GPU of")
         self.require(guard.Equals(source, gpu := source.function(outside.example)))
         if gpu == CAPTURING:

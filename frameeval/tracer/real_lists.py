@@ -427,7 +427,8 @@ def _common_type(t: Trace, obj: Container) -> list[ir.ScalarType] | ir.Unsized |
 
 def as_operand(t: Trace, obj: Obj) -> Value:
     """The list for a row of the op table, with the type that NumPy would find for its items."""
-    value, element = materialise(t, obj), _common_type(t, obj)
+    value = materialise(t, obj)
+    element = t.inputs.device_items(obj) or _common_type(t, obj)
     type_: ir.Type | None = None
     if isinstance(element, list):
         common = ir.ScalarType(np.result_type(*(each.dtype for each in element)))

@@ -157,6 +157,21 @@ def test_arrays_go_in_and_come_out_with_no_copy(cls):
     assert cls is not JaxArray or set(x.streams) == {1}
 
 
+@pytest.mark.parametrize("cls", [Tensor, ByCapsule])
+def test_numpy_takes_a_list_of_them(cls):
+    def record(x, steps):
+        traces = []
+        for _ in range(steps):
+            x = np.maximum(x, 0) + 1
+            traces.append(x[1, ::2])
+        return np.array(traces)
+
+    got = framejit.compile(record)(cls(on_device(X)), 90)
+    got = got.values if cls is Tensor else window_on(got)
+    np.testing.assert_array_equal(got, record(X, 90), strict=True)
+    assert framejit.stats().side_exits == 0
+
+
 def test_a_tensor_is_written_in_place_with_no_wait():
     def function(x, out):
         out += np.sqrt(abs(x.T))

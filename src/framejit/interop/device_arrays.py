@@ -84,6 +84,13 @@ def header_of(value: Any) -> Any:
     return value if header is None else header
 
 
+def kind_of_first(items: object) -> str:
+    """The library, dtype and rank of a list's first item, or "" unless that is a GPU's array."""
+    first = items[0] if type(items) is list and items else None
+    library, header = library_of(first), header_of(first)
+    return f"{library.name} {header.dtype} {header.ndim}" if library and header is not first else ""
+
+
 def cupy_twin(function: Any) -> Any:
     """CuPy's function for one of NumPy's that has the same name, or None."""
     cupy, name = sys.modules.get("cupy"), getattr(function, "__name__", "")

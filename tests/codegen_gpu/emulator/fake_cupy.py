@@ -41,6 +41,9 @@ class ndarray:
     def __setitem__(self, index, value):
         self._window()[index] = value._window()
 
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
     def get(self):
         return self._window().copy()
 
@@ -70,6 +73,10 @@ def arange(*args):
 calls = []  # the names of the functions below, as they are called
 
 
+def _on_host(x):
+    return list(map(_on_host, x)) if type(x) is list else x.get() if type(x) is ndarray else x
+
+
 def _like_numpys(function, *keywords):
     """It takes only those keywords, as CuPy's does, and its results are in C's order."""
 
@@ -79,7 +86,7 @@ def _like_numpys(function, *keywords):
         if any(isinstance(x, np.ndarray) for x in args):
             raise TypeError("Unsupported type <class 'numpy.ndarray'>")
         calls.append(function.__name__)
-        result = function(*(x.get() if isinstance(x, ndarray) else x for x in args), **kwargs)
+        result = function(*map(_on_host, args), **kwargs)
         return tuple(map(asarray, result)) if isinstance(result, tuple) else asarray(result)
 
     twin.__name__, twin.__module__ = function.__name__, "cupy._routines"
@@ -92,6 +99,8 @@ def _namespace(module, names, *keywords):
 
 
 sort, argsort = _like_numpys(np.sort, "axis"), _like_numpys(np.argsort, "axis")
+array, stack = _like_numpys(np.array), _like_numpys(np.stack, "axis")
+concatenate = _like_numpys(np.concatenate)
 unique = _like_numpys(np.unique, "return_counts")
 fft = _namespace(np.fft, "fft ifft rfft irfft fftn ifftn rfftn irfftn")
 linalg = _namespace(np.linalg, "solve det cholesky eigh svd lstsq", "compute_uv")

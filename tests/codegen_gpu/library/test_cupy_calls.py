@@ -56,6 +56,60 @@ def test_nothing_goes_to_the_host(function, args, calls, fake_cupy):
     assert fake_cupy.calls == calls
 
 
+def recording(join):
+    def record(u):
+        traces = []
+        for _ in range(100):
+            u = u * 0.5 + 1
+            traces.append(u[1, ::-2])
+        return join(traces) * 2
+
+    return record
+
+
+LISTS_USES = {
+    "array": (lambda xs: np.array(xs), ["array"]),
+    "stack": (lambda xs: np.stack(xs, axis=1), ["stack"]),
+    "concatenate": (lambda xs: np.concatenate(xs), ["concatenate"]),
+    "a keyword that CuPy lacks": (lambda xs: np.stack(xs, casting="safe"), []),
+    "a function that CuPy lacks": (lambda xs: np.column_stack(xs), []),
+    "a reduction": (lambda xs: np.mean(xs, axis=0), ["array"]),
+}
+
+
+@pytest.mark.parametrize("name", LISTS_USES)
+def test_numpy_takes_a_list_of_device_arrays(name, fake_cupy):
+    use, calls = LISTS_USES[name]
+    copies = run(fake_cupy, recording(use), SQUARE)
+    assert (fake_cupy.calls, copies == 0, framejit.stats().side_exits) == (calls, bool(calls), 0)
+
+
+@pytest.mark.parametrize("last", [50, 299])
+def test_so_it_does_after_compiled_code_has_left_the_loop(last, fake_cupy):
+    """A poll leaves in the same way, if something that the graph assumed has changed."""
+
+    def record(u):
+        traces = []
+        for step in range(300):
+            u = u * 0.5 + 1
+            traces.append(u[1].copy())
+            if step == last:
+                locals()
+        return np.array(traces)
+
+    got = framejit.compile(record)(fake_cupy.asarray(SQUARE))
+    np.testing.assert_array_equal(got.get(), record(SQUARE), strict=True)
+
+
+def test_a_long_list_chooses_the_gpu_on_each_call(fake_cupy):
+    compiled = framejit.compile(lambda rows: np.array(rows) * 2)
+    for dtype in (np.float32, np.int64):
+        rows = list(whole(900, 3, dtype=dtype))
+        got = compiled(list(map(fake_cupy.asarray, rows)))
+        np.testing.assert_array_equal(got.get(), np.array(rows) * 2, strict=True)
+    assert type(compiled(rows)) is np.ndarray
+
+
 def test_sizes_may_be_symbolic_and_launches_may_be_batched(fake_cupy):
     options = {"dynamic": True, "mode": "reduce-overhead"}
     assert run(fake_cupy, lambda x: np.fft.rfftn(x * 2) + 1, CUBE, **options) == 0
