@@ -244,9 +244,16 @@ class Trace:
         if not isinstance(condition, Value):
             return bool(condition)
         known = self.b.truth(condition)
+        if known is None and condition.hint is not None and self.is_tracing_a_formula():
+            return self.b.guard(condition, "a kernel's function keeps to one branch")
         if known is None:
             raise path_state.Fork(condition)
         return known
+
+    def is_tracing_a_formula(self) -> bool:
+        """Code on a `probe` has to be straight, so the graph is specialised on its settings."""
+        scopes = self.b.scope.chain() if self.b.offers else ()
+        return any(isinstance(node, ir.Probe) for scope in scopes for node in scope.region.nodes)
 
     def tag_is(self, union: Union, position: int) -> Value:
         return self.b.scalar("equal", [union.tag, self.b.const(position)], PY_BOOL)
@@ -319,6 +326,9 @@ class Trace:
     def choose(self, var: Var) -> Var:
         """A union's member on this path."""
         if type(var := self.open(var)) is Union:
+            if var.tag.hint is not None and self.is_tracing_a_formula():
+                self.decide(self.tag_is(var, var.tag.hint))
+                return var.members[var.tag.hint]
             raise path_state.Fork(self.tag_is(var, self.possible_members(var)[0]))
         return var
 

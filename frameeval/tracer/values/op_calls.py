@@ -150,7 +150,9 @@ def fall_back(t: Trace, row: Row, args: Sequence[Any], kwargs: dict[str, Any]) -
 def _run(
     t: Trace, row: Row, args: Sequence[Any], kwargs: dict[str, Any], unions: list[Union]
 ) -> Var:
-    if unions:
+    if unions and all(x.tag.hint is not None for x in unions) and t.is_tracing_a_formula():
+        args, kwargs = mapped(lambda x: t.choose(x) if type(x) is Union else x, (args, kwargs))
+    elif unions:
         by_tag = {union.tag: union for union in unions}
         return _apply_to_unions(t, row, (args, kwargs), list(by_tag.values()))
     try:

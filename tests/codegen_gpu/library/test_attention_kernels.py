@@ -223,6 +223,21 @@ def test_a_soft_cap_is_accurate_at_any_scale(cap, real):
     check(attend, *operands(100, 100, 32))
 
 
+def test_a_branch_on_a_setting_keeps_the_kernel(cuda):
+    def attend(q, k, v, cap):
+        def capped(score, *_):
+            return max(cap, 3) * np.tanh(score / cap) if cap else score
+
+        return nn.attention(q, k, v, score_mod=capped)
+
+    compiled = framejit.compile(attend, device="cuda", fullgraph=True)
+    arrays = operands(20, 20, 16, leading=(1,))
+    for cap, kernels in ((0.5, 1), (2.5, 0), (0.0, 1)):
+        with using_kernels(kernels):
+            got = compiled(*arrays, cap)
+        assert_close(got, attend(*widened(arrays), cap))
+
+
 def test_functions_a_window_and_shared_keys(real_tensor_cores):
     q, k, v = operands(300, 300, 24, 40)
     check(MODIFIED, q, k[:1], v)
