@@ -1,15 +1,18 @@
 """Which parts of a device loop have to wait for the whole grid, for their group, or not at all.
 
 Waiting for the grid takes about as long as a small phase, so only a conflict over memory earns it.
-Two things avoid some more. What a single group does needs only that group to wait. And the last
-step of a reduction is repeated by every group, which can then use the total at once.
+Three things avoid some more. What a single group does needs only that group to wait. The last step
+of a reduction is repeated by every group, which can then use the total at once. And independent
+phases are brought together between two waits, where they take their groups from opposite ends of
+the grid, so that small ones run side by side.
 """
 
 from __future__ import annotations
 
 import enum
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from framejit import ir
@@ -18,6 +21,8 @@ from framejit.codegen_gpu.host.device_loops.buffers import Buffers
 from framejit.codegen_gpu.host.device_loops.survey import Survey
 from framejit.codegen_gpu.kernels import gpu_ops
 from framejit.ir import Const, Node, Value, size_of
+
+_REORDERED = gpu_ops.Launch, *gpu_ops.ARITHMETIC, ir.AnyView, ir.Empty
 
 
 class Wait(enum.IntEnum):
@@ -49,9 +54,39 @@ class Barriers:
         self.repeated: set[Node] = set()  # the launches that every group runs
         self._uses = {node: self._uses_of(node) for node, *_ in survey.placed}
         self._at_jumps: dict[tuple[type[Node], Node], _Pending] = defaultdict(frozenset)
+        for region in {region for node in self._host_nodes() for region in node.regions}:
+            runs = itertools.groupby(region.nodes, lambda node: isinstance(node, _REORDERED))
+            region.nodes = [x for free, run in runs for x in (self._earliest(run) if free else run)]
         known = None
         while known != (known := (dict(self._at_jumps), dict(self.before))):
             self._follow([survey.loop], frozenset())
+        self.from_the_end = self._every_other_neighbour()
+
+    def _host_nodes(self) -> list[Node]:
+        nodes = (node for node, *_ in self._survey.placed if not isinstance(node, gpu_ops.Launch))
+        return [self._survey.loop, *nodes]
+
+    def _earliest(self, run: Iterable[Node]) -> list[Node]:
+        """Each launch after as few waits as it needs. The other nodes use nothing of theirs."""
+        waits: dict[Node, int] = {}
+        for node in run:
+            needed = ((count, self._wait_for(self._uses[x], node)) for x, count in waits.items())
+            counts = [count + (wait is Wait.GRID) for count, wait in needed if wait]
+            waits[node] = max(counts, default=0) if isinstance(node, gpu_ops.Launch) else -1
+        return sorted(waits, key=waits.__getitem__)
+
+    def _every_other_neighbour(self) -> set[Node]:
+        """Of the phases with no wait between them, where a step's last is next to its first."""
+        found: set[Node] = set()
+        nodes = [node for node in self._survey.loop.walk() if node in self.before]
+        is_start_taken = False
+        for node in reversed(nodes + nodes[:1]):
+            if isinstance(node, gpu_ops.Launch) and size_of(node.groups) != 1:
+                if is_start_taken and node is not nodes[0]:
+                    found.add(node)
+                is_start_taken = not is_start_taken
+            is_start_taken &= self.before[node] is not Wait.GRID
+        return found
 
     def _uses_of(self, node: Node) -> _Pending:
         if isinstance(node, ir.AtOffset):
@@ -85,6 +120,10 @@ class Barriers:
             cell = int(offset.value) * size // CELL_BYTES
         return [_Use(x.root, cell, bool(node.writes), who) for x in self._buffers.sources(root)]
 
+    def _wait_for(self, pending: _Pending, node: Node) -> Wait:
+        needed = (self._wait_between(a, b) for a in pending for b in self._uses[node])
+        return max(needed, default=Wait.NONE)
+
     def _wait_between(self, first: _Use, second: _Use) -> Wait:
         if not (first.writes or second.writes) or not self._may_meet(first, second):
             return Wait.NONE
@@ -103,8 +142,8 @@ class Barriers:
         jumps = self._at_jumps
         for node in nodes:
             if uses := self._uses.get(node):
-                needed = [self._wait_between(a, b) for a in pending for b in uses]
-                self.before[node] = wait = max([self.before.get(node, Wait.NONE), *needed])
+                needed = self._wait_for(pending, node)
+                self.before[node] = wait = max(self.before.get(node, Wait.NONE), needed)
                 pending = uses if wait is Wait.GRID else pending | uses
             elif isinstance(node, ir.Jump):
                 jumps[type(node), node.target] |= pending

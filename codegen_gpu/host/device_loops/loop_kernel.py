@@ -196,8 +196,9 @@ class LoopKernel:
         if launch in self.barriers.repeated:
             yield b.const(0)
             return
-        number = Value(PY_INT)
-        rounds = ir.Loop([b.size_value(self._group)], regions=[Region([number])])
+        number, is_turned = Value(PY_INT), launch in self.barriers.from_the_end
+        first = self._grid - 1 - self._group if is_turned else self._group
+        rounds = ir.Loop([b.size_value(first)], regions=[Region([number])])
         with b.inside(b.new_scope(rounds.body)):
             with b.when(b.scalar("greater_equal", [number, groups], PY_BOOL)):
                 b.jump(ir.Break, rounds)

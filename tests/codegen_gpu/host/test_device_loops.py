@@ -178,6 +178,12 @@ def test_sizes_that_outgrow_the_kernel_are_launched(cuda):
     assert framejit.stats().graphs == 1
 
 
+def test_independent_phases_share_a_barrier():
+    """Both masks are counted and ranked side by side, and the scatter runs beside the next step."""
+    ptx = framejit.capture(loops.escape_times, plane(1000), 100).source("ptx")
+    assert ptx.count("grid_again:") == 5
+
+
 def test_a_missing_barrier_shows_on_the_emulator(monkeypatch):
     monkeypatch.setattr(barriers.Barriers, "_wait_between", lambda *_: barriers.Wait.GROUP)
     with emulated("cuda"), pytest.raises(AssertionError):
