@@ -18,7 +18,7 @@ from framejit.shapes import Size
 
 def channels_last(b: KernelBuilder, x: Value, groups: int, channels: int, padded: int) -> Value:
     """A dense `(images, *space, groups * padded)`, where each group has `channels` of its own."""
-    type_, dtype, depth = _with_space_joined(x.array), x.dtype, VECTOR_BYTES // x.dtype.itemsize
+    type_, dtype, depth = with_space_joined(x.array), x.dtype, VECTOR_BYTES // x.dtype.itemsize
     packed = b.empty(dtype, [x.shape[0], *x.shape[2:], groups * padded])
     width = _neighbours(type_, tuning.GPU_PACKED_BLOCK // depth)
     images, _, *space = type_.shape
@@ -49,7 +49,7 @@ def channels_last(b: KernelBuilder, x: Value, groups: int, channels: int, padded
     return packed
 
 
-def _with_space_joined(type_: ArrayType) -> ArrayType:
+def with_space_joined(type_: ArrayType) -> ArrayType:
     """As far as the last axes are evenly spaced."""
     shape, strides = list(type_.shape), list(type_.strides)
     while len(shape) > 3 and (shape[-2] == 1 or strides[-2] == shape[-1] * strides[-1]):

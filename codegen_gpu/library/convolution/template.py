@@ -10,10 +10,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from framejit import logs, shapes
+from framejit.codegen_gpu.hardware import VECTOR_BYTES
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.codegen_gpu.library.convolution import boxes
-from framejit.codegen_gpu.library.convolution.packing import channels_last, common_width
-from framejit.codegen_gpu.library.tensor_products import ProductLoop, Tiling
+from framejit.codegen_gpu.library.convolution.packing import (
+    channels_last,
+    common_width,
+    with_space_joined,
+)
+from framejit.codegen_gpu.library.tensor_products import (
+    Operand,
+    Product,
+    ProductLoop,
+    Tiling,
+    plan_product,
+)
 from framejit.codegen_gpu.tiles.accumulators import BAND, Accumulator
 from framejit.codegen_gpu.tiles.epilogues import PATCH_COLUMNS, Run
 from framejit.codegen_gpu.tiles.fused_nests import EpilogueNest, FindEpilogue
@@ -54,7 +65,11 @@ class _Problem(NamedTuple):
 def plan_convolution(
     b: KernelBuilder, sums: Value, x: Value, weight: Value, windows: Windows, after: FindEpilogue
 ) -> None:
-    """Three launches, of which the first two pack the operands."""
+    """Three launches, of which the first two pack the operands, unless it is a plain product."""
+    if product := _as_product(sums, x, weight, windows):
+        logs.log("fusion", f"The convolution at {b.origin} is one product for each image.")
+        plan_product(b, product, after(product.result))
+        return
     (total, channels, *kernel), groups = map(estimate, weight.shape), windows.groups
     filters, size = total // groups, x.dtype.itemsize
     line_bytes = _line_bytes(channels * size)
@@ -83,6 +98,31 @@ def plan_convolution(
         )
         template = _Template(k, tiling, tiles, steps, problem, nest)
         k.specialise(template.produce, template.consume)
+
+
+def _as_product(sums: Value, x: Value, weight: Value, windows: Windows) -> Product | None:
+    """Where each window is one position, and tiles can be fetched from the input as it lies."""
+    type_, groups = with_space_joined(x.array), windows.groups
+    is_pointwise = {*weight.shape[2:], *windows.stride} == {1} and sums.shape[2:] == x.shape[2:]
+    # Only the 16-bit instructions take an operand whose terms are not contiguous.
+    if not is_pointwise or type_.ndim != 3 or x.dtype.itemsize != 2:
+        return None
+    (images, _, positions), (image, channel, position) = type_.shape, type_.strides
+    if position != 1 or estimate(channel) * 2 % VECTOR_BYTES or estimate(positions) < BAND:
+        return None
+    filters, channels = estimate(weight.shape[0]) // groups, estimate(weight.shape[1])
+    row, term = weight.array.strides[:2]
+
+    def operand(array: Value, side: Size, *strides: Size) -> Operand:
+        shape = images, groups, side, channels
+        return Operand(array.root, ArrayType(x.dtype, shape, strides, array.array.offset), x.dtype)
+
+    return Product(
+        operand(weight, filters, 0, filters * row, row, term),
+        operand(x, positions, image, channels * channel, 1, channel),
+        ArrayType.dense(sums.dtype, [images, groups, filters, positions]),
+        promotes=False,
+    )
 
 
 def _line_bytes(needed: int) -> int:

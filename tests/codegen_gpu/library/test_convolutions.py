@@ -79,6 +79,20 @@ def test_one_to_three_axes(name, hopper, kinds):
     assert kinds == ONE_KERNEL
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_pointwise_layer_is_a_product(groups, tensor_cores, kinds):
+    check(layer(groups=groups), *operands((2, 80, 10, 12), (24, 80 // groups, 1, 1)))
+    assert kinds == ["product", "elements", "elements"]  # which copy only misaligned operands
+
+
+@pytest.mark.parametrize(
+    ("options", "side"), [({"padding": (0, (0, 8))}, 8), ({"stride": 2}, 16), ({}, 9)]
+)
+def test_other_pointwise_layers_are_packed(options, side, hopper, kinds):
+    check(layer(**options), *operands((2, 8, side, side), (8, 8, 1, 1)))
+    assert kinds[:3] == ONE_KERNEL
+
+
 @pytest.mark.parametrize(
     "choice",
     [(Tiling(128, 80), (2, 4, 10)), (Tiling(64, 48, alternates=True), (3, 2, 8))],
