@@ -199,7 +199,7 @@ def test_a_transposed_convolution_and_a_chain_on_a_gpu(real_tensor_cores, kinds)
         return nn.conv_transpose(np.sign(nn.conv(x, down, stride=2, padding=1)), up, stride=2)
 
     check(network, small(8, 64, 56, 56), small(128, 64, 3, 3), small(128, 32, 2, 2))
-    assert kinds.count("convolution") == 2
+    assert kinds.count("convolution") == kinds.count("product") == 1
 
 
 def test_unaligned_device_arrays_on_a_gpu(real, kinds):
@@ -218,4 +218,4 @@ def test_two_branches_in_a_loop_on_a_gpu(real, kinds):
         return x
 
     check(tower, small(2, 32, 12, 12), small(40, 32, 32, 3, 3), small(40, 32, 32, 1, 1))
-    assert kinds.count("convolution") == 2
+    assert kinds.count("convolution") == kinds.count("product") == 1
