@@ -36,7 +36,7 @@ from checking import Mismatch, Record, call, check
 
 SEEDS = (1, 2)
 # However long they take. framejit and PyPy may compile only in a later call.
-FEWEST_CALLS = {"numpy": 1, "pythran": 2, "framejit": 4, "pypy": 5}
+FEWEST_CALLS = {"numpy": 1, "pythran": 2, "framejit": 6, "pypy": 5}
 
 Timed = Callable[[tuple[Any, ...]], tuple[float, Record]]
 

@@ -30,7 +30,7 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
-from tools.benchmark.run import Mismatch, check  # noqa: E402
+from tools.benchmark.checking import Mismatch, check  # noqa: E402
 from tools.lint import MAPPED  # noqa: E402
 
 MODES = ("plain", "cold", "warm")
