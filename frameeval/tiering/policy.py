@@ -304,6 +304,8 @@ class CountedInvestment(Investment):
         is_kernel = self._is_small and (self._has_data or not prospect.breaks)
         is_kernel &= tracing + cost <= self._funds + foreseen and not forecast.may_lose
         repays = work is not Work.NONE and self._repays(tracing + cost, saving, tracing)
+        # What a graph with breaks saves is too unsure for it to be compiled at a likely loss.
+        repays &= not prospect.breaks or saving * self._guessed >= tracing + cost
         if not (is_kernel or repays):
             rate = max(self._rate, saving)
             self._at.least_rate = int(saving) if self._is_start else 0
