@@ -436,7 +436,7 @@ intptr_t fj_set_field(Run *run, PyObject *owner, const Part *parts) {
     }
     if (entry.value && *entry.value) return fj_replace_item(entry.value, *new);
     PyObject *value = fj_box_parts(&new);
-    if (value && entry.value) {
+    if (value && entry.value && (parts[IS_SLOT].integer || !values_have_a_dict(owner))) {
         *entry.value = value;
         if (!parts[IS_SLOT].integer) note_new_field(entry.value, *parts[CELL].cell - OFFSET_BIAS);
         return 0;

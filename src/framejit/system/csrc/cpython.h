@@ -327,6 +327,11 @@ static inline PyObject *field_name(PyTypeObject *cls, Py_ssize_t index) {
 /* Of an instance whose class has a managed dict. In 3.12 an odd word is no dict. */
 static inline PyDictObject *own_dict_of(PyObject *owner) { return ((PyDictObject **)owner)[-3]; }
 
+/* Whether a dict, as from `vars`, shares an instance's array of values. It counts them itself. */
+static inline int values_have_a_dict(PyObject *owner) {
+    return VALUES_ARE_INLINE && own_dict_of(owner);
+}
+
 /* For an instance whose attributes have moved to a dict, as after `vars` or when it gets many late.
  * Gives whether a search by identity has settled it, and then the place, or NULL if it has none. */
 static inline int find_in_own_dict(PyObject *owner, PyObject *name, PyObject ***place) {
@@ -351,7 +356,7 @@ static inline PyObject **only_values_of(PyObject *owner) {
     Py_ssize_t size = sizeof(PyObject) + (cls->tp_weaklistoffset > 0) * sizeof owner;
     if (!HAS_VALUES(cls) || cls->tp_basicsize != size || field_count(cls) < 0) return NULL;
     intptr_t word = *(intptr_t *)((char *)owner + VALUES_WORD);
-    if (!(word & VALUES_MASK) || (VALUES_ARE_INLINE && own_dict_of(owner))) return NULL;
+    if (!(word & VALUES_MASK) || values_have_a_dict(owner)) return NULL;
     return (PyObject **)((VALUES_ARE_INLINE ? (char *)owner : (char *)word) + FIRST_VALUE);
 }
 
