@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import dis
 import inspect
+import itertools
 import types
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from framejit.frameeval.resume.patches import TRAP, UNIT, decode_handlers, encode_handler
@@ -63,11 +64,14 @@ def _line_entry(change: int) -> bytes:
 
 def paused_generator(
     function: Any, offset: int, after_yield: bool, slots: Sequence[Any], call: int | None = None
-) -> Generator[Any, Any, Any]:
+) -> Iterator[Any]:
     """`slots` holds the locals and then the stack. With `after_yield` it awaits a sent value.
 
     If it is to finish the instruction at the offset `call`, its stack ends with an `Outcome`.
     """
+    if after_yield and vars(function).get("__framejit_stands_for__") is itertools.count:
+        latest, step = slots  # Programs keep counters in objects, which they copy and print.
+        return itertools.count(latest + step, step)
     code = function.__code__
     count = len(local_names(code))
     prologue = bytearray(_opening(code))

@@ -132,6 +132,7 @@ class _Recorder:
     def __init__(self, t: Trace, state: State, is_final: bool = False, waits: bool = False) -> None:
         """If the frames only wait for a callee, it is the one to store to outside objects."""
         self.t, self.state, self.is_final = t, state, is_final
+        self.is_planned = False  # whether CPython takes over here as a rule, as at a break
         self.values: list[Value] = []
         self.effects: list[Recipe] = []
         self._unfilled: list[tuple[Obj, variables.Contents]] = []
@@ -288,12 +289,17 @@ class _Recorder:
 
     def _can_be_copied(self, generator: Obj, saved: Suspended) -> bool:
         program = saved.program
-        if self.is_final and program.code.co_filename in _STAND_IN_FILES:
+        if program.code.co_filename in _STAND_IN_FILES and self._will_be_seen(generator):
             return False  # it is not of the class that it stands for
         # A copy would not pass `throw` on to what it yields from.
         loop = program.loop_of.get(saved.pc)
         delegates = loop is not None and program.steps[loop.header].op == StepOp.SEND
         return not delegates or self._only_looped(generator)
+
+    def _will_be_seen(self, generator: Obj) -> bool:
+        frames = (frame for frame in self.state.frames if frame.role is Role.USER)
+        named = self.t.reachable(self.state, [var for frame in frames for var in frame.locals])
+        return self.is_final or (self.is_planned and any(obj is generator for obj in named))
 
     def _only_looped(self, generator: Obj) -> bool:
         """Whether nothing but a loop refers to it."""
@@ -435,6 +441,7 @@ def _paused(t: Trace, state: State, exit_: Exit, refusal: Unsupported, kept: int
         raise Restart(t.site(), refusal)
     state = handlers.with_handler_begun(t, state) if is_replay else state
     recorder = _Recorder(t, state)
+    recorder.is_planned = exit_.kind in (ExitKind.BREAK, ExitKind.LOOP_END)
     recorder.recipe(state.handling)
     for frame in state.frames:
         recorder.add_frame(exit_, frame, kept | frame.program.live[frame.pc])

@@ -191,6 +191,24 @@ WHOLE_PROGRAMS = {
                 nodes[0] = Slotted(k)
             return [ref]
     """,
+    "a half-used iterator keeps its class past a break": """
+        def arguments(trial):
+            return ([1, 2, 3],)
+        def run(xs):
+            pairs, numbers = itertools.chain(xs, xs), itertools.count(5, 2)
+            n = next(pairs) + next(numbers)
+            framejit.graph_break()
+            return n, pairs, numbers
+        import framejit
+    """,
+    "a counter keeps its class past a failed check": """
+        def arguments(trial):
+            return (np.array([2**62 * trial]),)
+        def run(data):
+            numbers = itertools.count(5, 2)
+            n = next(numbers) + int(data[0]) * 4
+            return (n, repr(numbers)) if n > 9 else (n,)
+    """,
 }
 
 
