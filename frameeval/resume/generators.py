@@ -11,7 +11,7 @@ import dis
 import inspect
 import itertools
 import types
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from framejit.frameeval.resume.patches import TRAP, UNIT, decode_handlers, encode_handler
