@@ -27,6 +27,7 @@ It runs none of the user's code and changes none of the user's objects.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -80,7 +81,7 @@ def compile_frame(
 ) -> Capture | Abandoned:
     feedback = Feedback(may_call=options.polls and options.device == "cpu", most_effort=most_effort)
     feedback.heap_types = HeapTypes(pins_closures=not options.recompiles)
-    restarts, looked_at = 0, []
+    restarts, looked_at, handled = 0, [], sys.exception()
     # A trace, and a refusal's traceback, are cycles that hold the call's arguments. Those must not
     # wait for the collector: the code that runs next may count their references, as pandas does.
     try:
@@ -92,11 +93,11 @@ def compile_frame(
             except OutOfEffort:
                 return Abandoned(t.inputs.guards, most_effort, survey_of(feedback.heap_types))
             except Retrace as retrace:
-                _drop_tracebacks(retrace)
+                _drop_tracebacks(retrace, handled)
                 if not retrace.keeps_plans:
                     feedback.plans.clear()
             except Restart as restart:
-                _drop_tracebacks(restart)
+                _drop_tracebacks(restart, handled)
                 if isinstance(restart.refusal, NotResumable) and feedback.resume_anywhere():
                     feedback.plans.clear()
                     continue
@@ -116,9 +117,12 @@ def compile_frame(
     raise InvalidGraph("the tracer found no place to hand over to CPython")
 
 
-def _drop_tracebacks(error: BaseException | None) -> None:
-    """One that a context manager has replaced is in a cycle with the frames that hold the slots."""
-    while error is not None:
+def _drop_tracebacks(error: BaseException | None, handled: BaseException | None) -> None:
+    """One that a context manager has replaced is in a cycle with the frames that hold the slots.
+
+    The chain of contexts goes on to what the program is handling, which has to stay as it is.
+    """
+    while error is not None and error is not handled:
         error.__traceback__, error = None, error.__context__
 
 

@@ -201,6 +201,17 @@ WHOLE_PROGRAMS = {
             return n, pairs, numbers
         import framejit
     """,
+    "tracing inside a handler leaves its traceback": """
+        def arguments(trial):
+            return (set(),)
+        def visit(seen):
+            try:
+                seen.remove(Colour(0))
+            finally:
+                seen = {v * 8 for v in range(3)}
+        def run(seen):
+            visit(seen)
+    """,
     "a counter keeps its class past a failed check": """
         def arguments(trial):
             return (np.array([2**62 * trial]),)
