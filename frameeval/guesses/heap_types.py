@@ -1,306 +1,62 @@
 """What real objects are expected to hold. It is only a guess: the graph checks each item it reads.
 
-A *place* stands for a field in all instances of a class, or for all the items of some containers.
-It learns from a sample of the caller's objects, and from each store that is traced. Containers that
-meet in one place are not told apart any more. If a place learns something after it has been read,
-the capture is traced again, so all this lasts from one attempt to the next.
+Each of the `places` learns from a sample of the caller's objects, and from each store that is
+traced. If a place learns something after it has been read, the capture is traced again, so all this
+lasts from one attempt to the next.
 """
 
 from __future__ import annotations
 
-import array
 import collections
-import enum
 import gc
 import itertools
-import sys
 import types
-from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Iterable
+from typing import Any
 
-import numpy as np
-
-from framejit.frameeval.guesses.classes import class_entry, is_builtin_class, package_of
+from framejit.frameeval.guesses.classes import class_entry
+from framejit.frameeval.guesses.holdable import (
+    BUFFERS,
+    CONTAINER_IDS,
+    FACTORIES,
+    MAPPINGS,
+    has_referent,
+    is_container,
+    is_list_subclass,
+    is_pinnable,
+    is_plain_class,
+    is_tuple_class,
+)
+from framejit.frameeval.guesses.places import (
+    SOLES,
+    Kind,
+    Pinned,
+    Place,
+    Record,
+    Referent,
+    key_of_kind,
+)
+from framejit.frameeval.guesses.sample_limits import (
+    BOXED_KINDS,
+    NESTED_PLACES,
+    RECORD_FIELDS,
+    SAMPLED_ITEMS,
+    SAMPLED_OBJECTS,
+    SCANNED_ITEMS,
+    TUPLE_LENGTHS,
+)
 from framejit.frameeval.resume.memos import WRAPPER, some_results
 from framejit.guards._dispatch import lacks_finaliser
 from framejit.guards.sources import EMPTY, Computed, Source
 from framejit.guards.value_tests import may_hold_finaliser
-from framejit.ir import PY_FLOAT, PY_INT, ArrayType, ScalarType, can_hold
-from framejit.ir.dataflow import reachable
+from framejit.ir import ArrayType, can_hold
 from framejit.ir.routines import Sole
 from framejit.ir.types import scalar_type_of
 
-# What real objects hold is guessed from so many items of a container, and objects in a place.
-SCANNED_ITEMS, SAMPLED_ITEMS, SAMPLED_OBJECTS = 2**14, 32, 128
-NESTED_PLACES = 6
-RECORD_FIELDS = 16  # in a tuple that is taken apart when it is read
-TUPLE_LENGTHS = 4  # in one place or variable, beyond which they are read as lists are
-BOXED_KINDS = 24  # that an object may be of, which is unpacked only where it is used
-
-MAPPINGS = dict, collections.defaultdict, collections.Counter, collections.OrderedDict
-BUFFERS = bytearray, array.array
-TYPECODES = tuple("bBhHiIlLqQfd")  # of the arrays whose items the graph can read
-# What a `defaultdict` may call for the tracer to hold it, and for a real one to need no guard.
-FACTORIES: tuple[type, ...] = (list, dict, set, int, float, collections.deque, collections.Counter)
-_TABLES = set, frozenset, *MAPPINGS
-_CONTAINERS = {id(cls) for cls in (list, collections.deque, *_TABLES, *BUFFERS)}
 _ONLY_REAL = {
     id(cls)
     for cls in (set, collections.deque, collections.Counter, collections.OrderedDict, *BUFFERS)
 }
-_SOLES = {id(str): Sole.TEXT, id(bytes): Sole.BYTES, id(types.NoneType): Sole.NONE}
-_SPECIAL = "__del__", "__array_interface__", "__framejit_original__", "__framejit_row__"
-
-
-def is_container(cls: type) -> bool:
-    return id(cls) in _CONTAINERS
-
-
-def is_plain_class(cls: type) -> bool:
-    """Whether its instances are only their fields, and can be dropped with no code to run."""
-    if cls is types.SimpleNamespace:
-        return True
-    is_library = package_of(cls) in ("numpy", "scipy", "pandas", "fractions")
-    if is_builtin_class(cls) or issubclass(cls, enum.Enum) or is_library:
-        return False
-    bases = (base for base in cls.__mro__ if is_builtin_class(base))
-    is_bare = all(base is object or base.__module__ == "typing" for base in bases)
-    return is_bare and all(class_entry(cls, name) is EMPTY for name in _SPECIAL)
-
-
-def is_list_subclass(cls: type) -> bool:
-    """Whether it only adds to what a list has, apart from its `__init__`."""
-    if cls is list or not issubclass(cls, list):
-        return False
-    bases = (base for base in cls.__mro__ if is_builtin_class(base))
-    is_bare = all(base in (list, object) or base.__module__ == "typing" for base in bases)
-    own = (name for name in vars(list) if class_entry(cls, name) is not vars(list)[name])
-    is_special = any(class_entry(cls, name) is not EMPTY for name in _SPECIAL)
-    return is_bare and not is_special and {"__init__", "__doc__", "__repr__"}.issuperset(own)
-
-
-def is_tuple_class(cls: type) -> bool:
-    if cls is tuple or not issubclass(cls, tuple):
-        return cls is tuple
-    return class_entry(cls, "_fields") is not EMPTY and not cls.__dictoffset__
-
-
-def is_generator_class(cls: type) -> bool:
-    """Whether it is one of the classes of random generators that the op table draws from."""
-    names = ("random", "Random"), ("numpy.random", "Generator"), ("numpy.random", "RandomState")
-    return any(cls is getattr(sys.modules.get(module), name, None) for module, name in names)
-
-
-def has_referent(cls: type) -> bool:
-    """Whether all the objects of this class that the graph reads are one kind."""
-    is_instance = is_plain_class(cls) or is_list_subclass(cls)
-    return is_instance or cls is types.MethodType or is_generator_class(cls)
-
-
-def is_pinnable(item: object) -> bool:
-    """Whether it is a function, a class or an enum's member, of which a program has few."""
-    cls = type(item)
-    if cls is types.BuiltinFunctionType:
-        return type(getattr(item, "__self__", None)) is types.ModuleType
-    return cls is types.FunctionType or cls is np.ufunc or issubclass(cls, type | enum.Enum)
-
-
-class Place:
-    def __init__(self, within: Record | Referent | None = None, depth: int = 0) -> None:
-        self.kinds: dict[Hashable, Kind] = {}
-        self.within, self.depth, self.samples, self.is_read = within, depth, 0, False
-        self.merged: Place | None = None
-
-    def enclosing(self, key: Hashable) -> list[Record | Referent]:
-        """The tuples or containers of that kind in which it was first seen, innermost first."""
-        found, kind = [], self.within
-        while kind is not None:
-            found += [kind] * (_key_of(kind) == key)
-            kind = kind.outer
-        return found
-
-    @property
-    def root(self) -> Place:
-        return self.merged.root if self.merged else self
-
-
-class Record:
-    """A tuple or a named tuple of one length."""
-
-    def __init__(self, cls: type, length: int, place: Place) -> None:
-        self.cls = cls
-        self.outer: Record | Referent | None = place.within
-        self.fields = [Place(self, place.depth + 1) for _ in range(length)]
-
-
-class Referent:
-    """Some containers of one class, some tuples of any length, or all the instances of a class."""
-
-    def __init__(self, cls: type, place: Place | None = None) -> None:
-        self.cls, depth = cls, place.depth if place else 0
-        self.outer: Record | Referent | None = place.within if place else None
-        self.keys, self.items = Place(self, depth + 1), Place(self, depth + 1)
-        self.length: int | None = None  # of one that was seen
-        self.is_worklist = False  # whether one is appended to by a loop that goes over it
-        self.factory: object = None  # of a `defaultdict`
-        self.typecode: str | None = None  # of an `array.array`
-        self.merged: Referent | None = None
-
-    @property
-    def members(self) -> Place:
-        """What iterating over one gives."""
-        if self.cls in BUFFERS:
-            number = PY_FLOAT if self.typecode in ("f", "d") else PY_INT
-            self.items.root.kinds[_key_of(number)] = number
-        return self.keys if self.cls in _TABLES else self.items
-
-    def inherit(self, other: Referent) -> None:
-        self.factory, self.typecode = self.factory or other.factory, self.typecode or other.typecode
-
-    @property
-    def root(self) -> Referent:
-        return self.merged.root if self.merged else self
-
-
-class Pinned:
-    """One particular object, which a read tells by its identity."""
-
-    def __init__(self, example: object) -> None:
-        self.example = example
-
-    @property
-    def name(self) -> str:
-        attribute = "__name__" if callable(self.example) else "_name_"
-        return getattr(self.example, attribute, "a constant")
-
-
-Kind: TypeAlias = ScalarType | ArrayType | Sole | Record | Referent | Pinned
-
-
-class Kinds:
-    """What a `Boxed` may be. Where two meet, their tuples and containers are merged."""
-
-    def __init__(self, kinds: Iterable[Kind]) -> None:
-        self._kinds = {_key_of(kind): kind for kind in kinds}
-        self._keys = frozenset(self._kinds)
-
-    def __iter__(self) -> Iterator[Kind]:
-        return iter(self._kinds.values())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Kinds) and self._keys == other._keys
-
-    def __hash__(self) -> int:
-        return hash(self._keys)
-
-
-def is_plain_data(item: object) -> bool:
-    """Whether the graph can read it from a real object, and work with it."""
-    if item is None or (cls := type(item)) is str or cls is bytes or scalar_type_of(item):
-        return True
-    return is_container(cls) or is_tuple_class(cls) or is_plain_class(cls) or is_list_subclass(cls)
-
-
-def is_tree(item: Any, levels: int = 2) -> bool:
-    """Whether it is a tuple with others like it, so many levels deep."""
-    cls = type(item)
-    if not is_tuple_class(cls) or (length := tuple.__len__(item)) > RECORD_FIELDS:
-        return False
-    alike = (x for x in tuple.__iter__(item) if type(x) is cls and tuple.__len__(x) == length)
-    return not levels or any(is_tree(each, levels - 1) for each in alike)
-
-
-def has_kind(item: object) -> bool:
-    return is_plain_data(item) or is_pinnable(item) or has_referent(type(item))
-
-
-def suits_reference(example: Any) -> bool:
-    """Whether it is a container or an instance that the graph could work with in place."""
-    cls = type(example)
-    if cls is list or cls is dict or cls is collections.defaultdict:
-        parts = list(example if cls is list else dict.values(example))
-        is_fit = cls is list or "__builtins__" not in example
-    else:
-        is_fit = is_plain_class(cls) and package_of(cls) not in sys.stdlib_module_names
-        parts = gc.get_referents(example) if is_fit else []
-    return is_fit and all(map(has_kind, parts[:: 1 + len(parts) // SAMPLED_ITEMS]))
-
-
-def python_class_of_number(cls: type | None) -> type | None:
-    if cls is None or not issubclass(cls, bool | np.number):
-        return cls
-    if issubclass(cls, bool | np.integer):
-        return int
-    return float if issubclass(cls, np.floating) else cls
-
-
-def has_own_order(cls: type) -> bool:
-    entries = (class_entry(cls, name) for name in ("__lt__", "__gt__"))
-    return is_plain_class(cls) and any(type(entry) is types.FunctionType for entry in entries)
-
-
-def _with_parts(kind: Kind, classes: tuple[type, ...], only_first: bool = False) -> set[Kind]:
-    """With all that tuples, and containers of these classes, hold at any depth."""
-
-    def parts(kind: Kind) -> list[Kind]:
-        places = kind.fields[: 1 if only_first else None] if isinstance(kind, Record) else []
-        if isinstance(kind, Referent) and kind.cls in (tuple, *classes):
-            places = [kind.root.members]
-        return [part for place in places for part in place.root.kinds.values()]
-
-    return reachable([kind], parts)
-
-
-def is_number(kind: Kind) -> bool:
-    return isinstance(kind, ScalarType) and kind.dtype.kind in "biuf"
-
-
-def _is_plain(kind: Kind, method: str, classes: tuple[type, ...]) -> bool:
-    """Whether all of it has the method as `object` or a built-in container does."""
-
-    def holds(part: Kind) -> bool:
-        if isinstance(part, Record | Referent):
-            entry = class_entry(part.cls, method)
-            return any(entry is vars(cls)[method] for cls in (object, tuple, *classes))
-        return is_number(part) or part in _SOLES.values()
-
-    return all(map(holds, _with_parts(kind, classes)))
-
-
-def is_plain_key(kind: Kind) -> bool:
-    return _is_plain(kind, "__hash__", (frozenset,))
-
-
-def is_plain_member(kind: Kind) -> bool:
-    """Whether the run time can compare it for equality."""
-    parts = _with_parts(kind, classes := (frozenset, list))
-    has_order = any(isinstance(part, Referent) and has_own_order(part.cls) for part in parts)
-    return _is_plain(kind, "__eq__", classes) and not has_order
-
-
-def is_ordered(kind: Kind) -> bool:
-    """A tuple's later fields may be anything, since they are compared only on a tie."""
-
-    def holds(part: Kind) -> bool:
-        if isinstance(part, Record | Referent):
-            return any(class_entry(part.cls, "__lt__") is cls.__lt__ for cls in (tuple, list))
-        return is_number(part) or part in (Sole.TEXT, Sole.NONE)  # one that meets None leaves
-
-    return all(map(holds, _with_parts(kind, (list,), only_first=True)))
-
-
-def is_ordered_by_python(kind: Kind) -> bool:
-    return any(isinstance(x, Referent) and has_own_order(x.cls) for x in _with_parts(kind, ()))
-
-
-def _key_of(kind: Kind) -> Hashable:
-    if isinstance(kind, ArrayType):
-        return ArrayType, kind.dtype, kind.ndim
-    if isinstance(kind, Record):
-        return id(kind.cls), len(kind.fields)
-    if isinstance(kind, Pinned):
-        return Pinned, id(kind.example)
-    return id(kind.cls) if isinstance(kind, Referent | ScalarType) else kind
 
 
 def _recursive(place: Place, key: Hashable) -> Record | Referent | None:
@@ -439,7 +195,7 @@ class HeapTypes:
     # Learning
 
     def add(self, place: Place, kind: Kind) -> None:
-        place, key = place.root, _key_of(kind)
+        place, key = place.root, key_of_kind(kind)
         known = place.kinds.get(key)
         if known is None and isinstance(kind, Record | Referent) and kind.cls is tuple:
             if place is not self.loose and self._adds_to_ragged(place, kind):
@@ -465,7 +221,7 @@ class HeapTypes:
             if isinstance(new, Record) and len(records) < TUPLE_LENGTHS:
                 return False
             for record in records:
-                del place.kinds[_key_of(record)]
+                del place.kinds[key_of_kind(record)]
             place.kinds[id(tuple)] = new if isinstance(new, Referent) else Referent(tuple, place)
             self.is_stale |= place.is_read
         ragged = place.kinds[id(tuple)]
@@ -509,8 +265,8 @@ class HeapTypes:
         place, cls = place.root, type(example)
         if scalar := scalar_type_of(example):
             return self.add(place, scalar)
-        if example is EMPTY or id(cls) in _SOLES:
-            return self.add(place, _SOLES.get(id(cls), Sole.ABSENT))
+        if example is EMPTY or id(cls) in SOLES:
+            return self.add(place, SOLES.get(id(cls), Sole.ABSENT))
         place.samples += 1
         if may_hold_finaliser(example) if place.samples == 1 else not lacks_finaliser(example):
             self._meet_mortal()
@@ -574,7 +330,7 @@ class HeapTypes:
             by_class |= itertools.islice(pinnable.items(), BOXED_KINDS + 1)
         if not (all(map(scalar_type_of, by_class.values())) or all(map(lacks_finaliser, listed))):
             self._meet_mortal()
-        if not _CONTAINERS.isdisjoint(by_class):
+        if not CONTAINER_IDS.isdisjoint(by_class):
             self._scanned.append((place, set(map(id, listed))))
         for item in (
             *listed[:: 1 + len(listed) // SAMPLED_ITEMS],

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from framejit.frameeval.guesses import heap_types
-from framejit.frameeval.guesses.heap_types import HeapTypes, Kind, Pinned, Place, Record, Referent
+from framejit.frameeval.guesses import holdable
+from framejit.frameeval.guesses.heap_types import HeapTypes
+from framejit.frameeval.guesses.places import Kind, Pinned, Place, Record, Referent
 from framejit.frameeval.state import Survey
 
 
@@ -35,7 +36,7 @@ def findings(roots: Sequence[object], fields: Sequence[tuple[str, str]]) -> Hash
     ]:
         met |= {(cls.__qualname__, name, id(cls)): known.field(cls, name) for cls, name in wanted}
     places += [met[key] for key in sorted(met, key=lambda key: key[:2])]
-    return tuple(map(heap_types.suits_reference, roots)), known.has_mortals, _outline(places)
+    return tuple(map(holdable.suits_reference, roots)), known.has_mortals, _outline(places)
 
 
 def _outline(places: Sequence[Place]) -> Hashable:
@@ -68,7 +69,7 @@ def _label(kind: Kind) -> str:
         case Record():
             return f"{kind.cls.__qualname__} of {len(kind.fields)}"
         case Referent(root=root):
-            factory = next((x.__name__ for x in heap_types.FACTORIES if x is root.factory), None)
+            factory = next((x.__name__ for x in holdable.FACTORIES if x is root.factory), None)
             size = (root.length or 0).bit_length()  # All that the warm-up policy is told.
             return f"{root.cls.__qualname__} {size} {root.typecode} {factory}"
         case Pinned():

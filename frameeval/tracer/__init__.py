@@ -10,7 +10,7 @@ Each layer imports only those above it:
     object_code                     tracing for size, where there are objects and no arrays
     lifetimes                       what a dead local has to keep alive
     handlers                        an exit from inside an `except` block
-    snapshots, heap, real_lists     real objects, at an exit and in the graph
+    snapshots, heap, real_objects/  real objects, at an exit and in the graph
     escapes, namespaces             new objects that become real; an object beside its `__dict__`
     builtin_calls, identities       C calls on whole containers; NaNs and finalisers
     error_modes, atomic_updates, fences     what NumPy's warnings, threads and processes need

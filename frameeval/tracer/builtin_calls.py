@@ -10,11 +10,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from framejit import ir
-from framejit.frameeval.guesses import heap_types
-from framejit.frameeval.guesses.heap_types import Referent
+from framejit.frameeval.guesses import holdable, places
+from framejit.frameeval.guesses.places import Referent
 from framejit.frameeval.resume import heap_access, heap_checks
-from framejit.frameeval.tracer import heap, real_lists, variables
-from framejit.frameeval.tracer.real_lists import Container
+from framejit.frameeval.tracer import heap, variables
+from framejit.frameeval.tracer.real_objects import accesses, boxing, item_types
+from framejit.frameeval.tracer.real_objects.item_types import Container
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.variables import Obj, Reference, Var, Vars
 from framejit.ir import Value, routines
@@ -43,10 +44,10 @@ def or_else(t: Trace, held: Callable[[], _Result], real: Callable[[], _Other]) -
 def _add(
     t: Trace, routine: routines.BuiltinCall, args: Vars, results: list[ir.Type]
 ) -> list[Value]:
-    operands = [real_lists.word(t, arg) for arg in args]
+    operands = [accesses.word(t, arg) for arg in args]
     for arg, operand in zip(args, operands, strict=True):
         if isinstance(arg, Obj | Reference):
-            real_lists.require_unchanging(t, arg, operand)
+            accesses.require_unchanging(t, arg, operand)
     function = heap_checks.checked(type(routine), routine.function, bool(routine.touches))
     return t.b.extern(routine.changed(function=function), operands, results)
 
@@ -91,16 +92,16 @@ def absorb(t: Trace, obj: Container, *sources: Container) -> None:
     for source in sources:
         other = heap.referent_of(t, source)
         if isinstance(obj, Obj):
-            t.item_types[obj] = real_lists.types_in(t, obj) | real_lists.types_in(t, source)
-        if other is referent or referent.cls in heap_types.BUFFERS:
+            t.item_types[obj] = item_types.types_in(t, obj) | item_types.types_in(t, source)
+        if other is referent or referent.cls in holdable.BUFFERS:
             continue
         known.flow(other.members, referent.members)
-        if referent.cls in heap_types.MAPPINGS and other.cls in heap_types.MAPPINGS:
+        if referent.cls in holdable.MAPPINGS and other.cls in holdable.MAPPINGS:
             known.flow(other.items, referent.items)
 
 
 def require_members(
-    t: Trace, obj: Container, test: Callable[[heap_types.Kind], bool], what: str
+    t: Trace, obj: Container, test: Callable[[places.Kind], bool], what: str
 ) -> None:
     """The graph checks them too, but would then leave every time."""
     if not all(map(test, t.heap_types.read(heap.referent_of(t, obj).members))):
@@ -113,12 +114,12 @@ def real_tuple(t: Trace, items: Vars) -> Reference:
         refuse("The length of a tuple of arrays depends on the data", "data-dependent-value")
     referent = t.heap_types.labelled(t.birth(), tuple)
     heap.note_all(t, referent.items, items)
-    return Reference(tuple, referent, real_lists.box(t, items))
+    return Reference(tuple, referent, boxing.box(t, items))
 
 
 def real_constant(t: Trace, members: frozenset[Any]) -> Reference:
     referent: Referent = t.heap_types.referent_of(members)
-    return Reference(frozenset, referent, real_lists.box(t, members))
+    return Reference(frozenset, referent, boxing.box(t, members))
 
 
 # Sequences
@@ -138,42 +139,42 @@ def sliced(t: Trace, sequence: Var, cls: type, bounds: slice) -> Value:
     given = _bounds(t, bounds)
     name, order = f"{cls.__name__}.get_slice", routines.in_order(4)
     routine = routines.GetSlice(name, heap_access.get_slice, order, container=cls)
-    whole = real_lists.box(t, sequence)
+    whole = boxing.box(t, sequence)
     if isinstance(sequence, Obj | Reference):
-        real_lists.require_unchanging(t, sequence, whole)
+        accesses.require_unchanging(t, sequence, whole)
     return t.b.extern(routine, [whole, *given], [ir.ObjectType(cls)])[0]
 
 
 def set_slice(t: Trace, obj: Container, bounds: slice, items: Var) -> None:
     """With None for the items, it deletes."""
-    real_lists.access(t, routines.SetSlice, heap_access.set_slice, obj, *_bounds(t, bounds), items)
+    accesses.access(t, routines.SetSlice, heap_access.set_slice, obj, *_bounds(t, bounds), items)
 
 
 def compared(t: Trace, name: str, left: Container, right: Container) -> Value:
     """Of two lists or two tuples."""
     for each in (left, right):
         if name in ("eq", "ne"):
-            require_members(t, each, heap_types.is_plain_member, "plain data")
+            require_members(t, each, places.is_plain_member, "plain data")
         else:
-            require_members(t, each, heap_types.is_ordered, "numbers, strings and tuples of them")
-    real_lists.require_unchanging(t, right, real_lists.materialise(t, right))
+            require_members(t, each, places.is_ordered, "numbers, strings and tuples of them")
+    accesses.require_unchanging(t, right, boxing.materialise(t, right))
     t.heap_types.minds_nan = True
     args = left, right, COMPARISONS.index(name)
-    return real_lists.access(t, routines.Compare, heap_access.compare, *args, gives=ir.PY_BOOL)
+    return accesses.access(t, routines.Compare, heap_access.compare, *args, gives=ir.PY_BOOL)
 
 
 def compared_sets(t: Trace, name: str, left: Container, right: Container) -> Value:
     """It stops at the first member that settles the answer, and so looks at no others first."""
-    real_lists.require_unchanging(t, right, real_lists.materialise(t, right))
+    accesses.require_unchanging(t, right, boxing.materialise(t, right))
     args = left, right, (*COMPARISONS, "isdisjoint").index(name)
-    return real_lists.access(t, routines.CompareSets, heap_access.compare, *args, gives=ir.PY_BOOL)
+    return accesses.access(t, routines.CompareSets, heap_access.compare, *args, gives=ir.PY_BOOL)
 
 
 def find(t: Trace, obj: Container, wanted: Var, counts: bool = False) -> Value:
     """Where it first is in a sequence, or else the length. With `counts`, how often it is there."""
-    require_members(t, obj, heap_types.is_plain_member, "plain data")
+    require_members(t, obj, places.is_plain_member, "plain data")
     heap.mind_nan(t, wanted := t.peek(wanted))
-    args = obj, counts, real_lists.Key(wanted)
-    found = real_lists.access(t, routines.Find, heap_access.find, *args, gives=ir.PY_INT)
+    args = obj, counts, accesses.Key(wanted)
+    found = accesses.access(t, routines.Find, heap_access.find, *args, gives=ir.PY_INT)
     found.low, found.high = 0, MAX_EXTENT
     return found

@@ -1,7 +1,7 @@
 """A new instance or list that escapes from the tracer becomes a reference there and then.
 
 It escapes when it is stored in a real object, passed to a function that is called, or meets a
-reference where paths join. `real_lists.box` makes the object. Once the step is over, `settle` puts
+reference where paths join. `boxing.box` makes the object. Once the step is over, `settle` puts
 the reference in its place throughout the path's state, so that it is never held both ways. Tracing
 again with the object real from its birth is the fallback: it costs a whole trace for each such
 site, and an allocation for each object of that site that would not have escaped.
@@ -11,9 +11,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from framejit.frameeval.guesses import heap_types
-from framejit.frameeval.tracer import heap, real_lists, variables
+from framejit.frameeval.guesses import holdable
+from framejit.frameeval.tracer import heap, variables
 from framejit.frameeval.tracer.path_state import Mismatch, State
+from framejit.frameeval.tracer.real_objects import boxing
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.variables import Compound, Contents, Obj, Real, Reference, Union, Var
 from framejit.ir import Unsupported
@@ -30,7 +31,7 @@ class Escapes(Mismatch):
 def can_escape(t: Trace, var: Var) -> bool:
     if not (isinstance(var, Obj) and var.source is None and t.feedback.may_call):
         return False
-    return (var.cls is list or heap_types.is_plain_class(var.cls)) and not heap.is_shared(t, var)
+    return (var.cls is list or holdable.is_plain_class(var.cls)) and not heap.is_shared(t, var)
 
 
 def escape(t: Trace, state: State, obj: Obj) -> None:
@@ -46,7 +47,7 @@ def escape(t: Trace, state: State, obj: Obj) -> None:
 
 def as_reference(t: Trace, obj: Obj) -> Reference:
     """Within a step."""
-    value = real_lists.box(t, obj)
+    value = boxing.box(t, obj)
     t.escaped[obj] = None
     return Reference(obj.cls, heap.referent_of(t, obj), value)
 

@@ -15,9 +15,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeGuard
 
 from framejit import ir
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable, sample_limits
 from framejit.frameeval.guesses.classes import is_builtin_class
-from framejit.frameeval.guesses.heap_types import Kind, Kinds, Pinned, Place, Record, Referent
+from framejit.frameeval.guesses.places import Kind, Kinds, Pinned, Place, Record, Referent
 from framejit.frameeval.resume import heap_access
 from framejit.frameeval.tracer import limits, object_code, variables
 from framejit.frameeval.tracer.known_reads import DICT_LENGTH, LENGTH
@@ -119,7 +119,7 @@ def keep_apart(t: Trace) -> None:
     unpacked = {node: t.unpacked[node] for node in nodes if node in t.unpacked}
     reached = {id(each.root): each for referents in unpacked.values() for each in referents}
     for obj in held:
-        if heap_types.is_container(obj.cls):
+        if holdable.is_container(obj.cls):
             is_reached = any(id(each) in reached for each in known.known_as(obj.example))
         else:
             is_reached = any(referent.cls is obj.cls for referent in reached.values())
@@ -141,7 +141,7 @@ def keep_apart(t: Trace) -> None:
 def class_value(t: Trace, cls: type) -> Value:
     """A class that no guard has met is found by its name, so that the capture can be stored."""
     if id(cls) not in t.inputs.pinned and not is_builtin_class(cls):
-        if not heap_types.is_container(cls) and (found := _named(t, cls)):
+        if not holdable.is_container(cls) and (found := _named(t, cls)):
             t.inputs.pin(found)
     source = t.inputs.pinned.get(id(cls))
     return t.b.const(cls) if source is None else t.inputs.object_input(source)
@@ -183,13 +183,13 @@ def note(t: Trace, place: Place, var: Var) -> None:
             known.add(place, known.labelled(None, var.cls))
             for name, part in zip(("__func__", "__self__"), var.parts, strict=True):
                 note(t, known.field(var.cls, name), part)
-        case Value(type=ir.ObjectType(cls=cls)) if cls and heap_types.is_generator_class(cls):
+        case Value(type=ir.ObjectType(cls=cls)) if cls and holdable.is_generator_class(cls):
             known.add(place, known.labelled(None, cls))
         case Obj(cls=types.FunctionType):
             known.sample(place, var.example, var.source)
         case Obj():
             cls = class_of(var)
-            is_known = heap_types.is_container(cls) or heap_types.is_plain_class(cls)
+            is_known = holdable.is_container(cls) or holdable.is_plain_class(cls)
             known.add(place, referent_of(t, var) if is_known else Sole.ANY)
         case Value(type=ScalarType() as scalar):
             known.add(place, scalar)
@@ -202,7 +202,7 @@ def note(t: Trace, place: Place, var: Var) -> None:
             known.add(place, Sole.ANY)
         case Value(type=ir.ObjectType(cls=builtins.bytes)) | variables.Compound(cls=builtins.bytes):
             known.add(place, Sole.BYTES)
-        case tuple() | variables.Compound() if heap_types.is_tuple_class(cls := t.class_of(var)):
+        case tuple() | variables.Compound() if holdable.is_tuple_class(cls := t.class_of(var)):
             parts = variables.children(var)
             if record := known.record(place, cls, len(parts)):
                 for field, part in zip(record.fields, parts, strict=True):
@@ -216,7 +216,7 @@ def note(t: Trace, place: Place, var: Var) -> None:
 def note_passed(t: Trace, place: Place, var: Var) -> None:
     """Like `note`, for a place that lasts only while some paths are described."""
     cls = var.cls if isinstance(var, variables.Compound) else type(var)
-    if heap_types.is_tuple_class(cls) and type(var) is not Reference:
+    if holdable.is_tuple_class(cls) and type(var) is not Reference:
         length = len(variables.children(var))
         if record := t.heap_types.record(t.heap_types.loose, cls, length):
             t.heap_types.add(place, record)
@@ -317,10 +317,10 @@ class _Unpacking:
             kinds = [Sole.ANY if isinstance(kind, ArrayType) else kind for kind in kinds]
         absent: list[Kind | Kinds] = [Sole.ABSENT] * (not depth and Sole.ABSENT in kinds)
         kinds = [kind for kind in dict.fromkeys(kinds) if kind is not Sole.ABSENT]
-        if len(kinds) > heap_types.BOXED_KINDS or not (kinds or absent):
+        if len(kinds) > sample_limits.BOXED_KINDS or not (kinds or absent):
             return [*absent, Sole.ANY]
         is_nested = any(isinstance(kind, Record) for kind in kinds)
-        is_deep = depth > (1 if len(kinds) > 1 else heap_types.NESTED_PLACES)
+        is_deep = depth > (1 if len(kinds) > 1 else sample_limits.NESTED_PLACES)
         is_varied = sum(map(_is_object, kinds)) > 1 or len(kinds) > limits.UNION_MEMBERS
         if is_varied or (is_nested and is_deep):
             return [*absent, Kinds(kinds)]
@@ -399,7 +399,7 @@ class _Unpacking:
         if isinstance(kind, Pinned):
             var, value = _pinned(self.t, kind)
             return ir.Operand(self._position(value)), lambda values: var
-        if isinstance(kind, Referent) and heap_types.is_generator_class(kind.cls):
+        if isinstance(kind, Referent) and holdable.is_generator_class(kind.cls):
             self.results.append(ir.ObjectType(kind.cls))
             return self.position_of(kind.cls), next
         cls = str if kind is Sole.TEXT else bytes if kind is Sole.BYTES else None

@@ -1,6 +1,6 @@
 """The limits on tracing. Past one, a loop stays rolled or the graph ends with a break.
 
-Those on sampling real objects are in `guesses/heap_types.py`.
+Those on sampling real objects are in `guesses/sample_limits.py`.
 """
 
 INLINE_DEPTH = 48

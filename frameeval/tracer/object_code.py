@@ -12,7 +12,7 @@ from __future__ import annotations
 import numpy as np
 
 from framejit.frameeval.bytecode import StepOp
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable
 from framejit.frameeval.guesses.heap_types import HeapTypes
 from framejit.frameeval.tracer import limits, variables
 from framejit.frameeval.tracer.path_state import Retrace, Role
@@ -39,7 +39,7 @@ def begin_if_long(t: Trace) -> None:
     if not t.feedback.shuns_object_code:
         classes = t.classes_made | {obj.cls for obj in t.inputs.objects()}
         has_lists = list in classes and t.steps > limits.LIST_CODE_STEPS
-        if (has_lists or any(map(heap_types.is_plain_class, classes))) and begin(t):
+        if (has_lists or any(map(holdable.is_plain_class, classes))) and begin(t):
             raise Retrace
 
 
@@ -74,9 +74,9 @@ def prefer_reference(known: HeapTypes, outside: Outside) -> None:
         return
     if isinstance(source, Attribute) and source.name.startswith("__") and cls is dict:
         return  # a namespace, or a function's defaults
-    if heap_types.is_container(cls) or heap_types.is_plain_class(cls):
+    if holdable.is_container(cls) or holdable.is_plain_class(cls):
         known.roots[source] = example
-    if heap_types.suits_reference(example):
+    if holdable.suits_reference(example):
         known.preferred[key] = True
 
 

@@ -151,7 +151,7 @@ class State:
 
 
 class Callee:
-    """A function that is traced to be called. See `control/calls.py`."""
+    """A function that is traced to be called. See `control/calls`."""
 
     is_callback = False  # see `control/callbacks.py`
 

@@ -15,13 +15,9 @@ from framejit.float_errors.hazards import HazardNote
 from framejit.frameeval.bytecode import FlowGraph, flow_graph
 from framejit.frameeval.bytecode.control_flow import NaturalLoop
 from framejit.frameeval.guesses.classes import class_entry
-from framejit.frameeval.guesses.heap_types import (
-    HeapTypes,
-    Kinds,
-    Place,
-    Referent,
-    is_tree,
-)
+from framejit.frameeval.guesses.heap_types import HeapTypes
+from framejit.frameeval.guesses.holdable import is_tree
+from framejit.frameeval.guesses.places import Kinds, Place, Referent
 from framejit.frameeval.state import Assumption, Exit, ResumePoint, TraceOptions
 from framejit.frameeval.tracer import limits, path_state, variables
 from framejit.frameeval.tracer.outside_values import Inputs, Realiser
@@ -56,7 +52,7 @@ class Feedback:
     constant_texts: set[Source] = field(default_factory=set)  # see `Trace.retry_with_constants`
     heap_types: HeapTypes = field(default_factory=HeapTypes)
     masks_words: bool = False  # whether the code masks ints to 64 bits
-    # The recursive functions that are called, and those that cannot be: see `control/calls.py`.
+    # The recursive functions that are called, and those that cannot be: see `control/calls`.
     called: set[FlowGraph] = field(default_factory=set)
     inlined: set[FlowGraph] = field(default_factory=set)
     shared: set[FlowGraph] = field(default_factory=set)  # called, since they have many callers

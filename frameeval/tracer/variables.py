@@ -152,7 +152,7 @@ class Application(Compound):
 
 class Reference(Compound):
     cls: type
-    referent: Any  # what it is expected to hold: a `heap_types.Referent`
+    referent: Any  # what it is expected to hold: a `places.Referent`
     reference: Var
 
     @property
@@ -164,7 +164,7 @@ class Reference(Compound):
 class Boxed(Compound):
     """Looking at it gives a `Union`. Until then it is one value, whatever it may be."""
 
-    kinds: Any  # a `heap_types.Kinds`
+    kinds: Any  # a `places.Kinds`
     reference: Var
 
     @property
@@ -229,7 +229,7 @@ class Appended(Stores):
 
 
 class Real(Contents):
-    """The graph itself holds the object: see `real_lists`."""
+    """The graph itself holds the object: see `real_objects`."""
 
     reference: Var
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 
 from framejit import ir
-from framejit.frameeval.tracer import escapes, lifetimes, limits, real_lists, snapshots, variables
+from framejit.frameeval.tracer import escapes, lifetimes, limits, snapshots, variables
 from framejit.frameeval.tracer.control import poll_points, stepping
 from framejit.frameeval.tracer.control.attempts import Attempt, LoopPlan
 from framejit.frameeval.tracer.control.path_order import Outcome
@@ -17,6 +17,7 @@ from framejit.frameeval.tracer.joins import forms
 from framejit.frameeval.tracer.joins.forms import Form, Kept, Parts, Predecessor
 from framejit.frameeval.tracer.joins.merging import StateForm, predecessor_of, receiver, slots_of
 from framejit.frameeval.tracer.path_state import Mismatch, RolledLoop, State
+from framejit.frameeval.tracer.real_objects import boxing, item_types
 from framejit.frameeval.tracer.segments import Segment, next_serial
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values import iterators
@@ -104,7 +105,7 @@ def _materialise_lists(t: Trace, plan: LoopPlan, state: State) -> None:
     for obj in (*side.references, *t.inputs.objects()) if plan.real_lists else ():
         if obj.cls is list and _label(obj) in plan.real_lists:
             t.resume(state)
-            real_lists.materialise(t, obj, side.owns)
+            boxing.materialise(t, obj, side.owns)
     escapes.settle(t, state)
     _let_escape(t, plan, state)
 
@@ -281,7 +282,7 @@ def roll(
         widened = {
             obj: found
             for obj, used in t.assumed_item_types.items()
-            if current.is_visible(obj) and (found := real_lists.stable_types_in(t, obj)) != used
+            if current.is_visible(obj) and (found := item_types.stable_types_in(t, obj)) != used
         }
         t.assumed_item_types |= assumed_outside
         if current.inherited and current.owner.resume is None:

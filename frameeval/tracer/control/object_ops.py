@@ -17,13 +17,14 @@ from typing import NamedTuple
 
 from framejit import ir
 from framejit.frameeval.bytecode import StepOp
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable
 from framejit.frameeval.guesses.classes import package_of
 from framejit.frameeval.resume import heap_access
-from framejit.frameeval.tracer import error_modes, heap, real_lists, snapshots, variables
+from framejit.frameeval.tracer import error_modes, heap, snapshots, variables
 from framejit.frameeval.tracer.control import instructions, object_steps, speculation
 from framejit.frameeval.tracer.control.object_steps import BIG_INT, Operation
 from framejit.frameeval.tracer.path_state import Frame, Restart, Retrace, Role
+from framejit.frameeval.tracer.real_objects import accesses, boxing
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.callables import NewFunction, running_function
 from framejit.frameeval.tracer.values.iterators import Progress
@@ -94,7 +95,7 @@ def _identity(t: Trace, frame: Frame) -> Outcome | None:
     operands = [t.narrow(x) for x in (*instructions.take(frame, 1 + is_pair), None)[:2]]
     if not all(heap.is_untyped(x) or type(x) is Outside or _is_sole(x) for x in operands):
         return None
-    same = real_lists.is_same(t, *(_as_object(t, x) for x in operands))
+    same = accesses.is_same(t, *(_as_object(t, x) for x in operands))
     return Outcome(None, same, [same])
 
 
@@ -110,7 +111,7 @@ def _is_sole(var: Var) -> bool:
 def _as_object(t: Trace, var: Var) -> Value:
     if type(var) is Outside:
         return t.inputs.object_input(var.source)
-    return real_lists.one_object(t, var)
+    return boxing.one_object(t, var)
 
 
 def _add(t: Trace, operation: Operation) -> Outcome | None:
@@ -156,7 +157,7 @@ def _emit(
 ) -> list[Value]:
     operands: list[Value] = []
     parts = [operation.function, *(_computed(t, x) for x in operation.arguments), *frames]
-    args = tuple(real_lists.word_or_choice(t, part, operands) for part in parts)
+    args = tuple(accesses.word_or_choice(t, part, operands) for part in parts)
     cls = routines.PureObjectOp if reach is Reach.PURE else routines.ObjectOp
     routine = cls(
         f"object.{_name(operation)}",
@@ -205,7 +206,7 @@ def _reach(t: Trace) -> Reach:
     ]
     is_confined = t.callee is not None or bool(state.contexts) or t.feedback.confines_ops
     # An untyped operand may be any of the containers, and even an inert op would see it.
-    heap.make_real(t, *(x for x in written if heap_types.is_container(x.cls) or not is_confined))
+    heap.make_real(t, *(x for x in written if holdable.is_container(x.cls) or not is_confined))
     if t.shares_iterators:
         t.feedback.shares_iterators = True
         raise Retrace
@@ -221,7 +222,7 @@ def _may_be_inert(t: Trace, operation: Operation) -> bool:
     if operation.act is Act.NEXT:
         return all(cls.__name__.endswith(_INERT_ITERATORS) for cls in classes)
     is_changed = operation.act in (Act.METHOD, Act.UPDATE)
-    is_container = is_changed and heap_types.is_container(
+    is_container = is_changed and holdable.is_container(
         object_steps.known_class(t, operation.arguments[0]) or object
     )
     return not is_container and all(package_of(cls) in _INERT_PACKAGES for cls in classes)
@@ -237,7 +238,7 @@ def _hand_over(t: Trace, operation: Operation) -> None:
         for var in found
         if isinstance(var, Obj | Outside)
         if (isinstance(var, Obj) and var.source is None)
-        or heap_types.is_container(type(var.example))
+        or holdable.is_container(type(var.example))
         or var in owner
     ]
     heap.make_real(t, *mutable)
@@ -256,7 +257,7 @@ def _is_real(t: Trace, obj: Obj) -> bool:
 def _expect_new_items(t: Trace, container: Reference, operation: Operation) -> None:
     """A read from a container that seems never to be filled would be taken for an error."""
     referent = container.referent.root
-    if operation.function is operator.setitem and container.cls in heap_types.MAPPINGS:
+    if operation.function is operator.setitem and container.cls in holdable.MAPPINGS:
         heap.note(t, referent.keys, operation.arguments[1])
         heap.note(t, referent.items, operation.arguments[2])
     elif operation.act in (Act.METHOD, Act.UPDATE, Act.OPAQUE_CALL):

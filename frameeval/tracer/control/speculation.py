@@ -18,8 +18,8 @@ import numpy as np
 
 from framejit import ir
 from framejit.frameeval.bytecode import StepOp
-from framejit.frameeval.guesses import heap_types
-from framejit.frameeval.guesses.heap_types import Kind, Pinned, Place
+from framejit.frameeval.guesses import holdable
+from framejit.frameeval.guesses.places import Kind, Pinned, Place
 from framejit.frameeval.tracer import heap, snapshots, variables
 from framejit.frameeval.tracer.control.object_steps import BIG_INT, QUIET_MODULES, known_class
 from framejit.frameeval.tracer.path_state import Frame, Role
@@ -113,7 +113,7 @@ def _like(t: Trace, result: Value, example: Any) -> Var:
     if heap.is_sealed_class(cls) and not scalar_type_of(example):
         with stepping_aside(t) as is_possible:
             return typed(t, result, ir.ObjectType(cls)) if is_possible else result
-    has_own_code = not heap_types.is_container(cls) and cls.__module__ in QUIET_MODULES
+    has_own_code = not holdable.is_container(cls) and cls.__module__ in QUIET_MODULES
     if example is None or has_own_code:
         return result
     t.heap_types.sample(place := t.feedback.guesses.setdefault(t.site(), Place()), example)

@@ -22,13 +22,13 @@ from framejit.frameeval.tracer import (
     limits,
     object_code,
     path_state,
-    real_lists,
     snapshots,
 )
 from framejit.frameeval.tracer.control import instructions, object_ops, poll_points, speculation
 from framejit.frameeval.tracer.data_model import call
 from framejit.frameeval.tracer.handlers import Traceback, passed_on
 from framejit.frameeval.tracer.path_state import Ending, Frame, Result, State
+from framejit.frameeval.tracer.real_objects import real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import callables, iterators, realisation
 from framejit.frameeval.tracer.values.callables import Finished, Generator
@@ -212,7 +212,7 @@ def _deliver(t: Trace, frame: Frame, result: Result) -> bool:
         t.state.frames.append(result.frame)
         return True
     object_code.end_at_array(t, result)
-    result = real_lists.as_born(t, result)
+    result = real_tables.as_born(t, result)
     depth = step.arg if step.op == StepOp.TO_SEQUENCE else 1
     frame.stack.insert(len(frame.stack) - depth + 1, result)
     frame.pc = frame.next_pc

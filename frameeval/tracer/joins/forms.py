@@ -16,7 +16,7 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 
 from framejit import shapes
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable, places, sample_limits
 from framejit.frameeval.tracer import escapes, heap, limits, object_code, variables
 from framejit.frameeval.tracer.path_state import Mismatch, State
 from framejit.frameeval.tracer.trace import Trace
@@ -224,7 +224,7 @@ class Describer:
         """Tuples of many lengths, or beside one whose length is not known, are passed as real."""
         lengths = [key for key, group in groups.items() if type(group[0][0]) is tuple]
         tuples = [sample for key in lengths for sample in groups[key]]
-        is_ragged = RAGGED in groups or len(lengths) > heap_types.TUPLE_LENGTHS
+        is_ragged = RAGGED in groups or len(lengths) > sample_limits.TUPLE_LENGTHS
         if not (tuples and is_ragged and self.boxes):
             return groups
         if not all(_is_boxable(part) for var, _ in tuples for part in variables.children(var)):
@@ -269,13 +269,13 @@ class Describer:
             heap.make_real(self.t, var)
 
     def _boxed(self, samples: list[Sample]) -> Form:
-        place = heap_types.Place()
+        place = places.Place()
         for var, side in samples:
             side.enter()
             heap.note_passed(self.t, place, var)
-        if len(place.kinds) > heap_types.BOXED_KINDS:
+        if len(place.kinds) > sample_limits.BOXED_KINDS:
             raise Mismatch("it has too many different types")
-        return Parts(Boxed, (heap_types.Kinds(place.kinds.values()),), (Passed(ObjectType()),))
+        return Parts(Boxed, (places.Kinds(place.kinds.values()),), (Passed(ObjectType()),))
 
     def _owned(self, samples: list[Sample]) -> Form:
         objects = [(var, side) for var, side in samples if isinstance(var, Obj)]
@@ -416,14 +416,14 @@ class Describer:
 def _is_new_data(var: Var) -> TypeGuard[Obj]:
     if not isinstance(var, Obj) or var.source is not None:
         return False
-    return heap_types.is_container(var.cls) or heap_types.is_plain_class(var.cls)
+    return holdable.is_container(var.cls) or holdable.is_plain_class(var.cls)
 
 
 def _is_tuple(var: Var) -> bool:
     """Whether it is one whose items the tracer holds."""
     if type(var) is Reference or not isinstance(var, variables.Compound):
         return type(var) is tuple
-    return heap_types.is_tuple_class(var.cls)
+    return holdable.is_tuple_class(var.cls)
 
 
 def _is_tree(var: Var) -> bool:
@@ -439,14 +439,14 @@ def _is_boxable(var: Var) -> bool:
         return all(map(_is_boxable, var.members))
     if _is_tuple(var):
         parts = variables.children(var)
-        return len(parts) <= heap_types.RECORD_FIELDS and all(map(_is_boxable, parts))
+        return len(parts) <= sample_limits.RECORD_FIELDS and all(map(_is_boxable, parts))
     if isinstance(var, Outside | Obj):
-        return var.source is not None and heap_types.has_kind(var.example)
+        return var.source is not None and holdable.has_kind(var.example)
     if type(var) in (Reference, Boxed) or variables.is_text(var):
         return True
     if scalar := variables.scalar_type(var):
         return routines.fits_a_word(scalar)
-    return var is None or (var is not EMPTY and heap_types.is_pinnable(var))
+    return var is None or (var is not EMPTY and holdable.is_pinnable(var))
 
 
 def item_by_item(obj: Obj, side: Predecessor) -> variables.Contents:

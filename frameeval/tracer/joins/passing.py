@@ -13,11 +13,11 @@ from typing import Protocol
 import numpy as np
 
 from framejit import ir
-from framejit.frameeval.tracer import real_lists
 from framejit.frameeval.tracer.heap import stands_for
 from framejit.frameeval.tracer.joins import forms
 from framejit.frameeval.tracer.joins.forms import Either, Form, Predecessor
 from framejit.frameeval.tracer.path_state import Mismatch
+from framejit.frameeval.tracer.real_objects import boxing, item_types
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.variables import (
     Boxed,
@@ -75,12 +75,12 @@ def flatten(form: Form, var: Var, side: Predecessor) -> list[Value]:
         return []
     is_object = isinstance(form, forms.Passed) and isinstance(form.type, ir.ObjectType)
     if is_object or (isinstance(form, forms.Parts) and form.cls is Boxed):
-        return [real_lists.one_object(side.t, var)]
+        return [boxing.one_object(side.t, var)]
     members = forms.members_of(var, side)
     if isinstance(form, Either):
         return _flatten_either(form, var, members, side)
     if isinstance(form, forms.Parts) and form.cls is Reference and form.static[0] is tuple:
-        return [real_lists.box(side.t, var)]
+        return [boxing.box(side.t, var)]
     if len(members) > 1:
         return _by_tag(var, [(tag, flatten(form, member, side)) for tag, member in members], side)
     ((_, var),) = members
@@ -94,14 +94,14 @@ def flatten(form: Form, var: Var, side: Predecessor) -> list[Value]:
     if isinstance(form, forms.Owned):
         assert isinstance(var, Obj)
         return flatten_contents(form.contents, var, side)
-    whole = (real_lists.box(side.t, var),) if form.has_whole else ()
+    whole = (boxing.box(side.t, var),) if form.has_whole else ()
     pairs = zip(form.forms, (*children(var), *whole), strict=True)
     return [value for inner, part in pairs for value in flatten(inner, part, side)]
 
 
 def flatten_contents(form: Form, obj: Obj, side: Predecessor) -> list[Value]:
     if form == forms.REAL_LIST:
-        return [real_lists.materialise(side.t, obj, side.owns)]
+        return [boxing.materialise(side.t, obj, side.owns)]
     if isinstance(form, forms.Parts) and form.keys is not None:
         return flatten(form, forms.aligned(obj, form.keys, side), side)
     if isinstance(form, forms.Parts) and form.cls is Items:
@@ -146,7 +146,7 @@ def _flatten_either(
     if len(boxed) > 1:  # One object for them all, since objects cannot be selected between.
         assert type(var) is Union
         one = Union(var.tag, tuple(map(boxed.get, range(len(var.members)))))
-        whole = Boxed(None, real_lists.one_object(t, one))
+        whole = Boxed(None, boxing.one_object(t, one))
         members = [(tag, whole if tag in boxed else member) for tag, member in members]
     for tag, member in members:
         position = form.kinds.index(Boxed if tag in boxed else keys[tag])
@@ -206,7 +206,7 @@ def build(form: Form, take: Take, t: Trace, heap: Heap) -> Var:
         obj = type(form.examples[0])(form.cls, site=form.examples[0].site)
         obj.birth = form.examples[0].birth
         build_contents(obj, form.contents, take, t, heap)
-        real_lists.inherit_items(t, obj, *form.examples)
+        item_types.inherit_items(t, obj, *form.examples)
         return obj
     if isinstance(form, Either):
         return _build_either(form, take, t, heap)

@@ -10,10 +10,11 @@ import array
 import numpy as np
 
 from framejit import ir
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable, places
 from framejit.frameeval.resume import heap_access
-from framejit.frameeval.tracer import builtin_calls, data_model, real_lists, variables
+from framejit.frameeval.tracer import builtin_calls, data_model, variables
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import accesses, real_lists
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values import builtin_methods
 from framejit.frameeval.tracer.values.constants import fold_call
@@ -30,7 +31,7 @@ class Buffer(builtin_methods.Tabled, Indexed):
 
     def _typecode(self) -> str:
         code = "B" if self.var.cls is bytearray else self.var.referent.root.typecode
-        if code not in heap_types.TYPECODES:
+        if code not in holdable.TYPECODES:
             refuse("An `array.array` holds something other than real numbers")
         return str(code)
 
@@ -40,9 +41,7 @@ class Buffer(builtin_methods.Tabled, Indexed):
     def item_at(self, t: Trace, position: Size) -> Var:
         code = self._typecode()
         args, stored = (self.var, code, t.b.size_value(position)), ir.ScalarType(np.dtype(code))
-        item = real_lists.access(
-            t, routines.GetElement, heap_access.get_element, *args, gives=stored
-        )
+        item = accesses.access(t, routines.GetElement, heap_access.get_element, *args, gives=stored)
         if stored.dtype.kind == "f":
             return t.b.scalar("convert", [item], ir.PY_FLOAT)
         return t.integer(t.size(item))
@@ -76,7 +75,7 @@ class Buffer(builtin_methods.Tabled, Indexed):
         position = t.b.size_value(
             checked_index(t, index, self.count(t), f"{cls.__name__} assignment")
         )
-        real_lists.access(
+        accesses.access(
             t, routines.SetElement, heap_access.set_element, self.var, code, position, element
         )
         return None
@@ -106,7 +105,7 @@ def _source(t: Trace, var: Var, *others: type) -> tuple[Var, int] | None:
     cls = builtin_methods.class_of(t, var)
     if cls is list or cls is tuple:
         container = builtin_methods.as_container(t, var)
-        builtin_calls.require_members(t, container, heap_types.is_number, "numbers")
+        builtin_calls.require_members(t, container, places.is_number, "numbers")
         return container, Touches.CONVERTS
     is_known = any(cls is each for each in (bytes, bytearray, *others))
     return (data_model.model(t, var).var, Touches.NOTHING) if is_known else None
@@ -139,7 +138,7 @@ def _bytes(t: Trace, /, *args: Var, **kwargs: Var) -> Result:
 @data_model.handles(array.array)
 def _new_array(t: Trace, typecode: Var, items: Var = (), /) -> Result:
     code = t.constant(typecode, "a type code")
-    if code not in heap_types.TYPECODES or (source := _source(t, items, array.array)) is None:
+    if code not in holdable.TYPECODES or (source := _source(t, items, array.array)) is None:
         data_model.opaque("array.array")
     made = builtin_calls.read(t, array.array, code, source[0], gives=array.array, touches=source[1])
     referent = t.heap_types.labelled((t.birth(), code), array.array)

@@ -13,11 +13,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from framejit.frameeval.guesses import heap_types
-from framejit.frameeval.tracer import builtin_calls, data_model, heap, real_lists
+from framejit.frameeval.guesses import holdable, places
+from framejit.frameeval.tracer import builtin_calls, data_model, heap
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Keywords, Wrapper
 from framejit.frameeval.tracer.path_state import Result
-from framejit.frameeval.tracer.real_lists import Container
+from framejit.frameeval.tracer.real_objects import boxing
+from framejit.frameeval.tracer.real_objects.item_types import Container
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values.lists import real_list
 from framejit.frameeval.tracer.variables import Obj, Reference, Var
@@ -74,7 +75,7 @@ _METHODS: dict[type, dict[str, Row]] = {
     **{
         cls: {
             **_rows(cls, "copy", Gives.SOME, Touches.HASHES, ()),
-            **_rows(cls, "update", Gives.MORE, _UPDATES, heap_types.MAPPINGS),
+            **_rows(cls, "update", Gives.MORE, _UPDATES, holdable.MAPPINGS),
             **_rows(cls, "clear", *_EMPTIES),
         }
         for cls in (dict, collections.defaultdict, collections.OrderedDict)
@@ -125,7 +126,7 @@ _OPERATORS: dict[type, dict[str, Row]] = {
     },
     dict: {
         **_operators("or", Gives.ALL, _MERGES, (dict,)),
-        **_operators("ior", Gives.MORE, _UPDATES, heap_types.MAPPINGS),
+        **_operators("ior", Gives.MORE, _UPDATES, holdable.MAPPINGS),
     },
     bytearray: {
         **_operators("add", Gives.SOME, Touches.NOTHING, _BYTES),
@@ -141,7 +142,7 @@ _OPERATORS: dict[type, dict[str, Row]] = {
 }
 _SET_TESTS = {"issubset": "le", "issuperset": "ge"}
 # Going through an `OrderedDict` hashes its keys, and so takes a loop that looks at each first.
-_PLAIN_MAPPINGS = [cls for cls in heap_types.MAPPINGS if cls is not collections.OrderedDict]
+_PLAIN_MAPPINGS = [cls for cls in holdable.MAPPINGS if cls is not collections.OrderedDict]
 _ITERABLES = list, tuple, collections.deque, *_SETS, *_PLAIN_MAPPINGS
 
 
@@ -168,7 +169,7 @@ def as_container(t: Trace, var: Var) -> Container:
             t.assumed(tuple, var)  # a stored capture has a copy, whose order may be another
         return builtin_calls.real_constant(t, var)
     if isinstance(var, Obj) and var.cls in (list, collections.deque):
-        real_lists.materialise(t, var)
+        boxing.materialise(t, var)
         return var
     if isinstance(var, Obj):
         heap.make_real(t, var)
@@ -187,9 +188,9 @@ def _require_suitable(t: Trace, touches: int, containers: Sequence[Container]) -
     t.heap_types.minds_nan |= bool(touches & Touches.HASHES)
     for each in containers:
         if touches & Touches.HASHES:
-            builtin_calls.require_members(t, each, heap_types.is_plain_key, "plain keys")
+            builtin_calls.require_members(t, each, places.is_plain_key, "plain keys")
         if touches & Touches.CONVERTS:
-            builtin_calls.require_members(t, each, heap_types.is_number, "numbers")
+            builtin_calls.require_members(t, each, places.is_number, "numbers")
 
 
 def apply(t: Trace, row: Row, receiver: Container, args: Sequence[Var]) -> Var:
@@ -218,7 +219,7 @@ def _fits(t: Trace, row: Row, var: Var) -> bool:
     if row.takes is None:
         return is_whole(t, var)
     cls = class_of(t, var)
-    number = heap_types.python_class_of_number(cls) if row.function is not operator.mul else cls
+    number = holdable.python_class_of_number(cls) if row.function is not operator.mul else cls
     return any(each is cls or each is number for each in row.takes)
 
 

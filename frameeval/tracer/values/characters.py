@@ -17,8 +17,9 @@ import numpy as np
 
 from framejit import ir
 from framejit.frameeval.resume import polyfills, rebuilding
-from framejit.frameeval.tracer import builtin_calls, data_model, limits, real_lists, variables
+from framejit.frameeval.tracer import builtin_calls, data_model, limits, variables
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import boxing
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.iterators import Indexed
 from framejit.frameeval.tracer.values.subscripts import checked_index
@@ -63,7 +64,7 @@ def code_in(t: Trace, string: Var, position: Size) -> Size:
             return rebuilding.code_point(string, position)
         if 0 < len(string) <= limits.VIRTUAL_ITEMS:
             return from_table(t, [*(map(ord, string) if type(string) is str else string)], position)
-    whole, index = real_lists.box(t, string), t.b.size_value(position)
+    whole, index = boxing.box(t, string), t.b.size_value(position)
     return t.b.size(_read(t, routines.CodePoint, rebuilding.code_point, whole, index))
 
 

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from framejit import ops
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable
 from framejit.frameeval.guesses.classes import class_entry, is_builtin_class, package_of
 from framejit.frameeval.resume import polyfills
-from framejit.frameeval.tracer import array_kinds, heap, outside_values, real_lists
+from framejit.frameeval.tracer import array_kinds, heap, outside_values
 from framejit.frameeval.tracer.data_model import (
     BuiltinMethod,
     Keywords,
@@ -38,6 +38,7 @@ from framejit.frameeval.tracer.data_model import (
     run_handler,
 )
 from framejit.frameeval.tracer.path_state import Result, Role
+from framejit.frameeval.tracer.real_objects import real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import op_calls, wide_integers
 from framejit.frameeval.tracer.values.callables import Polyfill, is_polyfill, recognised
@@ -153,7 +154,7 @@ class UnboundMethod(Constant):
                 opaque(self.var.__qualname__)
             return instance.call_inherited(t, self.var, args[1:])
         if args and issubclass(cls := t.class_of(args[0]), owner):
-            if heap_types.is_container(cls) and class_entry(cls, name) is not self.var:
+            if holdable.is_container(cls) and class_entry(cls, name) is not self.var:
                 opaque(self.var.__qualname__)  # as `dict.items` of an `OrderedDict`
             return model(t, args[0]).call_method(t, name, args[1:], kwargs)
         return super().call_unhandled(t, args, kwargs)
@@ -232,8 +233,8 @@ class Class(Constant):
             return call(t, polyfills.construct_by_new, [make, cls, *args], kwargs)
         if t.class_of(new) is not types.BuiltinFunctionType:
             opaque(cls.__qualname__)
-        if heap_types.is_list_subclass(cls) and t.feedback.may_call and (has_init or not kwargs):
-            made = real_lists.new_blank(t, cls)
+        if holdable.is_list_subclass(cls) and t.feedback.may_call and (has_init or not kwargs):
+            made = real_tables.new_blank(t, cls)
             if not (has_init or args):
                 return made
             return call(t, polyfills.construct, [made, init, *args], kwargs)

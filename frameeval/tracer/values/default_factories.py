@@ -12,10 +12,11 @@ import types
 from typing import Any, TypeGuard
 
 from framejit.frameeval.bytecode import StepOp
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable
 from framejit.frameeval.guesses.classes import is_builtin_class
-from framejit.frameeval.tracer import builtin_calls, heap, real_lists
+from framejit.frameeval.tracer import builtin_calls, heap
 from framejit.frameeval.tracer.data_model import handles, opaque
+from framejit.frameeval.tracer.real_objects import accesses, boxing
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.callables import (
     NewFunction,
@@ -60,7 +61,7 @@ def _has_just_been_made(t: Trace) -> bool:
 @handles(collections.defaultdict)
 def _new_default_dict(t: Trace, factory: Var, /) -> Var:
     looked = t.look(factory)
-    if known := next((each for each in heap_types.FACTORIES if each is looked), None):
+    if known := next((each for each in holdable.FACTORIES if each is looked), None):
         return new_dict(t, {}, known)
     example: Any = looked.example if isinstance(looked, OutsideFunction) else looked
     if isinstance(looked, NewFunction) and isinstance(home := looked.maker, OutsideFunction):
@@ -68,12 +69,12 @@ def _new_default_dict(t: Trace, factory: Var, /) -> Var:
             opaque("defaultdict")
         example = types.FunctionType(looked.code, home.example.__globals__)
         operands = [t.b.const(looked.code), _globals_of(t, home)]
-        factory = real_lists.allocate(t, types.FunctionType, operands)
+        factory = boxing.allocate(t, types.FunctionType, operands)
     if not (t.feedback.may_call and (_is_only_code(example) or isinstance(example, type))):
         opaque("defaultdict")
     referent = t.heap_types.labelled(t.birth(), collections.defaultdict)
     referent.factory = example
-    made = real_lists.allocate(t, collections.defaultdict, [real_lists.box(t, factory)])
+    made = boxing.allocate(t, collections.defaultdict, [boxing.box(t, factory)])
     return Reference(collections.defaultdict, referent, made)
 
 
@@ -81,10 +82,10 @@ def identified(t: Trace, table: Reference, held: Value) -> Var:
     """The factory of a real dict, which holds that object. It leaves at any other."""
 
     def require_same(found: Value, expected: Value) -> None:
-        t.b.check(real_lists.is_same(t, found, expected), "a factory is as it was")
+        t.b.check(accesses.is_same(t, found, expected), "a factory is as it was")
 
     factory: Any = table.referent.root.factory
-    if any(factory is each for each in heap_types.FACTORIES):
+    if any(factory is each for each in holdable.FACTORIES):
         require_same(held, t.b.const(factory))
         return factory
     if factory is not None and (source := t.inputs.source_of.get(table.value)):

@@ -10,10 +10,10 @@ import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NoReturn
 
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable, sample_limits
 from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.resume import container_polyfills, rebuilding
-from framejit.frameeval.tracer import builtin_calls, heap, limits, real_lists, snapshots
+from framejit.frameeval.tracer import builtin_calls, heap, limits, snapshots
 from framejit.frameeval.tracer.data_model import (
     BuiltinMethod,
     Lower,
@@ -29,6 +29,7 @@ from framejit.frameeval.tracer.data_model import (
     with_list,
 )
 from framejit.frameeval.tracer.path_state import NeedsUnrolling, Result, Thrown
+from framejit.frameeval.tracer.real_objects import accesses, real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import builtin_methods
 from framejit.frameeval.tracer.values.iterators import Cursor, Indexed, unpack
@@ -66,11 +67,11 @@ def or_real(t: Trace, obj: Obj, key: Var = None) -> Iterator[None]:
         yield
     except NeedsUnrolling:
         if obj.cls is set or heap.is_in_use(t):
-            real_lists.make_keyed(t, obj, key)
+            real_tables.make_keyed(t, obj, key)
         raise
     except Unsupported as refusal:
         if refusal.reason != "raises":
-            real_lists.make_keyed(t, obj, key)
+            real_tables.make_keyed(t, obj, key)
         raise
 
 
@@ -80,7 +81,7 @@ def _is_plain_key(key: object) -> bool:
 
 def _any_compares_in_python(keys: Iterable[Any]) -> bool:
     """Whether searching among these keys could run the user's code."""
-    listed = list(itertools.islice(keys, heap_types.SCANNED_ITEMS))
+    listed = list(itertools.islice(keys, sample_limits.SCANNED_ITEMS))
     classes = {id(cls): cls for cls in map(type, listed)}.values()
     if any(type(class_entry(cls, "__eq__")) is not types.WrapperDescriptorType for cls in classes):
         return True
@@ -101,7 +102,7 @@ class Dict(Object):
             refuse("A dict has a key with an `__eq__` of its own", "opaque-call")
 
     def keys(self, t: Trace) -> tuple[Any, ...]:
-        real_lists.require_unchanging(t, self)
+        accesses.require_unchanging(t, self)
         written = t.fields(self)
         original = () if self.source is None else tuple(self.example)
         if self.source is not None:
@@ -126,7 +127,7 @@ class Dict(Object):
 
     def _lookup(self, t: Trace, key: Var) -> Var:
         self._require_plain_equality()
-        real_lists.require_unchanging(t, self)
+        accesses.require_unchanging(t, self)
         key = t.look(key)
         if type(key) is Value and key.is_scalar and key.dtype.kind in "iu" and key.hint is None:
             t.prefer_constant_index(t.size(key))
@@ -178,7 +179,7 @@ class Dict(Object):
             return found
         if self.factory is None:
             raise Thrown(KeyError, index)
-        found = real_lists.as_born(t, immediate(call(t, self.factory, []), "defaultdict"))
+        found = real_tables.as_born(t, immediate(call(t, self.factory, []), "defaultdict"))
         self.set_item(t, index, found)
         return found
 
@@ -337,14 +338,14 @@ def copy_dict(t: Trace, other: Var, /, **keywords: Var) -> Dict:
 
 
 def dict_display(t: Trace, entries: tuple[tuple[Var, Var], ...]) -> Var:
-    made = real_lists.as_born(t, new_dict(t, {}))
+    made = real_tables.as_born(t, new_dict(t, {}))
     for key, value in entries:
         model_of(made).set_item(t, key, value)
     return made
 
 
 def is_real_dict(t: Trace, var: Var) -> bool:
-    return type(var := t.look(var)) is Reference and var.cls in heap_types.MAPPINGS
+    return type(var := t.look(var)) is Reference and var.cls in holdable.MAPPINGS
 
 
 def _yields_pairs(t: Trace, other: Var) -> bool:

@@ -10,12 +10,12 @@ import bisect
 import heapq
 from typing import Any
 
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import places
 from framejit.frameeval.resume import heap_access, heap_polyfills
 from framejit.frameeval.tracer import heap as references
-from framejit.frameeval.tracer import real_lists
 from framejit.frameeval.tracer.data_model import handles, model, polyfill
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import accesses, boxing, item_types, real_lists
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values.lists import AnyList
 from framejit.frameeval.tracer.variables import Var, children, is_scalar, is_scalar_union
@@ -25,16 +25,16 @@ from framejit.ir import PY_INT, routines
 def _list_with(t: Trace, var: Var, *new: Var) -> AnyList:
     if not isinstance(items := model(t, var), AnyList):
         refuse(f"A `{t.name_of(var)}` is used as a heap or as a sorted list", "opaque-call")
-    real_lists.materialise(t, items.var)
+    boxing.materialise(t, items.var)
     for each in new:
-        real_lists.note_item(t, items.var, each)
+        item_types.note_item(t, items.var, each)
     return items
 
 
 def _compares_in_python(t: Trace, var: Var, *new: Var) -> bool:
     place = references.referent_of(t, _list_with(t, var, *new).var).items
     kinds = t.heap_types.read(place)
-    return t.feedback.may_call and any(map(heap_types.is_ordered_by_python, kinds))
+    return t.feedback.may_call and any(map(places.is_ordered_by_python, kinds))
 
 
 def _ordered(t: Trace, var: Var, *new: Var) -> Any:
@@ -43,20 +43,20 @@ def _ordered(t: Trace, var: Var, *new: Var) -> Any:
     return items.var
 
 
-def _in_parts(t: Trace, item: Var) -> Var | real_lists.Key:
+def _in_parts(t: Trace, item: Var) -> Var | accesses.Key:
     """A new tuple of numbers is made by the routine that stores it."""
     is_new = (
         type(item) is tuple and id(item) not in t.real_tuples and id(item) not in t.inputs.tuples
     )
     are_numbers = is_new and all(is_scalar(x) or is_scalar_union(x) for x in children(item))
-    return real_lists.Key(item) if are_numbers else item
+    return accesses.Key(item) if are_numbers else item
 
 
 @handles(heapq.heappush)
 def _heap_push(t: Trace, heap: Var, new: Var, /) -> Result:
     if _compares_in_python(t, heap, new):
         return polyfill(t, heap_polyfills.heappush, heap, new)
-    real_lists.access(
+    accesses.access(
         t, routines.HeapPush, heap_access.heap_push, _ordered(t, heap, new), _in_parts(t, new)
     )
     return None
@@ -67,7 +67,7 @@ def _heap_pop(t: Trace, heap: Var, /) -> Result:
     if _compares_in_python(t, heap):
         return polyfill(t, heap_polyfills.heappop, heap)
     least = _least(t, items := _ordered(t, heap))
-    real_lists.access(t, routines.HeapPop, heap_access.heap_pop, items)
+    accesses.access(t, routines.HeapPop, heap_access.heap_pop, items)
     return least
 
 
@@ -76,7 +76,7 @@ def _heap_replace(t: Trace, heap: Var, new: Var, /) -> Result:
     if _compares_in_python(t, heap, new):
         return polyfill(t, heap_polyfills.heapreplace, heap, new)
     least = _least(t, items := _ordered(t, heap, new))
-    real_lists.access(t, routines.HeapReplace, heap_access.heap_replace, items, _in_parts(t, new))
+    accesses.access(t, routines.HeapReplace, heap_access.heap_replace, items, _in_parts(t, new))
     return least
 
 
@@ -85,7 +85,7 @@ def _heap_push_pop(t: Trace, heap: Var, new: Var, /) -> Result:
     return polyfill(t, heap_polyfills.heappushpop, _list_with(t, heap, new).var, new)
 
 
-def _least(t: Trace, heap: real_lists.Container) -> Var:
+def _least(t: Trace, heap: item_types.Container) -> Var:
     t.expect("greater", real_lists.length(t, heap), 0, "a heap is not empty")
     return real_lists.read(t, heap, 0)
 
@@ -94,7 +94,7 @@ def _least(t: Trace, heap: real_lists.Container) -> Var:
 def _heapify(t: Trace, heap: Var, /) -> Result:
     if _compares_in_python(t, heap):
         return polyfill(t, heap_polyfills.heapify, heap)
-    real_lists.access(t, routines.Heapify, heap_access.heapify, _ordered(t, heap))
+    accesses.access(t, routines.Heapify, heap_access.heapify, _ordered(t, heap))
     return None
 
 
@@ -105,7 +105,7 @@ def _handle_bisection(search: Any, insert: Any, right: bool) -> None:
         count = real_lists.length(t, items)
         bounds = map(t.b.size_value, (t.size(lo), count if t.look(hi) is None else t.size(hi)))
         function = heap_access.insertion_point
-        found = real_lists.access(
+        found = accesses.access(
             t, routines.Bisect, function, items, right, *bounds, x, gives=PY_INT
         )
         found.low = 0

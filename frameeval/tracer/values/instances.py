@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable
 from framejit.frameeval.guesses.classes import class_entry, is_builtin_class
 from framejit.frameeval.resume import polyfills, rebuilding
 from framejit.frameeval.resume.memos import WRAPPER
@@ -20,12 +20,12 @@ from framejit.frameeval.tracer import (
     data_model,
     heap,
     outside_values,
-    real_lists,
     snapshots,
     variables,
 )
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Keywords, Model, Object, Wrapper
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import boxing, real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values.callables import BoundMethod, Partial
 from framejit.frameeval.tracer.values.sequences import AnySequence
@@ -326,7 +326,7 @@ def new_instance(t: Trace, cls: type, fields: Mapping[str, Var]) -> Var:
         detail = f"`{cls.__qualname__}` has a `__del__`, so its instances have to be real"
         refuse(detail, "opaque-call")
     made = (Instance if has_instances(cls) else Object)(cls)
-    return real_lists.as_born(t, t.new(made, variables.Fields.of(fields)))
+    return real_tables.as_born(t, t.new(made, variables.Fields.of(fields)))
 
 
 class EnumMember(UserDefined, Wrapper[enum.Enum]):
@@ -346,13 +346,13 @@ class NamedTuple(variables.Compound, UserDefined, AnySequence):
 
     @staticmethod
     def is_class(cls: object) -> bool:
-        return isinstance(cls, type) and cls is not tuple and heap_types.is_tuple_class(cls)
+        return isinstance(cls, type) and cls is not tuple and holdable.is_tuple_class(cls)
 
     def construction(self) -> variables.Application:
         return variables.Application(tuple.__new__, (self.cls, self.fields))
 
     def box(self, t: Trace, box: Callable[[Var], Value]) -> Value:
-        return real_lists.allocate(t, rebuilding.named_of, [*map(box, (self.cls, *self.fields))])
+        return boxing.allocate(t, rebuilding.named_of, [*map(box, (self.cls, *self.fields))])
 
     def items(self, t: Trace) -> Vars:
         return self.fields

@@ -11,13 +11,14 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable, places
 from framejit.frameeval.resume import container_polyfills, heap_access, polyfills
-from framejit.frameeval.tracer import builtin_calls, data_model, heap, limits, real_lists, variables
+from framejit.frameeval.tracer import builtin_calls, data_model, heap, limits, variables
 from framejit.frameeval.tracer.builtin_calls import or_else
 from framejit.frameeval.tracer.data_model import Lower, Object, Wrapper
 from framejit.frameeval.tracer.joins import merging
 from framejit.frameeval.tracer.path_state import Result, Retrace
+from framejit.frameeval.tracer.real_objects import accesses, boxing, item_types, real_lists
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values.iterators import is_iterator, progress, unpack
 from framejit.frameeval.tracer.values.sequences import (
@@ -52,7 +53,7 @@ class AnyList(RealSequence):
     def made_of(self, t: Trace, items: Vars) -> Var:
         return new_list(t, items)
 
-    def real_result(self, t: Trace, made: Value, *sources: real_lists.Container) -> Var:
+    def real_result(self, t: Trace, made: Value, *sources: item_types.Container) -> Var:
         return real_list(t, made, *sources)
 
     def end(self, t: Trace, count: Size) -> Size:
@@ -82,7 +83,7 @@ class AnyList(RealSequence):
                 heap.make_real_in_loop(t, self.var)
             raise
 
-    def _to_compare(self, t: Trace) -> real_lists.Container:
+    def _to_compare(self, t: Trace) -> item_types.Container:
         """One that the tracer holds stays there."""
         return (self if self.is_real(t) else new_list(t, self.items(t))).as_real(t)
 
@@ -145,7 +146,7 @@ class AnyList(RealSequence):
         )
 
     def _drop(self, t: Trace, position: Size) -> None:
-        real_lists.access(t, routines.DropItem, list.pop, self.as_real(t), t.b.size_value(position))
+        accesses.access(t, routines.DropItem, list.pop, self.as_real(t), t.b.size_value(position))
 
     def repeated(self, t: Trace, count: Size) -> Var:
         if (parts := self.known_items(t)) is None:
@@ -175,7 +176,7 @@ class AnyList(RealSequence):
         if not self.is_real(t):
             return [*map(lower, self.items(t))]
         # Rows that a loop has filtered may be none, and their array then has another rank.
-        has_rows = any(isinstance(x, ArrayType) for x in real_lists.types_in(t, self.var))
+        has_rows = any(isinstance(x, ArrayType) for x in item_types.types_in(t, self.var))
         if has_rows and t.loops and not t.decide(data_model.immediate(self.truth(t), "list")):
             return []
         own = self if isinstance(self, List) else real_lists.copied(t, self.var, List(list))
@@ -185,15 +186,15 @@ class AnyList(RealSequence):
         other = data_model.model(t, iterable)
         if isinstance(other, RealSequence) and other.is_real(t):
             whole, added = self.as_real(t), other.as_real(t)
-            real_lists.require_unchanging(t, added, real_lists.materialise(t, added))
-            real_lists.change(t, whole, "extend", real_lists.materialise(t, added))
-            real_lists.inherit_items(t, whole, added)
+            accesses.require_unchanging(t, added, boxing.materialise(t, added))
+            real_lists.change(t, whole, "extend", boxing.materialise(t, added))
+            item_types.inherit_items(t, whole, added)
             return
         new = unpack(t, other.var)
         if self._is_materialised(t):
             for item in new:
-                real_lists.note_item(t, self.var, item)
-            real_lists.change(t, self.var, "extend", real_lists.box(t, new))
+                item_types.note_item(t, self.var, item)
+            real_lists.change(t, self.var, "extend", boxing.box(t, new))
         else:
             contents = t.contents(self.var)
             t.update(self.var, contents.from_parts((), contents.parts + new))
@@ -212,7 +213,7 @@ class AnyList(RealSequence):
     def method_append(self, t: Trace, item: Var, /) -> None:
         if self._is_materialised(t):
             self._note_if_iterated(t)
-            real_lists.change(t, self.var, "append", item=real_lists.chosen(t, item))
+            real_lists.change(t, self.var, "append", item=boxing.chosen(t, item))
         else:
             self.extend(t, (item,))
 
@@ -271,15 +272,15 @@ class AnyList(RealSequence):
 
     def require_ordered(self, t: Trace) -> None:
         """Refuse a real list whose items would compare by code of their own."""
-        real_lists.materialise(t, self.var)
+        boxing.materialise(t, self.var)
         for kind in t.heap_types.read(heap.referent_of(t, self.var).items):
-            if not heap_types.is_ordered(kind):
+            if not places.is_ordered(kind):
                 refuse("Only numbers, strings and tuples of them are put in order", "opaque-call")
 
     def sort_by(self, t: Trace, keys: Var, reverse: Var) -> None:
         data_model.model_of(keys).require_ordered(t)  # type: ignore[attr-defined]
         backwards = bool(t.constant(reverse, "the direction of a sort"))
-        real_lists.access(t, routines.SortBy, heap_access.sort_by, self.var, keys, backwards)
+        accesses.access(t, routines.SortBy, heap_access.sort_by, self.var, keys, backwards)
 
 
 def _is_worth_pinning(t: Trace, index: Value, items: Vars) -> bool:
@@ -303,7 +304,7 @@ class ListReference(Wrapper[Reference], AnyList): ...
 class List(AnyList, Object):
     def is_real(self, t: Trace) -> bool:
         """Whether only the graph can read it. One from outside that is long or grows is so."""
-        real_lists.require_unchanging(t, self)
+        accesses.require_unchanging(t, self)
         contents = t.contents(self)
         if not isinstance(contents, Appended):
             return isinstance(contents, Real)
@@ -350,7 +351,7 @@ class List(AnyList, Object):
 
 def _has_many_objects(items: list[Any]) -> bool:
     """Whether selecting one of them would cost more than reading it from the list."""
-    are_objects = (heap_types.is_plain_data(x) and not scalar_type_of(x) for x in items)
+    are_objects = (holdable.is_plain_data(x) and not scalar_type_of(x) for x in items)
     return len(items) > limits.SELECTED_OBJECTS and all(are_objects)
 
 
@@ -368,7 +369,7 @@ def _are_plain_objects(items: list[Any]) -> bool:
     """Whether they hold no array or function, for which unrolling gives better code."""
     found = items[:: 1 + len(items) // 8]
     for _ in range(3):
-        if not all(map(heap_types.is_plain_data, found)):
+        if not all(map(holdable.is_plain_data, found)):
             return False
         found = [x for x in gc.get_referents(*found) if not isinstance(x, type)][:256]
     return True
@@ -378,7 +379,7 @@ def new_list(t: Trace, items: Iterable[Var]) -> List:
     return t.new(List(list), Items(tuple(items)))
 
 
-def real_list(t: Trace, made: Value, *sources: real_lists.Container) -> List:
+def real_list(t: Trace, made: Value, *sources: item_types.Container) -> List:
     """One that this step has made, of the members of those."""
     builtin_calls.absorb(t, result := t.new(List(list), Real(made)), *sources)
     return result

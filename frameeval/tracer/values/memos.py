@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from framejit import ir
 from framejit.frameeval import _frames
 from framejit.frameeval.resume import memos, polyfills
-from framejit.frameeval.tracer import data_model, heap, object_code, real_lists, variables
+from framejit.frameeval.tracer import data_model, heap, object_code, variables
 from framejit.frameeval.tracer.data_model import Keywords, Object, handles
 from framejit.frameeval.tracer.path_state import Result, Retrace
+from framejit.frameeval.tracer.real_objects import accesses, real_tables
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.callables import Partial
 from framejit.frameeval.tracer.variables import Reference, Var
@@ -56,18 +57,18 @@ def _key(t: Trace, args: Sequence[Var], kwargs: Keywords, mark: Var, is_typed: b
 
 @handles(_frames.recall)
 def _recall(t: Trace, memo: Var, key: Var, default: Var, /) -> Var:
-    table, parts = t.look_as(memo, Memo).in_place(t), real_lists.key(t, key)
-    item = real_lists.access(t, routines.Recall, memos.recall, table, parts, gives=ir.OBJECT)
+    table, parts = t.look_as(memo, Memo).in_place(t), real_tables.key(t, key)
+    item = accesses.access(t, routines.Recall, memos.recall, table, parts, gives=ir.OBJECT)
     found = heap.unpack_found(t, item, table.referent.root.items)
     return default if found is EMPTY else found
 
 
 @handles(_frames.tally)
 def _tally(t: Trace, memo: Var, is_hit: Var, /) -> None:
-    real_lists.access(t, routines.Tally, _frames.tally, t.look_as(memo, Memo).in_place(t), is_hit)
+    accesses.access(t, routines.Tally, _frames.tally, t.look_as(memo, Memo).in_place(t), is_hit)
 
 
 @handles(_frames.remember)
 def _remember(t: Trace, memo: Var, key: Var, result: Var, /) -> None:
     table = t.look_as(memo, Memo).in_place(t)
-    real_lists.set_entry(t, table, key, result, routines.Remember, _frames.remember)
+    real_tables.set_entry(t, table, key, result, routines.Remember, _frames.remember)

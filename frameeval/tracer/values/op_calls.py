@@ -18,10 +18,11 @@ import numpy as np
 from framejit import ir, ops
 from framejit.float_errors.hazards import HazardNote
 from framejit.frameeval.guesses.classes import class_entry
-from framejit.frameeval.tracer import limits, real_lists
+from framejit.frameeval.tracer import limits
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Keywords, Model, model_of, operand
 from framejit.frameeval.tracer.joins import merging, passing
 from framejit.frameeval.tracer.path_state import Mismatch
+from framejit.frameeval.tracer.real_objects import real_lists
 from framejit.frameeval.tracer.segments import Segment
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values.dicts import new_dict

@@ -12,12 +12,13 @@ import types
 from collections.abc import Callable, Hashable, Sequence
 
 from framejit import ir
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable, places
 from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.resume import heap_access
-from framejit.frameeval.tracer import data_model, heap, real_lists
+from framejit.frameeval.tracer import data_model, heap
 from framejit.frameeval.tracer.data_model import Keywords, Model
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import accesses, real_tables
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values.instances import has_generic
 from framejit.frameeval.tracer.variables import (
@@ -41,7 +42,7 @@ def _groups(t: Trace, union: Union, key: Callable[[type], Hashable]) -> dict[Has
     groups: dict[Hashable, _Group] = {}
     for position in t.possible_members(union):
         member = union.members[position]
-        if type(member) is Reference and heap_types.is_plain_class(member.cls):
+        if type(member) is Reference and holdable.is_plain_class(member.cls):
             groups.setdefault(key(member.cls), {})[position] = member
     return groups
 
@@ -99,7 +100,7 @@ def get_attribute(t: Trace, owner: Var, name: str) -> Var:
     def read() -> Var:
         args, is_slot = (first, family.classes, name), family.treatment == _SLOT
         function = heap_access.get_field
-        item = real_lists.access(
+        item = accesses.access(
             t, routines.GetField, function, *args, gives=ir.OBJECT, is_slot=is_slot
         )
         return heap.unpack(t, item, family.place, may_lack=is_method or not family.place.root.kinds)
@@ -117,15 +118,15 @@ def set_attribute(t: Trace, owner: Var, name: str, value: Var) -> bool:
     if (family := _family(t, owner, name, is_set=True)) is None:
         return False
     t.inputs.mutated.update(member.cls for member in family.members)
-    args = family.members[0], family.classes, name, real_lists.stored(t, family.place, value)
+    args = family.members[0], family.classes, name, real_tables.stored(t, family.place, value)
     is_slot = family.treatment == _SLOT
-    real_lists.access(t, routines.SetField, heap_access.set_field, *args, is_slot=is_slot)
+    accesses.access(t, routines.SetField, heap_access.set_field, *args, is_slot=is_slot)
     return True
 
 
 def _among(members: Sequence[Reference]) -> Var:
     first, *others = members
-    kinds = heap_types.Kinds(member.referent for member in members)
+    kinds = places.Kinds(member.referent for member in members)
     return Boxed(kinds, first.value) if others else first
 
 

@@ -15,9 +15,9 @@ import numpy as np
 
 from framejit import ir, ops
 from framejit.frameeval.guesses.classes import class_entry
-from framejit.frameeval.guesses.heap_types import Pinned, Referent, is_plain_class
+from framejit.frameeval.guesses.holdable import is_plain_class
+from framejit.frameeval.guesses.places import Pinned, Referent
 from framejit.frameeval.resume import polyfills
-from framejit.frameeval.tracer import real_lists
 from framejit.frameeval.tracer.data_model import (
     handles,
     immediate,
@@ -31,6 +31,7 @@ from framejit.frameeval.tracer.data_model import (
     refuse_operand,
 )
 from framejit.frameeval.tracer.path_state import Result, Thrown
+from framejit.frameeval.tracer.real_objects import accesses, boxing
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import op_calls, polymorphic, wide_integers
 from framejit.frameeval.tracer.values.callables import OutsideFunction
@@ -227,7 +228,7 @@ def is_(t: Trace, left: Var, right: Var, /) -> Var:
     a, b = t.narrow(left), t.narrow(right)
     if all(_is_instance_or_none(each) for each in (a, b)) and Boxed in (type(a), type(b)):
         if a is not None and b is not None:
-            return real_lists.is_same(t, real_lists.box(t, a), real_lists.box(t, b))
+            return accesses.is_same(t, boxing.box(t, a), boxing.box(t, b))
     a, b = t.open(a), t.open(b)
     if type(a) is Union and type(b) is not Union:
         return t.holds_for(a, lambda member: is_(t, member, b))
@@ -248,7 +249,7 @@ def is_(t: Trace, left: Var, right: Var, /) -> Var:
     if a is b or (is_atom(a) and is_atom(b)):
         return a is b
     if id(a) in t.real_tuples and id(b) in t.real_tuples:
-        return real_lists.is_same(t, real_lists.box(t, a), real_lists.box(t, b))
+        return accesses.is_same(t, boxing.box(t, a), boxing.box(t, b))
     if type(a) is Reference or type(b) is Reference:
         if any(
             type(x) in (tuple, frozenset) and type(x) is t.class_of(y) for x, y in ((a, b), (b, a))
@@ -256,7 +257,7 @@ def is_(t: Trace, left: Var, right: Var, /) -> Var:
             refuse("`is` compares a real object with one that may have been made into it")
         if not all(_may_be_referred_to(t, each) for each in (a, b)):
             return False
-        return real_lists.is_same(t, real_lists.box(t, a), real_lists.box(t, b))
+        return accesses.is_same(t, boxing.box(t, a), boxing.box(t, b))
     if isinstance(a, Obj) and isinstance(b, Obj):
         if a.source is None or b.source is None:
             return False

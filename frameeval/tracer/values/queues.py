@@ -6,7 +6,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
-from framejit.frameeval.tracer import heap, real_lists
+from framejit.frameeval.tracer import heap
 from framejit.frameeval.tracer.data_model import (
     Keywords,
     Lower,
@@ -19,6 +19,7 @@ from framejit.frameeval.tracer.data_model import (
     with_list,
 )
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import accesses, boxing, item_types, real_lists
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values import builtin_methods
 from framejit.frameeval.tracer.values.lists import List, copy_list
@@ -60,8 +61,8 @@ class AnyDeque(Model):
         return True
 
     def loop_iterator(self, t: Trace) -> Result:
-        whole = real_lists.materialise(t, self.var)
-        real_lists.require_unchanging(t, self.var, whole)
+        whole = boxing.materialise(t, self.var)
+        accesses.require_unchanging(t, self.var, whole)
         return new_table_iterator(t, "keys", heap.referent_of(t, self.var), whole)
 
     def call_method(self, t: Trace, name: str, args: Sequence[Var], kwargs: Keywords) -> Result:
@@ -94,14 +95,14 @@ class Deque(AnyDeque, Object):
 class DequeReference(Wrapper[Reference], AnyDeque): ...
 
 
-def _item(t: Trace, obj: real_lists.Container, index: Var) -> Var:
+def _item(t: Trace, obj: item_types.Container, index: Var) -> Var:
     return real_lists.read(t, obj, checked_index(t, index, real_lists.length(t, obj), "deque"))
 
 
-def _take(t: Trace, obj: real_lists.Container, index: int) -> Var:
+def _take(t: Trace, obj: item_types.Container, index: int) -> Var:
     position = checked_index(t, index, real_lists.length(t, obj), "deque")
     taken, drop = real_lists.read(t, obj, position), collections.deque.__delitem__
-    real_lists.access(t, routines.DropItem, drop, obj, t.b.size_value(position))
+    accesses.access(t, routines.DropItem, drop, obj, t.b.size_value(position))
     return taken
 
 

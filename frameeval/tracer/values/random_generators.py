@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 from framejit import ir, ops
 from framejit.frameeval.resume import heap_access
-from framejit.frameeval.tracer import data_model, heap, real_lists
+from framejit.frameeval.tracer import data_model, heap
 from framejit.frameeval.tracer.data_model import Handler, Keywords, Wrapper
 from framejit.frameeval.tracer.outside_values import Inputs
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import accesses
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values import op_calls
 from framejit.frameeval.tracer.values.callables import RECOGNISERS
@@ -55,7 +56,7 @@ class Twister(Wrapper[Value]):
         owner = Reference(t.class_of(self.var), None, self.var)
         function = heap_access.count_attributes
         read = functools.partial(
-            real_lists.access, t, routines.CountAttributes, function, owner, gives=ir.PY_INT
+            accesses.access, t, routines.CountAttributes, function, owner, gives=ir.PY_INT
         )
         count = heap.remembered(t, self.var, vars, read)
         why = "a `Random` has no method of its own"

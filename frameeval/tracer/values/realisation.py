@@ -14,12 +14,8 @@ import numpy as np
 
 from framejit import ops
 from framejit.frameeval.guesses.classes import class_entry, package_of
-from framejit.frameeval.guesses.heap_types import (
-    BUFFERS,
-    HeapTypes,
-    is_container,
-    is_generator_class,
-)
+from framejit.frameeval.guesses.heap_types import HeapTypes
+from framejit.frameeval.guesses.holdable import BUFFERS, is_container, is_generator_class
 from framejit.frameeval.resume import rebuilding
 from framejit.frameeval.resume.memos import WRAPPER
 from framejit.frameeval.tracer import array_kinds, libraries, limits, object_code

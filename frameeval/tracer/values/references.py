@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from framejit import ir
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import holdable
 from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.resume import container_polyfills, heap_access, polyfills, rebuilding
-from framejit.frameeval.tracer import builtin_calls, data_model, heap, real_lists, variables
+from framejit.frameeval.tracer import builtin_calls, data_model, heap, variables
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Model, Wrapper, handles
 from framejit.frameeval.tracer.path_state import Result, Thrown
+from framejit.frameeval.tracer.real_objects import accesses, real_lists, real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values import builtin_methods, default_factories
 from framejit.frameeval.tracer.values.buffers import Buffer
@@ -47,7 +48,7 @@ def _own_field(t: Trace, owner: Reference, name: str) -> Any:
     is_slot = type(class_entry(owner.cls, name)) is types.MemberDescriptorType
     args = heap.class_value(t, owner.cls), name
     function = heap_access.get_field
-    return real_lists.access(
+    return accesses.access(
         t, routines.GetField, function, owner, *args, gives=ir.OBJECT, is_slot=is_slot
     )
 
@@ -69,7 +70,7 @@ class InstanceReference(AnyInstance, Wrapper[Reference]):
     def store(self, t: Trace, name: str, value: Var) -> None:
         if value is EMPTY:
             refuse("An attribute is deleted from an object that is chosen at run time")
-        real_lists.set_field(t, self.var, name, value)
+        real_tables.set_field(t, self.var, name, value)
 
 
 class ListSubclassReference(InstanceReference):
@@ -136,12 +137,12 @@ class Table(builtin_methods.Tabled):
         return variables.plain(t.b.compare("greater", real_lists.length(t, self.var), 0))
 
     def contains(self, t: Trace, item: Var) -> Result:
-        function, key = operator.contains, real_lists.key(t, item)
-        return real_lists.access(t, routines.HasKey, function, self.var, key, gives=ir.PY_BOOL)
+        function, key = operator.contains, real_tables.key(t, item)
+        return accesses.access(t, routines.HasKey, function, self.var, key, gives=ir.PY_BOOL)
 
     def drop(self, t: Trace, key: Var) -> None:
         function = heap_access.drop_key
-        real_lists.access(t, routines.DropKey, function, self.var, real_lists.key(t, key))
+        accesses.access(t, routines.DropKey, function, self.var, real_tables.key(t, key))
 
     def needs_loop(self, t: Trace) -> bool:
         return True
@@ -152,7 +153,7 @@ class Table(builtin_methods.Tabled):
     def at_end(self, t: Trace, wants_value: bool, is_last: Var = True) -> Var:
         """Of the entry that `popitem` or `pop` would take."""
         referent, function = self.var.referent.root, heap_access.peek_end
-        item = real_lists.access(
+        item = accesses.access(
             t, routines.PeekEnd, function, self.var, wants_value, is_last, gives=ir.OBJECT
         )
         return heap.unpack(t, item, referent.items if wants_value else referent.keys)
@@ -160,10 +161,10 @@ class Table(builtin_methods.Tabled):
 
 class SetReference(Table):
     def method_add(self, t: Trace, item: Var, /) -> None:
-        real_lists.add_key(t, self.var, item)
+        real_tables.add_key(t, self.var, item)
 
     def method_update(self, t: Trace, iterable: Var, /) -> Result:
-        source, is_new = t.look(iterable), real_lists.is_new(t, self.var.value)
+        source, is_new = t.look(iterable), accesses.is_new(t, self.var.value)
         if is_new and type(source) is tuple:  # a display's items, which need no tuple
             for item in source:
                 self.method_add(t, item)
@@ -192,8 +193,8 @@ class DictReference(Table):
 
     def lookup(self, t: Trace, index: Var) -> Var:
         """An item, or EMPTY."""
-        key, function = real_lists.key(t, index), heap_access.look_up
-        item = real_lists.access(t, routines.LookUp, function, self.var, key, gives=ir.OBJECT)
+        key, function = real_tables.key(t, index), heap_access.look_up
+        item = accesses.access(t, routines.LookUp, function, self.var, key, gives=ir.OBJECT)
         return heap.unpack_found(t, item, self.var.referent.root.items)
 
     def get_item(self, t: Trace, index: Var) -> Result:
@@ -205,17 +206,17 @@ class DictReference(Table):
             raise Thrown(KeyError, index)
         held = _own_field(t, self.var, "default_factory")
         factory = default_factories.identified(t, self.var, held)
-        if not any(factory is each for each in heap_types.FACTORIES):
+        if not any(factory is each for each in holdable.FACTORIES):
             return data_model.polyfill(t, container_polyfills.missing, self.var, factory, index)
         made = data_model.immediate(data_model.call(t, factory, []), "defaultdict")
-        return self._inserted(t, index, real_lists.as_born(t, made))
+        return self._inserted(t, index, real_tables.as_born(t, made))
 
     def _inserted(self, t: Trace, key: Var, value: Var) -> Var:
         self.set_item(t, key, value)
         return real_lists.as_reference(t, value)
 
     def set_item(self, t: Trace, index: Var, value: Var) -> None:
-        real_lists.set_entry(t, self.var, index, value)
+        real_tables.set_entry(t, self.var, index, value)
 
     def delete_item(self, t: Trace, index: Var) -> None:
         self.method_pop(t, index, None if self.var.cls is collections.Counter else EMPTY)
@@ -241,7 +242,7 @@ class DictReference(Table):
         return pair
 
     def method_update(self, t: Trace, other: Var, /) -> Result:
-        is_mapping = builtin_methods.class_of(t, other) in heap_types.MAPPINGS
+        is_mapping = builtin_methods.class_of(t, other) in holdable.MAPPINGS
         if self.var.cls is not collections.Counter and is_mapping:
             return builtin_methods.call(t, self.var, "update", [other], {})
         if is_mapping or data_model.model(t, other).is_user_defined or t.look(other) is None:
@@ -316,7 +317,7 @@ class View(Compound, Model):
 
     def loop_iterator(self, t: Trace) -> Result:
         table = t.look_as(self.table, Reference)
-        real_lists.require_unchanging(t, table, table.value)
+        accesses.require_unchanging(t, table, table.value)
         return new_table_iterator(t, self.method, table.referent.root, table.value)
 
 
@@ -326,9 +327,9 @@ _MODELS: dict[int, Any] = {
     id(tuple): TupleReference,
     id(set): SetReference,
     id(frozenset): Table,
-    **{id(cls): Buffer for cls in heap_types.BUFFERS},
+    **{id(cls): Buffer for cls in holdable.BUFFERS},
     id(collections.deque): DequeReference,
-    **{id(cls): DictReference for cls in heap_types.MAPPINGS},
+    **{id(cls): DictReference for cls in holdable.MAPPINGS},
     id(collections.OrderedDict): OrderedDictReference,
 }
 
@@ -342,8 +343,8 @@ def _model_of_reference(reference: Reference) -> Model:
 @handles(collections.Counter)
 def _new_counter(t: Trace, iterable: Var = None, /) -> Result:
     if t.look(iterable) is None:
-        return real_lists.new_blank(t, collections.Counter)
-    is_mapping = builtin_methods.class_of(t, iterable) in heap_types.MAPPINGS
+        return real_tables.new_blank(t, collections.Counter)
+    is_mapping = builtin_methods.class_of(t, iterable) in holdable.MAPPINGS
     if is_mapping or data_model.model(t, iterable).is_user_defined:
         data_model.opaque("Counter")
     return data_model.polyfill(t, polyfills.counted, collections.Counter, iterable)
@@ -352,5 +353,5 @@ def _new_counter(t: Trace, iterable: Var = None, /) -> Result:
 @handles(collections.OrderedDict)
 def _new_ordered_dict(t: Trace, other: Var = EMPTY, /) -> Result:
     if other is EMPTY:
-        return real_lists.new_blank(t, collections.OrderedDict)
+        return real_tables.new_blank(t, collections.OrderedDict)
     return data_model.polyfill(t, container_polyfills.updated, collections.OrderedDict, other)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import places
 from framejit.frameeval.resume import container_polyfills, polyfills
-from framejit.frameeval.tracer import builtin_calls, data_model, heap, limits, real_lists, variables
+from framejit.frameeval.tracer import builtin_calls, data_model, heap, limits, variables
 from framejit.frameeval.tracer.builtin_calls import COMPARISONS, or_else
 from framejit.frameeval.tracer.data_model import Lower, Object, Wrapper
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import boxing, item_types, real_lists
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values.iterators import Indexed
 from framejit.frameeval.tracer.values.subscripts import checked_index, choose_item
@@ -35,10 +36,10 @@ class AnySequence(Indexed):
         """Whether only the graph can read it."""
         return False
 
-    def as_real(self, t: Trace) -> real_lists.Container:
+    def as_real(self, t: Trace) -> item_types.Container:
         return builtin_calls.real_tuple(t, self.items(t))
 
-    def real_result(self, t: Trace, made: Value, *sources: real_lists.Container) -> Var:
+    def real_result(self, t: Trace, made: Value, *sources: item_types.Container) -> Var:
         """A real slice or repetition of it, which holds items of those."""
         return builtin_calls.born(t, tuple, made, *sources)
 
@@ -143,7 +144,7 @@ class AnySequence(Indexed):
         compare = getattr(operator, name)
         return data_model.polyfill(t, polyfills.compare_sequences, compare, ours, theirs)
 
-    def _to_compare(self, t: Trace) -> real_lists.Container:
+    def _to_compare(self, t: Trace) -> item_types.Container:
         return self.as_real(t)
 
     def as_operand(self, t: Trace, lower: Lower) -> Any:
@@ -177,20 +178,20 @@ class AnySequence(Indexed):
         return self._searched(t, "count", args)
 
 
-def is_found_in_c(t: Trace, sequence: real_lists.Container, wanted: Var) -> bool:
+def is_found_in_c(t: Trace, sequence: item_types.Container, wanted: Var) -> bool:
     """A loop of the graph's own is quicker for a number, and can inline an `__eq__`."""
     if variables.is_numeric(wanted) or isinstance(wanted, Object | variables.Union):
         return False
     kinds = t.heap_types.read(heap.referent_of(t, sequence).members)
-    return all(map(heap_types.is_plain_member, kinds))
+    return all(map(places.is_plain_member, kinds))
 
 
-def is_among(t: Trace, sequence: real_lists.Container, wanted: Var) -> Var:
+def is_among(t: Trace, sequence: item_types.Container, wanted: Var) -> Var:
     position = t.size(builtin_calls.find(t, sequence, wanted))
     return variables.plain(t.b.compare("less", position, real_lists.length(t, sequence)))
 
 
-def position_or_count(t: Trace, sequence: real_lists.Container, method: str, wanted: Var) -> Value:
+def position_or_count(t: Trace, sequence: item_types.Container, method: str, wanted: Var) -> Value:
     found = builtin_calls.find(t, sequence, wanted, counts=method == "count")
     if method != "count":
         t.expect("less", t.size(found), real_lists.length(t, sequence), "an item is there")
@@ -250,8 +251,8 @@ class RealSequence(AnySequence):
     def is_real(self, t: Trace) -> bool:
         return True
 
-    def as_real(self, t: Trace) -> real_lists.Container:
-        real_lists.materialise(t, self.var)
+    def as_real(self, t: Trace) -> item_types.Container:
+        boxing.materialise(t, self.var)
         return self.var
 
     def items(self, t: Trace) -> Vars:

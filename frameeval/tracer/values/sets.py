@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from framejit.frameeval.resume import polyfills, rebuilding
-from framejit.frameeval.tracer import builtin_calls, data_model, heap, limits, real_lists
+from framejit.frameeval.tracer import builtin_calls, data_model, heap, limits
 from framejit.frameeval.tracer.data_model import Keywords, Model, Object
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import builtin_methods
 from framejit.frameeval.tracer.values.constants import Constant, fold_call
@@ -53,7 +54,7 @@ def _hashes_as_it_compares(t: Trace, var: Var) -> bool:
         return all(_hashes_as_it_compares(t, part) for part in var)
     if type(var) is Union:
         return all(_hashes_as_it_compares(t, var.members[k]) for k in t.possible_members(var))
-    return is_constant(var) or is_scalar(var) or real_lists.can_be_key(t, var)
+    return is_constant(var) or is_scalar(var) or real_tables.can_be_key(t, var)
 
 
 @data_model.models(frozenset)
@@ -94,7 +95,7 @@ class Set(AnySet, Object):
 
     def contains(self, t: Trace, item: Var) -> Result:
         if any(type(leaf) is Value and not leaf.is_scalar for leaf in leaves(t.peek(item))):
-            real_lists.make_keyed(t, self, item)
+            real_tables.make_keyed(t, self, item)
         return FrozenSet(frozenset(self.members(t))).contains(t, item)
 
     def call_method(self, t: Trace, name: str, args: Sequence[Var], kwargs: Keywords) -> Result:
@@ -132,7 +133,7 @@ def new_set(t: Trace, iterable: Var = (), /) -> Result:
         return builtin_methods.made_of(t, set, iterable, Touches.HASHES)
 
     def held() -> Var:
-        made = real_lists.as_born(t, t.new(Set(set), Items(())))
+        made = real_tables.as_born(t, t.new(Set(set), Items(())))
         items = iterable if builtin_methods.is_whole(t, iterable) else unpack(t, iterable)
         data_model.model_of(made).call_method(t, "update", [items], {})
         return made

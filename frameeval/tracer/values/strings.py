@@ -19,13 +19,13 @@ from framejit.frameeval.tracer import (
     builtin_calls,
     data_model,
     limits,
-    real_lists,
     snapshots,
     variables,
 )
 from framejit.frameeval.tracer.builtin_calls import COMPARISONS
 from framejit.frameeval.tracer.data_model import BuiltinMethod, Keywords, handles
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import boxing, item_types, real_lists
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values.characters import (
     LAST_CODE_POINT,
@@ -118,11 +118,11 @@ class AnyString(Characters):
         gives = _RESULTS[name] or cls
         made = builtin_calls.read(t, t.fold(getattr, cls, name), self.var, *args, gives=gives)
         if gives is list:
-            real_lists.note_item(t, parts := real_list(t, made), cls())
+            item_types.note_item(t, parts := real_list(t, made), cls())
             return parts
         if gives is tuple:
             triple = builtin_calls.born(t, tuple, made)
-            real_lists.note_item(t, triple, cls())
+            item_types.note_item(t, triple, cls())
             return tuple(real_lists.read(t, triple, k) for k in range(3))
         return made
 
@@ -163,13 +163,13 @@ class Letter(Compound, AnyString, made_by=chr):
     def box(self, t: Trace, box: Callable[[Var], Value]) -> Value:
         code = t.value(t.look(self.code))
         if not t.b.proves(255 - t.b.size(code)):
-            return real_lists.allocate(t, chr, [code], str)
+            return boxing.allocate(t, chr, [code], str)
         order, never = routines.in_order(2), snapshots.at_rare_raise(t)
         read = routines.GetLetter("letter", operator.getitem, order, container=tuple)
         return t.b.extern(read, [t.b.const(_LATIN), code], [ObjectType(str)], never)[0]
 
     def place(self, t: Trace) -> tuple[Var, Size, Size]:
-        return real_lists.box(t, self), 0, 1
+        return boxing.box(t, self), 0, 1
 
     def count(self, t: Trace) -> Size:
         return 1
@@ -273,7 +273,7 @@ class Formatted(Application, AnyString):
         return any(type(leaf) is Value and leaf.hint is None for leaf in self.leaves)
 
     def _made(self, t: Trace) -> Var:
-        return real_lists.box(t, self) if self.is_data(t) else t.constant(self, "a string")
+        return boxing.box(t, self) if self.is_data(t) else t.constant(self, "a string")
 
     def place(self, t: Trace) -> tuple[Var, Size, Size]:
         return (made := self._made(t)), 0, length_of(t, made)
@@ -294,7 +294,7 @@ class Formatted(Application, AnyString):
         return data_model.call(t, getattr(operator, name), made)
 
     def box(self, t: Trace, box: Callable[[Var], Value]) -> Value:
-        return real_lists.format_now(t, self.function, list(map(box, self.args)))
+        return boxing.format_now(t, self.function, list(map(box, self.args)))
 
 
 class _PlainData:
@@ -350,7 +350,7 @@ def formatted(t: Trace, function: Callable[..., str], *args: Var) -> Var:
     if function is str.__mod__ and any(code in examples[0] for code in "dic*"):
         _refuse_float_as_integer(*examples)
     if data.is_mutable:
-        return real_lists.format_now(t, function, [real_lists.box(t, part) for part in parts])
+        return boxing.format_now(t, function, [boxing.box(t, part) for part in parts])
     return Formatted(function, parts)
 
 
@@ -383,7 +383,7 @@ def output(
     keywords = {name: Operand(index) for index, name in enumerate([*kwargs, *streams], count)}
     routine = routines.Print(function.__name__, function, routines.in_order(count), keywords)
     parts = *objects, *data, *streams.values()
-    t.b.extern(routine, [real_lists.box(t, part) for part in parts], [])
+    t.b.extern(routine, [boxing.box(t, part) for part in parts], [])
 
 
 @handles(print)

@@ -8,11 +8,12 @@ from __future__ import annotations
 import collections
 
 from framejit import ir
-from framejit.frameeval.guesses import heap_types
+from framejit.frameeval.guesses import places
 from framejit.frameeval.resume import heap_access, rebuilding
-from framejit.frameeval.tracer import heap, real_lists, snapshots
+from framejit.frameeval.tracer import heap, snapshots
 from framejit.frameeval.tracer.data_model import Model
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import accesses, boxing
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.variables import Application, Compound, Reference, Var
 from framejit.guards.sources import EMPTY
@@ -21,7 +22,7 @@ from framejit.ir import routines
 
 class TableIterator(Compound, Model):
     method: str  # "keys" for a set or a deque too
-    referent: heap_types.Referent
+    referent: places.Referent
     iterator: Var
 
     @property
@@ -48,21 +49,21 @@ class TableIterator(Compound, Model):
 
         def peek(wants_value: bool, may_lack: bool) -> Var:
             args = owner, wants_value, is_pair
-            item = real_lists.access(t, op, function, *args, gives=ir.OBJECT)
+            item = accesses.access(t, op, function, *args, gives=ir.OBJECT)
             place = referent.items if wants_value else referent.members
             return heap.unpack_found(t, item, place, may_lack)
 
         found = peek(self.method == "values", True)
         if is_pair and found is not EMPTY:
             found = found, peek(True, False)
-        real_lists.access(t, routines.Advance, heap_access.advance, owner)
+        accesses.access(t, routines.Advance, heap_access.advance, owner)
         return found
 
 
 def new_table_iterator(
-    t: Trace, method: str, referent: heap_types.Referent, table: ir.Value
+    t: Trace, method: str, referent: places.Referent, table: ir.Value
 ) -> TableIterator:
     # Moving an iterator on does not keep CPython from replaying from before it was made.
     snapshots.anchor(t)
     args = [table, t.b.const(rebuilding.VIEWS.index(method))]
-    return TableIterator(method, referent, real_lists.allocate(t, rebuilding.table_iterator, args))
+    return TableIterator(method, referent, boxing.allocate(t, rebuilding.table_iterator, args))

@@ -1,4 +1,4 @@
-"""The graph IR. Start with `ops.py`, which declares the ops. Elsewhere they are `ir.Load` etc."""
+"""The graph IR. Start with `ops/`, which declares the ops. Elsewhere they are `ir.Load` etc."""
 
 from framejit.ir.builder import Builder, Unsized
 from framejit.ir.errors import InvalidGraph, Unsupported

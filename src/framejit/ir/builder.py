@@ -1,4 +1,4 @@
-"""Building the array half of a graph. Each method adds the op of its name; see `ir/ops.py`.
+"""Building the array half of a graph. Each method adds the op of its name; see `ir/ops`.
 
 Nothing here knows NumPy's rules for promotion, broadcasting or layout: those are `framejit.ops`.
 `order` always lists the new array's axes from slowest to fastest, and defaults to C order.

@@ -1,4 +1,4 @@
-"""Values, nodes and regions. `ir/ops.py` says what each op means.
+"""Values, nodes and regions. `ir/ops` says what each op means.
 
 A graph is in SSA form, and its regions see the values around them. Arrays are mutable memory, so
 the order of nodes is part of the meaning.

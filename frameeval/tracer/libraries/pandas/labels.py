@@ -15,11 +15,12 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from framejit.frameeval.tracer import real_lists, variables
+from framejit.frameeval.tracer import variables
 from framejit.frameeval.tracer.data_model import Model, Object
 from framejit.frameeval.tracer.libraries.pandas import objects, storage
 from framejit.frameeval.tracer.libraries.pandas.objects import PandasObject
 from framejit.frameeval.tracer.path_state import Result
+from framejit.frameeval.tracer.real_objects import boxing
 from framejit.frameeval.tracer.trace import Lazy, Trace
 from framejit.frameeval.tracer.values import op_calls, range_arithmetic
 from framejit.frameeval.tracer.values.iterators import Indexed
@@ -40,7 +41,7 @@ class Unmade(Lazy, Model):
 
     def box(self, t: Trace, box: Callable[[Var], Value]) -> Value:
         made = self.construction()
-        return real_lists.allocate(t, made.function, list(map(box, made.args)))
+        return boxing.allocate(t, made.function, list(map(box, made.args)))
 
     def evaluate(self, t: Trace) -> NoReturn:
         objects.leave("a label or an element that is not a number")
