@@ -9,7 +9,6 @@ nothing in it refers to a code object strongly.
 from __future__ import annotations
 
 import dis
-import os
 from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
@@ -21,6 +20,7 @@ from framejit.frameeval import _frames
 from framejit.frameeval.resume.patches import UNIT, Patch, Patcher, counts_references
 from framejit.frameeval.tiering.libraries import holds_solvers, leads_to_task, treatment_of, wraps_c
 from framejit.frameeval.tiering.weights import WRAPPED_WORK, weight_of
+from framejit.installation import is_polyfill_file
 
 if TYPE_CHECKING:
     from framejit.frameeval.state import ResumePoint
@@ -58,13 +58,11 @@ _DROPPING = {dis.opmap[name] for name in ("STORE_SUBSCR", "STORE_ATTR", "FOR_ITE
 _REPEATING = {
     dis.opmap[name] for name in ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "FOR_ITER")
 }
-_FOLDER = os.path.dirname(__file__)
 
 
 def _is_stand_in(code: CodeType) -> bool:
     """Making an instance takes a level of recursion in CPython too, and may have graph breaks."""
-    folder, name = os.path.split(code.co_filename)
-    return folder == _FOLDER and name.endswith("polyfills.py") and code.co_name != "construct"
+    return is_polyfill_file(code.co_filename) and code.co_name != "construct"
 
 
 class Continuation(_frames.Continuation, Generic[Owner]):

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dis
 import inspect
-import itertools
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -69,9 +68,6 @@ def paused_generator(
 
     If it is to finish the instruction at the offset `call`, its stack ends with an `Outcome`.
     """
-    if after_yield and vars(function).get("__framejit_stands_for__") is itertools.count:
-        latest, step = slots  # Programs keep counters in objects, which they copy and print.
-        return itertools.count(latest + step, step)
     code = function.__code__
     count = len(local_names(code))
     prologue = bytearray(_opening(code))

@@ -7,20 +7,30 @@ import numpy as np
 from framejit.frameeval.resume.iterator_polyfills import islice, nested_product
 from framejit.frameeval.resume.polyfills import decline, reduce, stands_for, to_list
 from framejit.frameeval.resume.rebuilding import NUMBER_CLASSES
+from framejit.frameeval.resume.stand_ins import iterates_as
 
 
 @stands_for(np.ndindex)
 def ndindex(*shape):
     sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
-    for index in nested_product(tuple([range(size) for size in sizes]), ()):  # noqa: UP028
+    return _ndindex(tuple([range(size) for size in sizes]))
+
+
+@iterates_as(np.ndindex, lambda ranges: np.ndindex(*map(len, ranges)), only_unstarted=True)
+def _ndindex(ranges):
+    for index in nested_product(ranges, ()):  # noqa: UP028
         yield index
 
 
 @stands_for(np.ndenumerate)
 def ndenumerate(arr):
-    arr = np.asarray(arr)
-    for index in ndindex(arr.shape):
-        yield index, arr[index]
+    return _ndenumerate(np.asarray(arr))
+
+
+@iterates_as(np.ndenumerate, np.ndenumerate, only_unstarted=True)
+def _ndenumerate(array):
+    for index in ndindex(array.shape):
+        yield index, array[index]
 
 
 @stands_for(np.ndarray)

@@ -24,7 +24,6 @@ RESUMABLE: set[tuple[str, str]] = set()  # by file and name
 
 def stands_for(builtin):
     def register(function):
-        function.__framejit_stands_for__ = builtin
         STANDS_FOR[id(builtin)] = function
         return function
 
@@ -209,24 +208,6 @@ def get_or_fall_back(getter, fallback, owner, name):
         return getter(owner)
     except AttributeError:
         return fallback(owner, name)
-
-
-def iterate_by_next(iterator):
-    while True:
-        try:
-            item = iterator.__next__()
-        except StopIteration:
-            return
-        yield item
-
-
-def loop_over_object(method):
-    iterator = method()
-    return iter(iterator) if is_traced_iterator(iterator) else iterate_by_next(iterator)
-
-
-def is_traced_iterator(value):
-    """The tracer says whether it is a built-in iterator or a generator."""
 
 
 def next_or_default(iterator, default):

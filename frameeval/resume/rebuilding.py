@@ -145,7 +145,7 @@ def zipped(strict: bool, *iterators: Iterator[Any]) -> Iterator[Any]:
 
 
 def generator(target: Any, *values: Any) -> Any:
-    """Call a generator function, or the built-in that it stands for, with its bound arguments."""
+    """Call a generator function with its bound arguments."""
     code = target.__code__
     positional, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
     args = list(values[:positional])
@@ -154,7 +154,7 @@ def generator(target: Any, *values: Any) -> Any:
         args += values[named]
     if code.co_flags & inspect.CO_VARKEYWORDS:
         keywords |= values[-1]
-    return vars(target).get("__framejit_stands_for__", target)(*args, **keywords)
+    return target(*args, **keywords)
 
 
 def finished_generator() -> Iterator[Any]:

@@ -9,6 +9,7 @@ Each layer imports only those above it:
     data_model                      the operations that every kind of value answers
     object_code                     tracing for size, where there are objects and no arrays
     lifetimes                       what a dead local has to keep alive
+    named_objects                   what the program can get hold of after an exit
     handlers                        an exit from inside an `except` block
     snapshots, heap, real_objects/  real objects, at an exit and in the graph
     escapes, namespaces             new objects that become real; an object beside its `__dict__`

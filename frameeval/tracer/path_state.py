@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import TypeAlias
 
-from framejit.frameeval.bytecode import FlowGraph, Step
+from framejit.frameeval.bytecode import FlowGraph, Step, StepOp
 from framejit.frameeval.resume.generators import paused_generator
+from framejit.frameeval.resume.stand_ins import Frameless, real_iterator, stand_in_of
 from framejit.frameeval.tracer.segments import Segment
 from framejit.frameeval.tracer.variables import (
     Application,
@@ -22,6 +23,8 @@ from framejit.frameeval.tracer.variables import (
 )
 from framejit.guards.sources import EMPTY
 from framejit.ir import Node, Origin, Unsupported, Value
+
+_IDLE = StepOp.POP, StepOp.JUMP, StepOp.REPEAT
 
 
 class Role(enum.Enum):
@@ -48,15 +51,39 @@ class Suspended(Contents):
     def stack(self) -> Vars:
         return self.slots[len(self.program.names) :]
 
-    def construction(self) -> Application:
+    def _is_between_items(self) -> bool:
+        pc, steps, loops = self.pc, self.program.steps, self.program.loops
+        while pc not in loops and steps[pc].op in _IDLE:
+            step = steps[pc]
+            pc = step.target or step.next or 0
+        body = loops[pc].body if pc in loops else ()
+        return self.has_yielded or any(steps[index].op is StepOp.YIELD for index in body)
+
+    def keeps_class(self) -> bool:
+        stand_in = stand_in_of(self.function)
+        return stand_in is None or (not stand_in.only_unstarted and self._is_between_items())
+
+    def _paused(self) -> Application:
         offset = self.program.steps[self.pc].offset
         return Application(paused_generator, (self.function, offset, self.has_yielded, self.slots))
+
+    def construction(self) -> Application:
+        stand_in = stand_in_of(self.function)
+        if stand_in is None or stand_in.only_unstarted:
+            return self._paused()
+        if not self.keeps_class():
+            return Application(Frameless, (self._paused(),))
+        parameters = self.locals[: self.program.code.co_argcount]
+        return Application(real_iterator, (self.function, parameters, self.stack))
 
 
 class Calling(Suspended):
     """For a snapshot: the generator is inside step `pc`, and its last slot will get the outcome."""
 
-    def construction(self) -> Application:
+    def _is_between_items(self) -> bool:
+        return False
+
+    def _paused(self) -> Application:
         step = self.program.steps[self.pc]
         assert step.next is not None
         place = self.program.steps[step.next].offset, False, self.slots, step.offset

@@ -10,7 +10,7 @@ import contextlib
 import operator
 import types
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,8 +19,6 @@ from framejit.frameeval.bytecode import StepOp
 from framejit.frameeval.resume import (
     array_forms,
     generators,
-    iterator_polyfills,
-    numpy_polyfills,
     polyfills,
     rebuilding,
 )
@@ -42,6 +40,7 @@ from framejit.frameeval.state import (
     Store,
 )
 from framejit.frameeval.tracer import handlers, lifetimes, variables
+from framejit.frameeval.tracer.named_objects import named_objects, without_iterators
 from framejit.frameeval.tracer.path_state import (
     Callee,
     Calling,
@@ -58,7 +57,6 @@ from framejit.guards.sources import EMPTY, Slot
 from framejit.ir import Snapshot, Unsupported, Value
 
 _EMPTY = Constant(EMPTY)
-_STAND_IN_FILES = polyfills.__file__, iterator_polyfills.__file__, numpy_polyfills.__file__
 _NONE = Constant(None)
 # Breaks after which the code that CPython runs may read the frames' locals by name.
 _MAY_INTROSPECT = ("opaque-call", "library-call", "explicit")
@@ -131,8 +129,9 @@ def handlers_around(state: State) -> tuple[Hashable, ...]:
 class _Recorder:
     def __init__(self, t: Trace, state: State, is_final: bool = False, waits: bool = False) -> None:
         """If the frames only wait for a callee, it is the one to store to outside objects."""
-        self.t, self.state, self.is_final = t, state, is_final
-        self.is_planned = False  # whether CPython takes over here as a rule, as at a break
+        self.t, self.state = t, state
+        self.named: list[Var] = [state.handling]  # what the program goes on with, but for loops
+        self._makeshift: list[Obj] = []  # that are not made as objects of their own class
         self.values: list[Value] = []
         self.effects: list[Recipe] = []
         self._unfilled: list[tuple[Obj, variables.Contents]] = []
@@ -185,6 +184,10 @@ class _Recorder:
         for context in self.state.contexts:
             if id(context) not in self._recipes:
                 raise _half_run(context)  # it has been dropped, and that should have run its code
+        named = named_objects(self.t, self.state, self.named) if self._makeshift else ()
+        for obj in self._makeshift:
+            if obj in named:
+                raise _half_run(obj)
         exit_.effects, exit_.in_function = tuple(self.effects), self.t.callee is not None
         number = len(self.t.exits)
         self.t.exits[number] = exit_
@@ -262,6 +265,8 @@ class _Recorder:
         is_container = obj.cls in (list, dict) and isinstance(contents, variables.Stores)
         if is_container and (obj in self.t.lasting or self._may_be_polled):
             return self._filled(obj, contents)
+        if not contents.keeps_class():
+            self._makeshift.append(obj)
         match contents:
             case variables.Busy():
                 raise _half_run(obj)
@@ -289,17 +294,10 @@ class _Recorder:
 
     def _can_be_copied(self, generator: Obj, saved: Suspended) -> bool:
         program = saved.program
-        if program.code.co_filename in _STAND_IN_FILES and self._will_be_seen(generator):
-            return False  # it is not of the class that it stands for
         # A copy would not pass `throw` on to what it yields from.
         loop = program.loop_of.get(saved.pc)
         delegates = loop is not None and program.steps[loop.header].op == StepOp.SEND
         return not delegates or self._only_looped(generator)
-
-    def _will_be_seen(self, generator: Obj) -> bool:
-        frames = (frame for frame in self.state.frames if frame.role is Role.USER)
-        named = self.t.reachable(self.state, [var for frame in frames for var in frame.locals])
-        return self.is_final or (self.is_planned and any(obj is generator for obj in named))
 
     def _only_looped(self, generator: Obj) -> bool:
         """Whether nothing but a loop refers to it."""
@@ -374,6 +372,8 @@ class _Recorder:
             else:
                 slots.append(Call(types.CellType, ()) if name in cells else _EMPTY)
         kept = frame.stack[:depth]
+        self.named += (var for index, var in enumerate(frame.locals) if live >> index & 1)
+        self.named += (frame.function, *without_iterators(frame.program, frame.pc, (*kept,)))
         exit_.slots += (*slots, *self.recipes(kept), *[_NONE] * (len(frame.stack) - len(kept)))
         exit_.points += (ResumePoint(frame.code, frame.step.offset, len(frame.stack)),)
 
@@ -441,7 +441,6 @@ def _paused(t: Trace, state: State, exit_: Exit, refusal: Unsupported, kept: int
         raise Restart(t.site(), refusal)
     state = handlers.with_handler_begun(t, state) if is_replay else state
     recorder = _Recorder(t, state)
-    recorder.is_planned = exit_.kind in (ExitKind.BREAK, ExitKind.LOOP_END)
     recorder.recipe(state.handling)
     for frame in state.frames:
         recorder.add_frame(exit_, frame, kept | frame.program.live[frame.pc])
@@ -490,13 +489,14 @@ def at_step(t: Trace, state: State) -> Snapshot | None:
     return None
 
 
-def at_call(t: Trace, state: State, given: Iterable[Obj]) -> Snapshot:
+def at_call(t: Trace, state: State, given: Sequence[Obj]) -> Snapshot:
     """For the frames that wait at a `call`, whose innermost has given up its operands."""
     state = _with_calls_handed_over(t, handlers.with_handler_begun(t, state), waits=True)
     recorder, exit_ = _Recorder(t, state, waits=True), Exit(ExitKind.CALL)
     recorder.recipe(state.handling)
     for frame in state.frames:
         recorder.add_frame(exit_, frame, frame.program.live[frame.pc])
+    recorder.named += given
     exit_.given = recorder.recipes(given)
     return recorder.finish(exit_)
 
@@ -508,6 +508,7 @@ def at_loop_end(t: Trace, state: State) -> Snapshot:
 
 def at_return(t: Trace, state: State, result: Var) -> Snapshot:
     recorder = _Recorder(t, state, is_final=True)
+    recorder.named.append(result)
     return recorder.finish(Exit(ExitKind.RETURN, result=recorder.recipe(result)))
 
 

@@ -183,6 +183,10 @@ class Contents(Compound):
         """Whether the object matters even in a dead local, as a view does to copy-on-write."""
         return False
 
+    def keeps_class(self) -> bool:
+        """Whether what an exit makes of it is of the class that the program expects."""
+        return True
+
     @property
     def subjects(self) -> Vars:
         """The parts that have to be of one kind on paths that share the object."""

@@ -17,3 +17,8 @@ def own_folders() -> list[str]:
 
 # What the name of each of our files starts with.
 OWN_FILES = "<framejit", *(os.path.join(folder, "") for folder in own_folders())
+
+
+def is_polyfill_file(filename: str) -> bool:
+    """A library's folder may have polyfills of its own."""
+    return filename.endswith("polyfills.py") and filename.startswith(OWN_FILES)

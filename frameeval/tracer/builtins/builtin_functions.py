@@ -236,7 +236,8 @@ _handle_extreme(max, "gt")
 
 handles(polyfills.fail)(lambda t, *call: will_raise("A built-in raises"))
 handles(polyfills.hide_frame)(lambda t, error: None)
-handles(polyfills.is_traced_iterator)(lambda t, var: not model(t, var).is_user_defined)
+handles(iterator_polyfills.is_traced_iterator)(lambda t, var: not model(t, var).is_user_defined)
+handles(iterator_polyfills.iterator_over)(lambda t, var: model(t, var).loop_iterator(t))
 handles(polyfills.is_computed)(lambda t, var: not variables.is_constant(t.peek(var)))
 
 

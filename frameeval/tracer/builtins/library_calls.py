@@ -29,7 +29,7 @@ _QUIET_LOGGING = {"Logger.debug": 10, "Logger.info": 20}
 
 @data_model.handles(np.ndindex)
 def _ndindex(t: Trace, /, *shape: Var) -> Result:
-    """NumPy objects to a negative size at once, where a generator would wait."""
+    """NumPy objects to a negative size, where a range would be empty."""
     is_packed = len(shape) == 1 and issubclass(t.class_of(shape[0]), tuple)
     for size in unpack(t, shape[0]) if is_packed else shape:
         t.expect("greater_equal", t.size(size), 0, "a size is not negative")

@@ -37,8 +37,8 @@ from framejit.frameeval.tracer.path_state import (
 from framejit.frameeval.tracer.segments import RegionAssembler, Segment, next_serial
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values import op_calls
-from framejit.frameeval.tracer.values.callables import is_polyfill_file
 from framejit.frameeval.tracer.variables import Real, Var, children, same
+from framejit.installation import is_polyfill_file
 from framejit.ir import PY_FLOAT, ArrayType, Const, Node, Region, Snapshot, Value, routines
 from framejit.ir.dataflow import incoming_values, reachable, regions_within
 from framejit.ir.nesting import mapped

@@ -31,7 +31,7 @@ from framejit.frameeval.tracer.path_state import Ending, Frame, Result, State
 from framejit.frameeval.tracer.real_objects import real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import callables, iterators, realisation
-from framejit.frameeval.tracer.values.callables import Finished, Generator
+from framejit.frameeval.tracer.values.callables import Generator
 from framejit.frameeval.tracer.values.instances import Instance
 from framejit.frameeval.tracer.values.table_iterators import TableIterator
 from framejit.frameeval.tracer.variables import (
@@ -358,14 +358,14 @@ def _return(t: Trace, frame: Frame, _: None) -> None:
     if len(t.state.frames) == 1:
         t.b.exit(snapshots.at_return(t, t.state, result))
         t.state.frames.clear()
-    elif frame.generator is None:
+    elif not isinstance(frame.generator, Generator):
         t.copies[frame.program] = {
             **t.copies.get(frame.program, {}),
             frame.call: t.graph_size() - frame.entry_size,
         }
         _deliver(t, _pop_frame(t), result)
     else:
-        t.update(frame.generator, Finished())
+        frame.generator.finish(t)
         exhaust(_pop_frame(t), result)
 
 
@@ -436,8 +436,8 @@ def _unwind(t: Trace, exception: Obj, has_effects: bool = False) -> None:
             if has_effects:
                 _tracebacks(traceback)[0].construction()
             will_raise(f"`{exception.cls.__name__}` is raised")
-        if frame.generator is not None:
-            t.update(frame.generator, Finished())
+        if isinstance(frame.generator, Generator):
+            frame.generator.finish(t)
         frame = _pop_frame(t)
     frame.stack[handler.depth :] = [0, exception] if handler.pushes_offset else [exception]
     frame.pc = handler.target

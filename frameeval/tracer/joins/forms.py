@@ -494,7 +494,7 @@ def merge_key(var: Var, side: Predecessor) -> object:
         if var.cls is list:
             return (var.cls,)
         subjects = (x.cls if isinstance(x, Obj) else merge_key(x, side) for x in contents.subjects)
-        return var.cls, type(contents), contents.static, *subjects
+        return var.cls, var.python_class(), type(contents), contents.static, *subjects
     return scalar_type_of(var) or variables.identity_key(var)
 
 

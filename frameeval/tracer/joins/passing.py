@@ -6,6 +6,7 @@ stands for all the paths' from a node's results or a loop's parameters, taken in
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Sequence
 from typing import Protocol
@@ -203,8 +204,7 @@ def build(form: Form, take: Take, t: Trace, heap: Heap) -> Var:
             strides = ArrayType.dense(form.dtype, shape, form.order).strides
         return take(ArrayType(form.dtype, shape, strides, 0, form.writeable))
     if isinstance(form, forms.Owned):
-        obj = type(form.examples[0])(form.cls, site=form.examples[0].site)
-        obj.birth = form.examples[0].birth
+        obj = copy.copy(form.examples[0])
         build_contents(obj, form.contents, take, t, heap)
         item_types.inherit_items(t, obj, *form.examples)
         return obj

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeAlias
 
 from framejit.frameeval.guesses.classes import class_entry, package_of
-from framejit.frameeval.resume import polyfills, rebuilding
+from framejit.frameeval.resume import polyfills, rebuilding, stand_ins
 from framejit.frameeval.resume.patches import counts_references
 from framejit.frameeval.tiering.libraries import is_opaque, library_of
 from framejit.frameeval.tracer import data_model, limits, variables
@@ -21,7 +21,7 @@ from framejit.frameeval.tracer.values.dicts import Dict, new_dict
 from framejit.frameeval.tracer.variables import Outside, Var, Vars
 from framejit.guards.conditions import Is
 from framejit.guards.sources import EMPTY, Attribute
-from framejit.installation import OWN_FILES
+from framejit.installation import is_polyfill_file
 from framejit.ir import Unsupported
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
@@ -59,7 +59,9 @@ class Function(Model):
         _break_if_counting(t, code)
         arguments = self._bind(t, args, kwargs)
         if code.co_flags & inspect.CO_GENERATOR:
-            return t.new(Generator(types.GeneratorType), Unstarted(self.var, tuple(arguments)))
+            generator = Generator(types.GeneratorType)
+            generator.stand_in = stand_ins.stand_in_of(self.var)
+            return t.new(generator, Unstarted(self.var, tuple(arguments)))
         frame = self.new_frame(t, arguments)
         if frame.role is Role.POLYFILL:
             is_exact = (code.co_filename, code.co_qualname.partition(".")[0]) in polyfills.RESUMABLE
@@ -213,11 +215,6 @@ def _keywords(t: Trace, pairs: Var) -> Keywords:
     return {t.constant(name, "a keyword"): value for name, value in found}
 
 
-def is_polyfill_file(filename: str) -> bool:
-    """A library's folder may have polyfills of its own."""
-    return filename.endswith("polyfills.py") and filename.startswith(OWN_FILES)
-
-
 def is_polyfill(var: Var) -> bool:
     return type(var) is types.FunctionType and is_polyfill_file(var.__code__.co_filename)
 
@@ -288,12 +285,32 @@ class Unstarted(variables.Contents, made_by=rebuilding.generator):
     function: Var
     arguments: Vars
 
+    def construction(self) -> variables.Application:
+        if stand_ins.stand_in_of(self.function) is None:
+            return super().construction()
+        return variables.Application(stand_ins.real_iterator, (self.function, self.arguments, ()))
+
 
 class Finished(variables.Contents, made_by=rebuilding.finished_generator): ...
 
 
+class Spent(variables.Contents, made_by=rebuilding.finished_generator):
+    """Of a stand-in that has ended or raised. A real `map` or `zip` would try again when asked."""
+
+    def keeps_class(self) -> bool:
+        return False
+
+
 class Generator(Object):
     """A new one, whose contents go from `Unstarted`, by `Busy` and `Suspended`, to `Finished`."""
+
+    stand_in: stand_ins.StandIn | None = None
+
+    def python_class(self) -> type | None:
+        return self.stand_in.cls if self.stand_in else self.cls
+
+    def finish(self, t: Trace) -> None:
+        t.update(self, Spent() if self.stand_in else Finished())
 
     def needs_loop(self, t: Trace) -> bool:
         return True
@@ -320,6 +337,9 @@ class Generator(Object):
         match t.contents(self):
             case Finished():
                 return EMPTY
+            case Spent() if self.site:
+                detail = "An iterator is asked for more after it has ended or raised"
+                raise Restart(self.site, Unsupported("generator", detail))
             case Unstarted() as start:
                 frame = running_function(t, start.function).new_frame(t, start.arguments)
             case Suspended() as saved:

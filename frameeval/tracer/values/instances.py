@@ -14,7 +14,7 @@ from typing import Any
 
 from framejit.frameeval.guesses import holdable
 from framejit.frameeval.guesses.classes import class_entry, is_builtin_class
-from framejit.frameeval.resume import polyfills, rebuilding
+from framejit.frameeval.resume import iterator_polyfills, polyfills, rebuilding
 from framejit.frameeval.resume.memos import WRAPPER
 from framejit.frameeval.tracer import (
     data_model,
@@ -196,7 +196,7 @@ class UserDefined(Model):
         return super().contains(t, item) if found is EMPTY else found
 
     def loop_iterator(self, t: Trace) -> Result:
-        found = self._through(t, "__iter__", polyfills.loop_over_object)
+        found = self._through(t, "__iter__", iterator_polyfills.loop_over_object)
         return super().loop_iterator(t) if found is EMPTY else found
 
     def needs_loop(self, t: Trace) -> bool:
