@@ -21,6 +21,7 @@ from framejit.codegen_gpu.sessions import DeviceSession, Interface, Session
 from framejit.interop.array_libraries import Library
 from framejit.interop.mapped_files import are_mapped_twice
 from framejit.ir.dataflow import passed_values, receivers
+from framejit.signals import is_interrupt
 
 Array = np.ndarray[Any, Any]
 Observer = Callable[[str, Any], None]
@@ -44,10 +45,8 @@ def _table(plan: LaunchPlan, processors: int) -> bytes:
             rows += (plan.slots[array], _WRITTEN * written + _VECTORISED * vectorised)
         rows += (scalar.dtype.itemsize for scalar in kernel.scalars)
         for array, map_ in kernel.maps:
-            type_, padding = (
-                _TF32 if map_.rounds else _MAP_TYPES[map_.dtype.itemsize],
-                [0] * (MAX_RANK - len(map_.box)),
-            )
+            type_ = _TF32 if map_.rounds else _MAP_TYPES[map_.dtype.itemsize]
+            padding = [0] * (MAX_RANK - len(map_.box))
             rows += (kernel.arrays.index(array), type_, _SWIZZLES[map_.swizzle], len(map_.box))
             rows += (*map_.box[::-1], *padding, *map_.steps[::-1], *padding)
     return np.array(starts + rows, np.int64).tobytes()
@@ -117,18 +116,23 @@ class GpuFunction:
             logs.log("device", f"{self.name} runs on the CPU: {why}.")
             return self._on_cpu()(*inputs)
         previous = self.device.enter()
-        session = DeviceSession(interface, library) if library else Session(interface)
         try:
-            operands = session.take(inputs)
-            try:
-                outcome = self._host(*operands, session, session.address)
-            except KeyboardInterrupt:
-                session.finish()  # As in NumPy, the arguments keep what was written so far.
-                raise
+            session = DeviceSession(interface, library) if library else Session(interface)
+            return self._run(session, inputs)
+        finally:
+            self.device.leave(previous)
+
+    def _run(self, session: Session, inputs: Sequence[object]) -> tuple[Any, ...] | None:
+        try:
+            outcome = self._host(*session.take(inputs), session, session.address)
             return outcome and session.give(self._exits[outcome[0]], list(outcome[1:]))
+        except BaseException as error:
+            # A handler may also raise within a vendor's call, which has no snapshot to leave by.
+            if is_interrupt(error):
+                session.finish()  # As in NumPy, the arguments keep what was written so far.
+            raise
         finally:
             session.close()
-            self.device.leave(previous)
 
 
 class RecordedGraph:

@@ -1,5 +1,7 @@
 """When data moves between the host and the device, and what the caller sees of it."""
 
+import itertools
+import signal
 import threading
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import framejit
 from framejit import logs
+from framejit.codegen_gpu.sessions import Session
 from framejit.compiler.passes.simplify import poll_selection
 from tests.codegen_gpu.programs import normal, time_loop, whole
 from tests.support import ANY, assert_matches_numpy
@@ -28,27 +31,35 @@ def step_by_step(monkeypatch):
     monkeypatch.setattr(poll_selection, "poll_counted_loops", lambda graph: None)
 
 
-def test_a_time_loop_copies_once_each_way(every_launcher, step_by_step):
+def test_a_time_loop_copies_once_each_way(every_launcher):
+    """The array is too large for a poll to bring it up to date."""
+
     def relax(u, steps):
         for _ in range(steps):
             u[1:-1] = (u[2:] + u[:-2]) * np.float32(0.5)
 
-    done = traffic(every_launcher, relax, normal(500), 30)
+    done = traffic(every_launcher, relax, normal(5000), 30)
     assert (done["uploads"], done["downloads"], done["allocations"]) == (1, 1, 0)
     assert done["launches"] >= 30
 
 
-def test_totals_and_single_elements_stay_on_the_device(cuda, step_by_step):
-    def iterate(u, source, steps):
-        energy = np.float32(0)
-        for step in range(steps):
-            following = u * 2
-            following[1:-1] += u[2:]
-            following[source] += np.float32(step)
-            u = following / np.sqrt((following * following).sum())
-            energy += u[3] * u[4]
-        return u, energy
+def iterate(u, source, steps):
+    energy = np.float32(0)
+    for step in range(steps):
+        following = u * 2
+        following[1:-1] += u[2:]
+        following[source] += np.float32(step)
+        u = following / np.sqrt((following * following).sum())
+        energy += u[3] * u[4]
+    return u, energy
 
+
+def test_polls_and_stretches_upload_nothing(cuda):
+    done = traffic(cuda, iterate, normal(5000), 7, 60)
+    assert (done["uploads"], done["allocations"]) == (1, 0)
+
+
+def test_totals_and_single_elements_stay_on_the_device(cuda, step_by_step):
     assert_matches_numpy(iterate, normal(5000), 7, 20, device="cuda", rtol=1e-4, atol=1e-6)
     assert traffic(cuda, iterate, normal(5000), 7, 20)["downloads"] == 2
 
@@ -216,3 +227,29 @@ def test_threads_may_call_at_once(cuda, mode):
         thread.join()
     assert wrong == [False] * 60
     assert framejit.stats().graphs
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_an_interrupt_in_a_vendors_call_keeps_the_writes_before_it(cuda, error, monkeypatch):
+    def function(steps, x):
+        for _ in range(100):
+            steps += 1
+            x[:] = np.fft.fft(x * steps) / 5000
+
+    def handler(*_):
+        raise error
+
+    def work_space(session, size):
+        if next(calls) == 3:
+            signal.raise_signal(signal.SIGINT)
+        return session.reserve(size)
+
+    calls, steps = itertools.count(1), np.zeros(5000)
+    monkeypatch.setattr(Session, "work_space", work_space)
+    previous = signal.signal(signal.SIGINT, handler)
+    try:
+        with pytest.raises(error):
+            framejit.compile(function, device="cuda")(steps, np.ones(5000, complex))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert steps.tolist() == [3] * 5000
