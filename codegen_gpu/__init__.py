@@ -1,11 +1,11 @@
-"""The GPU back ends: one kernel plan, emitted as PTX, HIP or Metal. See `docs/gpu.md`.
+"""The GPU back ends: one kernel plan, emitted as PTX, HIP or Metal.
 
 `routines/` rewrites calls of NumPy's own code as work for the device, `kernels/` lays loop nests
 over threads, `tiles/` builds kernels for the tensor cores, `library/` has the ops that are done
 whole, `host/` writes the graph that launches them, `emitters/` prints them, `devices/` loads them,
 `custom/` launches users' Triton kernels, and `csrc/` is what the host's native code calls. Of the
 CPU back end, only `compile_graph` is used: for the host's graph, and for a call that cannot go to
-the device.
+the device. See `docs/gpu-back-end.md`.
 """
 
 from __future__ import annotations
