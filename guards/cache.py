@@ -75,7 +75,7 @@ class Observations:
         return {_with_root(source, _strengthened): note for source, note in self._notes.items()}
 
 
-class _WeakRoot(weakref.ref):  # type: ignore[type-arg]
+class _WeakRoot(weakref.ref[object]):
     pass
 
 

@@ -145,10 +145,8 @@ class ExternCalls(PrinterPart):
     def read_results(self, node: ir.Leaves, site: Site) -> None:
         for position, result in enumerate(node.results):
             self.incoming.read(result, "%words", position)
-        measured, way = (
-            self.incoming.measured(node.results),
-            node.snapshot if site.pure else INVALID,
-        )
+        measured = self.incoming.measured(node.results)
+        way = node.snapshot if site.pure else INVALID
         for result in node.results:
             if not measured.isdisjoint(symbols_of_type(result.type)):
                 self.code.go_on_if(self.incoming.has_layout(result), self.exits.block(way))

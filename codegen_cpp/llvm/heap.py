@@ -160,10 +160,8 @@ class Heap(ObjectPrinter):
                 owner = self.address_of_constant(routine.function)
                 parts = [("0", str(routine.touches)), *self._parts(node, routine.args)]
             case routines.NewByBuiltin() | routines.MoveItems():
-                owner, parts = (
-                    self.address_of_constant(routine.function),
-                    self._parts(node, routine.args),
-                )
+                owner = self.address_of_constant(routine.function)
+                parts = self._parts(node, routine.args)
             case routines.NewBuiltinText():
                 owner, parts = self.address(node.arguments[0]), self._parts(node, routine.args[1:])
             case routines.NewChoice():

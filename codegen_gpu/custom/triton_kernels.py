@@ -164,10 +164,8 @@ class _Compiler:
         facts = kernel.metadata
         if facts.profile_scratch_size:
             raise ValueError(f"`{facts.name}` is instrumented, which needs Triton's own launcher.")
-        threads, together = (
-            facts.num_warps * self._device.target.wave,
-            facts.launch_cooperative_grid,
-        )
+        threads = facts.num_warps * self._device.target.wave
+        together = facts.launch_cooperative_grid
         cubin = Cubin(
             self._device, kernel.asm["cubin"], facts.name, threads, facts.shared, together
         )

@@ -67,11 +67,9 @@ class Cufft(VendorLibrary):
     def plan(self, form: Form, is_interleaved: bool, count: int, lengths: tuple[int, ...]) -> _Plan:
         lengths = (*(n for n in lengths[:-1] if n > 1), lengths[-1])
         ffi, library = self.ffi, self.library
-        handle, work_bytes, sizes = (
-            ffi.new("int *"),
-            ffi.new("size_t *"),
-            ffi.new("long long[]", lengths),
-        )
+        handle = ffi.new("int *")
+        work_bytes = ffi.new("size_t *")
+        sizes = ffi.new("long long[]", lengths)
         layout = (sizes, count, 1) if is_interleaved and count > 1 else (ffi.NULL, 1, 0)
         self.check(library.cufftCreate(handle))
         status = library.cufftSetAutoAllocation(handle[0], 0) or library.cufftMakePlanMany64(

@@ -332,10 +332,8 @@ class Residency:
 
     @translate.register
     def at_misalignment(self, node: gpu_ops.Misalignment, hosted: bool) -> None:
-        args, routine = (
-            [self.address, self.b.const(self.slot(node.array))],
-            _native("misalignment", "i"),
-        )
+        args = [self.address, self.b.const(self.slot(node.array))]
+        routine = _native("misalignment", "i")
         self.b.add(ir.Extern(args, node.results, routine=routine, snapshot=self.failed))
 
     @translate.register

@@ -118,16 +118,20 @@ class ThreadId(InKernel, op="thread_id"):
 class GroupId(InKernel, op="group_id"): ...
 
 
-class LocalBuffer(InKernel, ir.NewArray, op="local_buffer"):
-    """A whole number of vectors, which the group shares or of which each thread has its own."""
-
-    shared: bool
+class OnChip(InKernel, ir.NewArray):
+    """Bytes in the kernel's own memory, whose number is fixed when it is compiled."""
 
     @property
     def size(self) -> int:
         size = self.result.array.size
         assert isinstance(size, int)
         return size
+
+
+class LocalBuffer(OnChip, op="local_buffer"):
+    """A whole number of vectors, which the group shares or of which each thread has its own."""
+
+    shared: bool
 
 
 class KernelAccess(InKernel):

@@ -47,7 +47,10 @@ class Items:
 
 
 def sums_before(b: KernelBuilder, team: Team, term: Expr) -> tuple[Expr, Expr]:
-    """The total of the team's earlier threads, and that of all of them."""
+    """The total of the team's earlier threads, and that of all of them.
+
+    In a loop, a barrier has to come before the next turn, which writes the same shared memory.
+    """
     wave, total = b.target.wave, term
     lane = b.remainder(b.thread, wave)
     for gap in (1 << bit for bit in range(wave.bit_length() - 1)):

@@ -11,7 +11,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from framejit import ir
-from framejit.codegen_gpu.kernels.gpu_ops import InKernel
+from framejit.codegen_gpu.kernels.gpu_ops import InKernel, OnChip
 from framejit.ir import DType, Value
 from framejit.ir.fields import operand, operands
 
@@ -45,14 +45,8 @@ class Ordered(TensorOp):
     has_effect = True
 
 
-class SharedArena(TensorOp, ir.NewArray, op="shared_arena"):
+class SharedArena(TensorOp, OnChip, op="shared_arena"):
     """The group's dynamic shared memory, which may be far larger than a `LocalBuffer`."""
-
-    @property
-    def size(self) -> int:
-        size = self.result.array.size
-        assert isinstance(size, int)
-        return size
 
 
 class InArena(Ordered):

@@ -111,10 +111,8 @@ def _are_crowded(bins: Value, count: Size) -> bool:
 def _count_by_groups(b: KernelBuilder, node: ir.Scatter, shape: Sequence[Size]) -> None:
     """A histogram. Each group counts its share in shared memory, as far as the bins fit there."""
     bins, count, unit = node.array, shapes.product(shape), np.uint32(1)
-    kept, flat = (
-        b.size_function("minimum", bins.array.size, tuning.GPU_SHARED_BINS),
-        ArrayType.dense(bins.dtype, bins.shape),
-    )
+    kept = b.size_function("minimum", bins.array.size, tuning.GPU_SHARED_BINS)
+    flat = ArrayType.dense(bins.dtype, bins.shape)
     share = tuning.GPU_COUNTED_PER_THREAD * GROUP_THREADS
 
     @contextlib.contextmanager
@@ -126,10 +124,8 @@ def _count_by_groups(b: KernelBuilder, node: ir.Scatter, shape: Sequence[Size]) 
             yield first + k * GROUP_THREADS + b.thread
 
     with b.launch("histogram", b.divide_up(count, share)) as group:
-        counts, rounds = (
-            Items.shared(b, unit.dtype, tuning.GPU_SHARED_BINS),
-            b.divide_up(kept, GROUP_THREADS),
-        )
+        counts = Items.shared(b, unit.dtype, tuning.GPU_SHARED_BINS)
+        rounds = b.divide_up(kept, GROUP_THREADS)
         with each_below(kept, rounds) as k:
             counts[k] = 0
         b.barrier()

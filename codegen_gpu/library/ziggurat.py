@@ -69,10 +69,8 @@ def _attempt(layers: Ziggurat, words: Items, position: Size) -> Expr:
     def in_wedge() -> Expr:
         x = fraction * table(layers.widths, layer, _FLOAT64)
         top, bottom = (table(layers.heights, k, _FLOAT64) for k in (layer - 1, layer))
-        height, curve = (
-            (top - bottom) * _unit(words[position + 1]) + bottom,
-            call("exp", -0.5 * x * x),
-        )
+        height = (top - bottom) * _unit(words[position + 1]) + bottom
+        curve = call("exp", -0.5 * x * x)
         return _unless_tied(height, curve, where(height < curve, one + 1, -2))
 
     def try_tail(span: Expr, _: Expr) -> list[Expr]:

@@ -68,10 +68,8 @@ def _over_axes(
         scale = cast(b, apply("divide", cast(b, 1, precision), root), real_dtype(dtype))
     is_made_for_it = isinstance(a.value.node, ir.Inlinable) and site.uses[a.value] == 1
     if scale is not None and (is_made_for_it or (is_real and is_inverse)):
-        x, scale = (
-            _scaled(mapped_to("convert", x, dtype if x.dtype.kind == "c" else scale.dtype), scale),
-            None,
-        )
+        x = _scaled(mapped_to("convert", x, dtype if x.dtype.kind == "c" else scale.dtype), scale)
+        scale = None
 
     width = _MOST_AXES if library else 1
     groups = [axes[max(end - width, 0) : end] for end in range(len(axes), 0, -width)]
@@ -178,10 +176,8 @@ def _by_chirps(site: Site, rows: Traced, is_inverse: bool) -> Traced:
 
     sign, places = 1 if is_inverse else -1, iota(b, [padded])
     response = _butterflies(site, chirp(apply("minimum", places, width - places), -sign), False)
-    weights, spread = (
-        chirp(iota(b, [length]), sign),
-        expanded(cast(b, 0, rows.dtype), [*outer, padded]),
-    )
+    weights = chirp(iota(b, [length]), sign)
+    spread = expanded(cast(b, 0, rows.dtype), [*outer, padded])
     b.store(resized(spread, rows.shape).value, apply("multiply", rows, weights).value)
     product = apply("multiply", _butterflies(site, spread, False), response)
     convolved = resized(_butterflies(site, product, True), rows.shape)

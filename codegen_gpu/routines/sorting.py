@@ -139,9 +139,8 @@ def _sort(
 ) -> list[Traced]:
     rows, back = _rows(site.array(a, _REAL), axis)
     is_stable = option(kind, *_UNSTABLE, *_STABLE) in _STABLE
-    if (
-        is_stable and rows.dtype.kind == "f" and not gives_indices
-    ):  # Zeros and NaNs keep their order.
+    if is_stable and rows.dtype.kind == "f" and not gives_indices:
+        # Zeros and NaNs keep their order.
         return [permuted(_along_rows(rows, _sort_rows(site, rows, True)), back)]
     return [permuted(_sort_rows(site, rows, gives_indices), back)]
 

@@ -178,10 +178,8 @@ def _log_determinant(site: Site, a: object) -> list[Traced]:
         else apply("where", terms < 0, -1.0, cast(b, 1, real))
     )
     sign = along_last("multiply", apply("where", is_swapped, -signs, signs))
-    is_singular, total = (
-        along_last("bitwise_or", sizes == 0),
-        along_last("add", apply("log", sizes)),
-    )
+    is_singular = along_last("bitwise_or", sizes == 0)
+    total = along_last("add", apply("log", sizes))
     return [apply("where", is_singular, 0, sign), apply("where", is_singular, -np.inf, total)]
 
 
@@ -203,10 +201,8 @@ def _cholesky(site: Site, a: object, /, *, upper: object = False) -> list[Traced
     def is_definite() -> Traced:
         if site.library == "cupy":
             return statuses == 0
-        pivots, given = (
-            abs(diagonal(factor)),
-            abs(mapped_to("convert", diagonal(stack.x), stack.dtype)),
-        )
+        pivots = abs(diagonal(factor))
+        given = abs(mapped_to("convert", diagonal(stack.x), stack.dtype))
         return (statuses == 0) & (pivots * pivots > given * _rounding_error(stack))
 
     stack.require(is_definite, "it is not positive definite")

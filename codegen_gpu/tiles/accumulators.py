@@ -130,15 +130,6 @@ def _load_matrices(
     return registers
 
 
-def fragments(k: TileKernel, tile: SharedTile, first_row: Size = 0, rows: int = 0) -> Fragments:
-    """Some rows of a tile, from any one on, as a left operand in registers."""
-    rows, terms = rows or tile.shape[0], tile.shape[1]
-    starts = [first_row + band + k.warp * WARP_ROWS for band in range(0, rows, BAND)]
-    places = itertools.product(starts, range(terms * tile.dtype.itemsize // STEP_BYTES))
-    values = [x for place in places for x in _load_matrices(k, tile, *place, is_left=True)]
-    return Fragments((rows, terms), tile.dtype, values)
-
-
 def multiply(
     k: TileKernel, left: SharedTile | Fragments, right: SharedTile, onto: Accumulator | None = None
 ) -> Accumulator:
@@ -227,12 +218,8 @@ def _by_warpgroup(
             left_offset, left_at = _descriptor(k, left.rows(band * BAND, BAND), step)
             own = [left_offset]
         node = tensor_ops.WarpgroupMma([k.arena, right_offset, *own, *totals[band]])
-        node.left, node.right, node.left_at, node.right_at = (
-            left.dtype,
-            right.dtype,
-            left_at,
-            right_at,
-        )
+        node.left, node.left_at = left.dtype, left_at
+        node.right, node.right_at = right.dtype, right_at
         totals[band] = _results(k, node, [ScalarType(sum_dtype(right.dtype))] * count)
     k.add(tensor_ops.WarpgroupCommit)
     return [value for band in totals for value in band]

@@ -92,7 +92,9 @@ class TileKernel:
 
     def tile(self, shape: TileShape, for_each_consumer: bool = False) -> SharedTile:
         """One for the group, or this consumer's own."""
-        starts = [self.allocate(shape.size) for _ in range(self.consumers**for_each_consumer)]
+        starts = [
+            self.allocate(shape.size) for _ in range(self.consumers if for_each_consumer else 1)
+        ]
         apart = starts[1] - starts[0] if len(starts) > 1 else 0
         return shape.at(starts[0] + apart * self.warpgroup)
 

@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 def _intrinsic(fn: Function) -> Function:
     """Mark a function that the tracer knows by name. Its body is what happens in CPython."""
-    fn.__framejit_intrinsic__ = fn.__name__  # type: ignore[attr-defined]
+    vars(fn)["__framejit_intrinsic__"] = fn.__name__
     return fn
 
 

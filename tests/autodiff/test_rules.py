@@ -138,7 +138,9 @@ def test_rule(name, fn, args, monkeypatch):
 
 def test_every_rule_has_a_case():
     covered = {key_of(case[0]) for case in CASES}
-    covered |= {attend, attend_backward, convolve}  # which tests/codegen_gpu/library differentiates
+    # Only 16-bit floats reach these, which are too coarse for differences. So the tests of their
+    # kernels compare them with the tiled code's gradients, and need no GPU for that.
+    covered |= {attend, attend_backward, convolve}
     assert covered == {*derivatives.SCALAR_RULES, *derivatives.ARRAY_RULES}
 
 

@@ -172,6 +172,7 @@ def test_numpy_takes_a_list_of_them(cls):
     assert framejit.stats().side_exits == 0
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_a_tensor_is_written_in_place_with_no_wait():
     def function(x, out):
         out += np.sqrt(abs(x.T))
@@ -184,6 +185,7 @@ def test_a_tensor_is_written_in_place_with_no_wait():
 
 
 @pytest.mark.parametrize("cls", [Tensor, JaxArray])
+@pytest.mark.usefixtures("must_compile")
 def test_a_scalar_comes_out_as_an_array(cls):
     got = framejit.compile(lambda x: np.max(x))(cls(on_device(X)))
     assert type(got) is cls and got.values.shape == () and got.values == X.max()
@@ -215,6 +217,7 @@ def test_one_function_takes_tensors_on_the_host_and_on_the_gpu():
         assert type(got) is (Tensor if is_cuda else np.ndarray)
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_jaxs_array_is_never_written_and_may_be_taken_to_the_host():
     def function(x):
         x += 1

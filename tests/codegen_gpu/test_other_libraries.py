@@ -92,6 +92,7 @@ def test_grad_passes_through_columns_and_sparse_products():
     ],
 )
 @pytest.mark.parametrize("form", ["lambda x: (x * 2, {})", "lambda x: ({}, x * 2)[::-1]"])
+@pytest.mark.usefixtures("must_compile")
 def test_they_stay_on_the_host_beside_device_arrays(text, form, fake_cupy):
     doubled, got = framejit.compile(eval(form.format(text)))(fake_cupy.asarray(X))
     np.testing.assert_array_equal(doubled.get(), X * 2)

@@ -13,7 +13,6 @@ import pytest
 import threadpoolctl
 
 import framejit
-from framejit import system
 from framejit.cache import files
 from framejit.codegen_cpp import _runtime
 from framejit.codegen_cpp.host import loading, natives, process
@@ -198,7 +197,7 @@ def test_the_cache_trusts_only_files_that_others_cannot_write(tmp_path):
         files.write("0" * 63 + "1", b"code\r\n\x1a")
         assert files.read("0" * 63 + "1") == b"code\r\n\x1a"
         ((path, _),) = files.entries()
-        if system.NAME == "win32":
+        if sys.platform == "win32":
             descriptor, security = ctypes.c_void_p(), ctypes.WinDLL("advapi32")
             convert = security.ConvertStringSecurityDescriptorToSecurityDescriptorW
             assert convert("D:(A;;FA;;;WD)", 1, ctypes.byref(descriptor), None)

@@ -34,7 +34,7 @@ from framejit.shapes import Size
 BY_QUERIES, BY_KEYS, BY_VALUES = range(3)
 # The table has three statistics of each query, whose weights are `2 ** ((score - peak) * factor +
 # shift)`. The peak is zero unless it is too far from that to be a part of the shift.
-_PEAK, _SHIFT, _DOT = range(3)
+_PEAK, _SHIFT, _DOT = _KINDS = range(3)
 # It is fetched as integers, since a tile of float32s is rounded. A line has each kind in turn.
 _WORD = np.dtype(np.uint32)
 _LINE_QUERIES, _LINE_WORDS = 8, 8 * STATISTICS_BYTES // _WORD.itemsize
@@ -57,10 +57,8 @@ def plan_backward(
     results: Sequence[Value],
 ) -> None:
     q, k, v, adjoint = (aligned(b, x.root, x.array) for x in operands)
-    table, line_bytes = (
-        _tabulated(b, problem, statistics),
-        2 * sum(estimate(x.shape[-1]) for x in operands[1:3]),
-    )
+    table = _tabulated(b, problem, statistics)
+    line_bytes = 2 * sum(estimate(x.shape[-1]) for x in operands[1:3])
     for adjoints, tiling in passes:
         is_transposed = BY_QUERIES not in adjoints
         sweeps = Sweeps(b, problem.T if is_transposed else problem, tiling, line_bytes)
@@ -112,7 +110,7 @@ class _OfRows:
             offset = table.type.offset_of([*rows.position, *_stored_place(b, query, kind)])
             return Expr(b, b.read(table.root, offset, FLOAT32)[0])
 
-        self._kinds = [[read(row, kind) for row in self._like.own_rows] for kind in range(3)]
+        self._kinds = [[read(row, kind) for row in self._like.own_rows] for kind in _KINDS]
         self.has_peaks = (self._kinds[_PEAK][0] != 0) | (self._kinds[_PEAK][1] != 0)
 
     def each(self, kind: int) -> list[Expr]:

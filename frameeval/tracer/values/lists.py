@@ -321,10 +321,8 @@ class List(AnyList, Object):
     @functools.cached_property
     def _is_uniform(self) -> bool:
         """Whether a rolled loop can read its items."""
-        kinds, is_long = (
-            set(map(_kind_of_data, self.example)),
-            len(self.example) > limits.GUARDED_ITEMS,
-        )
+        kinds = set(map(_kind_of_data, self.example))
+        is_long = len(self.example) > limits.GUARDED_ITEMS
         return (len(kinds) == 1 and None not in kinds) or (
             is_long and _are_plain_objects(self.example)
         )

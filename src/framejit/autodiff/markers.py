@@ -104,6 +104,6 @@ def _trace_pull_back(b: Builder, result: Any, watched: Sequence[Any]) -> tuple[V
     return tuple(b.extern(_PLACEHOLDER, [scalar, *watched], [x.type for x in watched]))
 
 
-is_traced.__framejit_row__ = lambda b: True  # type: ignore[attr-defined]
-watch.__framejit_row__ = _trace_watch  # type: ignore[attr-defined]
-pull_back.__framejit_row__ = _trace_pull_back  # type: ignore[attr-defined]
+vars(is_traced)["__framejit_row__"] = lambda b: True
+vars(watch)["__framejit_row__"] = _trace_watch
+vars(pull_back)["__framejit_row__"] = _trace_pull_back

@@ -55,7 +55,7 @@ class FailureExit(Struct):
 
     def exception(self, values: Sequence[Any]) -> BaseException:
         if self.routine is not None and not self.routine.pure:
-            return values[-1]  # type: ignore[no-any-return]
+            return values[-1]
         if self.routine is not None:
             try:
                 self.routine(*values)

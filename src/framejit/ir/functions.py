@@ -226,7 +226,7 @@ _IN_MATH = {"erf": math.erf, "erfc": math.erfc, "gammaln": math.lgamma, "gamma":
 def _special_function(name: str) -> Callable[..., Any]:
     """SciPy's, if the program uses SciPy. `math`'s functions share these names, and need none."""
     if "scipy.special" in sys.modules or name not in _IN_MATH:
-        return getattr(importlib.import_module("scipy.special._ufuncs"), name)  # type: ignore[no-any-return]
+        return getattr(importlib.import_module("scipy.special._ufuncs"), name)
 
     def total(x: float) -> float:
         try:
@@ -265,5 +265,5 @@ def evaluate(fn: str, operands: Sequence[Any], dtype: DType) -> Any:
 
 def boxed(value: Any, type_: ScalarType) -> Any:
     """A number as the exact Python or NumPy class of its type."""
-    scalar = np.asarray(value, type_.dtype)[()]
-    return scalar.item() if type_.python else scalar  # type: ignore[attr-defined]
+    array = np.asarray(value, type_.dtype)
+    return array.item() if type_.python else array[()]

@@ -44,13 +44,13 @@ def typed(item: Any, cls: type[_T]) -> _T:
 
 def text(item: Any) -> str:
     require(len(typed(item, str)) <= _MAX_TEXT, "a string is too long")
-    return item  # type: ignore[no-any-return]
+    return item
 
 
 def integer(item: Any, low: int = -(2**63), high: int = 2**63 - 1) -> int:
     if not low <= typed(item, int) <= high:
         raise LoadError(f"{item!r:.40} is not between {low} and {high}")
-    return item  # type: ignore[no-any-return]
+    return item
 
 
 def one_of(item: Any, choices: Sequence[_T]) -> _T:
@@ -59,7 +59,7 @@ def one_of(item: Any, choices: Sequence[_T]) -> _T:
 
 def tagged(item: Any) -> tuple[str, Any]:
     require(len(typed(item, dict)) == 1, "a tagged value has exactly one key")
-    return next(iter(item.items()))  # type: ignore[no-any-return]
+    return next(iter(item.items()))
 
 
 def dtype_named(name: Any) -> DType:
@@ -67,7 +67,7 @@ def dtype_named(name: Any) -> DType:
         return _DTYPES[name]
     require(name in types.NARROW_FLOATS, f"`{name}` is not a dtype")
     try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))  # type: ignore[no-any-return]
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
     except ImportError:
         raise LoadError(f"it uses {name}, which needs the package ml_dtypes") from None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from framejit.ir import ops
 from framejit.ir.nodes import Const, Node, Region, Value, size_of
-from framejit.ir.types import ArrayType, DType, ObjectType, Type
+from framejit.ir.types import ArrayType, DType, ObjectType, ScalarType, Type
 from framejit.shapes import Size, SizeExpr
 
 _HIDDEN_ATTRS = ("fn", "terms", "routine", "why", "values", "header", "callee_size")
@@ -28,7 +28,8 @@ class Printer:
             if isinstance(value.type, ObjectType):
                 return f"<{type(value.value).__name__}>"
             text = str(value.value)
-            return text if value.type.python else f"{format_dtype(value.dtype)}({text})"  # type: ignore[union-attr]
+            is_python = isinstance(value.type, ScalarType) and value.type.python
+            return text if is_python else f"{format_dtype(value.dtype)}({text})"
         if value not in self._names:
             self._names[value] = f"%{value.name or len(self._names)}"
         return self._names[value]

@@ -520,10 +520,8 @@ class ScalarBuilder:
     ) -> ops.Forall:
         """A `forall` whose body maps the index to a term for each reduction."""
         inits = [self.identity(fn, dtype) for fn, dtype in reductions]
-        args, region = (
-            [self.size_value(count), self.const(0), *inits],
-            Region([self.loop_index(count)]),
-        )
+        args = [self.size_value(count), self.const(0), *inits]
+        region = Region([self.loop_index(count)])
         node = ops.Forall(args, regions=[region], parallel=None, vector=vector)
         node.reductions = tuple(fn for fn, _ in reductions)
         with self.inside(self.new_scope(region, repeats=True)):

@@ -15,7 +15,6 @@ if sys.platform == "win32":
 else:
     from framejit.system import posix as _own
 
-NAME = sys.platform
 EXTENSION_SUFFIX = _own.EXTENSION_SUFFIX
 
 cache_home = _own.cache_home

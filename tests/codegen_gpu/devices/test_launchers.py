@@ -239,6 +239,7 @@ def test_a_loop_over_device_arrays_is_the_graph_that_numpys_give(cupy):
     assert [node.op for node in graphs[0].walk()] == [node.op for node in graphs[1].walk()]
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_the_cpu_can_work_on_overlapping_device_arrays(cupy):
     def function(a, b, host):
         a += host

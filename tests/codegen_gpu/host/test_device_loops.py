@@ -190,6 +190,7 @@ def test_a_missing_barrier_shows_on_the_emulator(monkeypatch):
         assert_same(outcome_of(*PROGRAMS["rotation"])[0], rotate(*PROGRAMS["rotation"][1:]))
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_only_scalars_from_arrays_become_device_arrays(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
     (_, u, tolerance), (_, a, b, steps) = PROGRAMS["convergence"], PROGRAMS["rotation"]

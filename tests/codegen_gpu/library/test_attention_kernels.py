@@ -179,9 +179,10 @@ def test_a_learned_table_and_a_second_derivative_run_in_tiles(routines):
 
     arrays = operands(9, 17, 4)
     check_gradients(biased, *arrays, RELATIVE, kernels=0, device="cpu")
-    slope = framejit.grad(lambda q: (CAUSAL(q, *arrays[1:]).astype(np.float32) ** 2).sum())
-    curvature = framejit.grad(lambda q: slope(q).sum(dtype=np.float32))
-    assert np.abs(curvature(arrays[0])).max() > 0 and routines == []
+    slope = framejit.grad(lambda q, k, v: (CAUSAL(q, k, v).astype(float) ** 2).sum())
+    curvature = framejit.grad(lambda q, k, v: slope(q, k, v).sum(dtype=float))
+    assert_close(curvature(*arrays), curvature(*widened(arrays)))
+    assert routines == []
 
 
 def test_a_function_that_breaks_the_graph_runs_in_tiles(routines):

@@ -85,6 +85,7 @@ def test_numpy_takes_a_list_of_device_arrays(name, fake_cupy):
 
 
 @pytest.mark.parametrize("last", [50, 299])
+@pytest.mark.usefixtures("must_compile")
 def test_so_it_does_after_compiled_code_has_left_the_loop(last, fake_cupy):
     """A poll leaves in the same way, if something that the graph assumed has changed."""
 

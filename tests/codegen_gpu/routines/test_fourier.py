@@ -66,6 +66,7 @@ def test_our_own_kernels(every_language, monkeypatch):
     assert_on_device(every_language, lambda x: function(x), normal(16, 4), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_a_time_loop_has_one_plan_each_way_and_no_copies():
     def steps(u):
         for _ in range(5):

@@ -113,6 +113,7 @@ def test_errors_are_numpys(name, cuda):
     assert isinstance(error, linalg.LinAlgError)
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_cupys_arrays_keep_their_precision_and_wait_only_if_asked(fake_cupy, monkeypatch):
     mode = {"linalg": "ignore"}
     monkeypatch.setitem(sys.modules, "cupyx", types.SimpleNamespace(geterr=lambda: mode))

@@ -134,7 +134,7 @@ def softmax_products(b, out, queries, keys, values):
         def consume():
             zeros, top = Accumulator.zeros(k, 64, 32, FLOAT32), 64 * k.warpgroup
             with k.items() as (turn, head):
-                own = accumulators.fragments(k, *once.wait(turn), top, 64)
+                own = once.wait(turn)[0].rows(top, 64)
 
                 def attend(step, carried):
                     def weight(score, row, column):

@@ -373,6 +373,7 @@ def test_a_loop_goes_on_with_an_iterator_from_outside(view):
     )
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_a_search_takes_an_object_to_equal_itself():
     assert all(framejit.compile(found_by_identity)([Unequal() for _ in range(99)], KEYS))
 
@@ -391,6 +392,7 @@ def test_a_loop_over_many_objects_stays_rolled():
     assert size(70) == size(150)
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_a_float_that_is_shared_is_not_written_over():
     items = bodies()
     masses = [body.mass for body in items]
@@ -398,6 +400,7 @@ def test_a_float_that_is_shared_is_not_written_over():
     assert masses == [k / 7 for k in range(200)]
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_a_key_with_its_own_equality_is_asked():
     class Five:
         asked = 0
@@ -420,6 +423,7 @@ def test_a_key_with_its_own_equality_is_asked():
     assert next(iter(got)).asked == next(iter(want)).asked
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_nan_keys_go_by_identity():
     def count(values):
         seen = set()
@@ -431,6 +435,7 @@ def test_nan_keys_go_by_identity():
     assert framejit.compile(count)(values) == count(values)
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_a_callback_runs_where_it_would():
     def unlink(items):
         for item in items:

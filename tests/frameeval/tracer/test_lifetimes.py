@@ -20,16 +20,6 @@ class Mortal:
         self.log.append("dropped")
 
 
-class Holder:
-    def __init__(self, item):
-        self.item = item
-
-
-def mortal_by_reference(log):
-    weakref.finalize(made := Holder(0), log.append, "dropped")
-    return made
-
-
 def deep(log):
     return Holder(Holder([Holder(Holder(Mortal(log)))]))
 

@@ -388,6 +388,7 @@ def test_a_constant_of_the_class_is_not_taken_for_a_field():
     assert framejit.stats().side_exits == 0
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_object_code_leaks_nothing():
     compiled = [framejit.compile(each) for each in (use_all, by_sum)]
 

@@ -282,10 +282,8 @@ class Compressed:
         b = self.b
         if isinstance(self.lines, int) and self.lines <= _TILE:
             return tabulated(b, dtype, [self.lines], lambda at: element(at[0]))
-        result, (tiles, length_of) = (
-            Traced(b, b.empty(dtype, [self.lines])),
-            b.blocks(self.lines, _TILE),
-        )
+        result = Traced(b, b.empty(dtype, [self.lines]))
+        tiles, length_of = b.blocks(self.lines, _TILE)
 
         def fill_tile(tile: Sequence[Size]) -> None:
             first, length = tile[0] * _TILE, length_of(tile[0])

@@ -132,10 +132,8 @@ def cho_factor(
         raise unsupported("the matrix is not an array, or `lower` is not a bool")
     (x,) = _system(b, a, overwrites=[overwrite_a])
     model, flag = tried(_linalg.cho_factor, given := example(b, a), lower)
-    factor, unused = (
-        _factor(x, lower, check_finite, memory_order(model)),
-        (0, 1) if lower else (1, 0),
-    )
+    factor = _factor(x, lower, check_finite, memory_order(model))
+    unused = (0, 1) if lower else (1, 0)
     if model[unused] == given[unused]:
         is_used = apply("less_equal", *(iota(b, x.shape, axis) for axis in unused[::-1]))
         factor = apply("where", is_used, factor, x, order=memory_order(model))
@@ -295,10 +293,8 @@ def solve(
     )
     x, types = x.T if transposed else x, [_type_like(right, memory_order(model))]
     if options or not _is_tiny(tiny.MAX_INVERSE, x, right):
-        driver, options = (
-            "solve_positive" if options else "solve",
-            options | _checking(check_finite),
-        )
+        driver = "solve_positive" if options else "solve"
+        options = options | _checking(check_finite)
         return _lapack(builder, "solve", [x, right], types, options, driver)[0]
     size = x.shape[0]
     both = tiny.solve(x, call(builder, np.column_stack, [call(builder, np.eye, size), right]))

@@ -225,10 +225,8 @@ def _filter_nd(
 ) -> Traced:
     (shape, items), origins = _kernel(x, weights, x.ndim), _each_axis(x, origin)
     if flips:
-        items, origins = (
-            items[::-1],
-            [_flipped(x.b, *pair) for pair in zip(origins, shape, strict=True)],
-        )
+        items = items[::-1]
+        origins = [_flipped(x.b, *pair) for pair in zip(origins, shape, strict=True)]
     total = arranged(cast(x.b, 0, FLOAT64), x.shape, None)
     for view, weight in zip(_doubles(_windows(x, shape, origins, mode, cval)), items, strict=True):
         if isinstance(counts := abs(weight) > _NEGLIGIBLE, Traced):
@@ -288,10 +286,8 @@ def gaussian_filter1d(
         lambda: int(truncate * float(sigma) + 0.5) if radius is None else operator.index(radius)
     )
     (taps,) = stencils.kernel_shape(b, [2 * reach + 1])
-    impulse, options = (
-        np.eye(taps)[reach],
-        {"mode": "constant", "truncate": truncate, "radius": radius},
-    )
+    impulse = np.eye(taps)[reach]
+    options = {"mode": "constant", "truncate": truncate, "radius": radius}
     response = tried(_ndimage.gaussian_filter1d, impulse, sigma, order=order, **options)
     return _along(
         x, list(response[::-1]), as_axis(b, axis, x.ndim), _output_dtype(x, output), mode, cval

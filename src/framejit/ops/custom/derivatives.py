@@ -76,7 +76,7 @@ class CustomDerivative:
 
     @staticmethod
     def of(op: Any, template: Sequence[Any], outputs: Iterable[int]) -> CustomDerivative | None:
-        return op.derivative and CustomDerivative(op, template, list(outputs))  # type: ignore[no-any-return]
+        return op.derivative and CustomDerivative(op, template, list(outputs))
 
     def __call__(self, use: Use[ir.Extern]) -> list[Any]:
         if any(isinstance(item, Traced) for item in self.template):

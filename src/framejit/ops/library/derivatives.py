@@ -48,7 +48,7 @@ def _matmul(use: Use[ir.Matmul]) -> list[Any]:
 
 def _arguments(use: Use[ir.Extern]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     routine = use.node.routine
-    return mapped(  # type: ignore[no-any-return]
+    return mapped(
         lambda item: use.operand(item.position) if type(item) is Operand else item,
         (routine.args, routine.kwargs),
     )

@@ -137,6 +137,7 @@ def test_polls_watch_what_was_sorted():
     assert sorted(value.name for value in lowered.watched) == ["edges", "keys"]
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_bits_do_not_depend_on_the_threads(monkeypatch):
     x, keys = RNG.random((2, 60_000))
     function, results = framejit.compile(loop_of(BIN, TOTAL)), set()

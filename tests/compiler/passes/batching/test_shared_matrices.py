@@ -62,6 +62,7 @@ def test_generated_shapes(seed):
     )
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_bits_do_not_depend_on_the_threads(monkeypatch):
     a = RNG.random((900, 700))
     function, results = framejit.compile(lambda a, x: (a @ x) @ a), set()

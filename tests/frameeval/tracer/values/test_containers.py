@@ -283,6 +283,7 @@ def test_code_that_fills_a_container_sees_it_change(body):
     assert framejit.stats().compile_seconds and not framejit.stats().internal_errors
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_a_member_with_its_own_equality_is_asked_by_cpython():
     class Loud(int):
         __hash__ = int.__hash__
@@ -308,6 +309,7 @@ def test_a_member_with_its_own_equality_is_asked_by_cpython():
     assert results[0] == results[1] and results[0][1] == [160]
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_memory_that_an_array_shares_is_seen_through_both():
     def run(flags, view):
         for i in range(1, len(view)):

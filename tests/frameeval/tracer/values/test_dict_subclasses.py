@@ -84,6 +84,7 @@ def test_the_callers_ordered_dict_ends_as_in_cpython(function):
     assert_compiled_alike(function, lambda: (OrderedDict.fromkeys(range(20), 0), KEYS), False)
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_an_ordered_dicts_keys_are_hashed_as_often_as_in_cpython():
     class Key:
         def __hash__(self):

@@ -139,6 +139,7 @@ def test_a_result_that_is_pushed_out_dies_in_its_place():
 
 
 @pytest.mark.parametrize("maxsize", [None, 50])
+@pytest.mark.usefixtures("must_compile")
 def test_a_deep_memo_has_no_more_frames_than_in_cpython(maxsize):
     @functools.lru_cache(maxsize)
     def depth(count):
@@ -148,6 +149,7 @@ def test_a_deep_memo_has_no_more_frames_than_in_cpython(maxsize):
     assert framejit.compile(lambda: depth(count))() == BIG + count
 
 
+@pytest.mark.usefixtures("must_compile")
 def test_entries_that_are_pushed_out_are_freed():
     pair = functools.lru_cache(8)(lambda a, b: (a * 0.5, b + 1000))
     run = framejit.compile(lambda count: sum(pair(k + 1000, k % 5)[0] for k in range(count)))
