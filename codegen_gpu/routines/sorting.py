@@ -12,9 +12,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from framejit.codegen_gpu.hardware import NeedsHost
-from framejit.codegen_gpu.library import sample_sort
-from framejit.codegen_gpu.library.merge_sort import plan_merge_sort
-from framejit.codegen_gpu.library.radix_sort import plan_radix_sort
+from framejit.codegen_gpu.library.sorts import sample_sort
+from framejit.codegen_gpu.library.sorts.merge_sort import plan_merge_sort
+from framejit.codegen_gpu.library.sorts.radix_sort import plan_radix_sort
 from framejit.codegen_gpu.routines.site import (
     Algorithm,
     Site,

@@ -67,7 +67,8 @@ from framejit.frameeval.tracer.path_state import (
 )
 from framejit.frameeval.tracer.segments import RegionAssembler
 from framejit.frameeval.tracer.trace import Feedback, Trace
-from framejit.frameeval.tracer.values import graph_values, heaps, references  # noqa: F401  (they register models)
+from framejit.frameeval.tracer.values import graph_values  # noqa: F401  (it registers models)
+from framejit.frameeval.tracer.values.containers import heaps, references  # noqa: F401  (likewise)
 from framejit.frameeval.tracer.values.realisation import realise_object
 from framejit.guards.sources import Slot
 from framejit.ir import RETURNED, Graph, InvalidGraph, Region, Value

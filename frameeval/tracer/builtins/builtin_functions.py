@@ -30,17 +30,18 @@ from framejit.frameeval.tracer.data_model import (
 from framejit.frameeval.tracer.joins import merging
 from framejit.frameeval.tracer.path_state import Inline, Mismatch, Result, Thrown
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
-from framejit.frameeval.tracer.values import builtin_methods, iterators, op_calls, python_operators
+from framejit.frameeval.tracer.values import iterators, op_calls, python_operators
 from framejit.frameeval.tracer.values.callables import Generator, Partial, Polyfill
 from framejit.frameeval.tracer.values.constants import fold_call
+from framejit.frameeval.tracer.values.containers import builtin_methods
+from framejit.frameeval.tracer.values.containers.lists import AnyList, copy_list, new_list, sort
+from framejit.frameeval.tracer.values.containers.queues import AnyDeque
+from framejit.frameeval.tracer.values.containers.sequences import AnySequence
+from framejit.frameeval.tracer.values.containers.table_iterators import TableIterator
 from framejit.frameeval.tracer.values.instances import NamedTuple, Super, UserDefined, new_instance
 from framejit.frameeval.tracer.values.iterators import Enumerate, Zip, new_iterator, unpack
-from framejit.frameeval.tracer.values.lists import AnyList, copy_list, new_list, sort
-from framejit.frameeval.tracer.values.queues import AnyDeque
 from framejit.frameeval.tracer.values.range_objects import AnyRange
-from framejit.frameeval.tracer.values.sequences import AnySequence
 from framejit.frameeval.tracer.values.strings import AnyString
-from framejit.frameeval.tracer.values.table_iterators import TableIterator
 from framejit.frameeval.tracer.variables import Obj, Reference, Union, Var
 from framejit.guards.sources import EMPTY
 from framejit.ir import Value

@@ -11,10 +11,11 @@ from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.tracer import data_model, limits, variables
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace
-from framejit.frameeval.tracer.values import dicts, op_calls, python_operators
-from framejit.frameeval.tracer.values.dicts import Dict
+from framejit.frameeval.tracer.values import op_calls, python_operators
+from framejit.frameeval.tracer.values.containers import dicts
+from framejit.frameeval.tracer.values.containers.dicts import Dict
+from framejit.frameeval.tracer.values.containers.lists import List, new_list
 from framejit.frameeval.tracer.values.instances import Instance, new_instance
-from framejit.frameeval.tracer.values.lists import List, new_list
 from framejit.frameeval.tracer.variables import Var, is_array, is_numeric
 
 _HOOKS = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__", "__slots__"

@@ -18,7 +18,7 @@ from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values import python_operators
 from framejit.frameeval.tracer.values.callables import RECOGNISERS
-from framejit.frameeval.tracer.values.dicts import new_dict
+from framejit.frameeval.tracer.values.containers.dicts import new_dict
 from framejit.frameeval.tracer.values.iterators import unpack
 from framejit.frameeval.tracer.variables import Compound, Obj, Outside, Var
 from framejit.guards.conditions import Satisfies

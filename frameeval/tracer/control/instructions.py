@@ -19,15 +19,16 @@ from framejit.frameeval.tracer.data_model import Object, call, immediate, model,
 from framejit.frameeval.tracer.handlers import HandledBefore
 from framejit.frameeval.tracer.path_state import Frame, Inline, Result
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
-from framejit.frameeval.tracer.values import dicts, progress_bars, python_operators
+from framejit.frameeval.tracer.values import progress_bars, python_operators
 from framejit.frameeval.tracer.values.callables import NewFunction, running_function
 from framejit.frameeval.tracer.values.constants import written_global
-from framejit.frameeval.tracer.values.dicts import Dict
+from framejit.frameeval.tracer.values.containers import dicts
+from framejit.frameeval.tracer.values.containers.dicts import Dict
+from framejit.frameeval.tracer.values.containers.lists import new_list, split_real
+from framejit.frameeval.tracer.values.containers.sequences import AnySequence
+from framejit.frameeval.tracer.values.containers.sets import new_set
 from framejit.frameeval.tracer.values.instances import Super, UserDefined
 from framejit.frameeval.tracer.values.iterators import unpack
-from framejit.frameeval.tracer.values.lists import new_list, split_real
-from framejit.frameeval.tracer.values.sequences import AnySequence
-from framejit.frameeval.tracer.values.sets import new_set
 from framejit.frameeval.tracer.values.strings import formatted
 from framejit.frameeval.tracer.variables import Fields, Obj, Outside, Var, children
 from framejit.guards.sources import EMPTY, Fixed, Global, Slot

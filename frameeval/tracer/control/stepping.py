@@ -32,8 +32,8 @@ from framejit.frameeval.tracer.real_objects import real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import callables, iterators, realisation
 from framejit.frameeval.tracer.values.callables import Generator
+from framejit.frameeval.tracer.values.containers.table_iterators import TableIterator
 from framejit.frameeval.tracer.values.instances import Instance
-from framejit.frameeval.tracer.values.table_iterators import TableIterator
 from framejit.frameeval.tracer.variables import (
     Fields,
     Obj,

@@ -12,7 +12,7 @@ import types
 from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace
-from framejit.frameeval.tracer.values.sequences import AnySequence
+from framejit.frameeval.tracer.values.containers.sequences import AnySequence
 from framejit.frameeval.tracer.variables import Application, Compound, Outside, Vars
 
 

@@ -17,7 +17,7 @@ from framejit.frameeval.tracer.data_model import Handler, Keywords, Model, Objec
 from framejit.frameeval.tracer.outside_values import Inputs
 from framejit.frameeval.tracer.path_state import Frame, Inline, Restart, Result, Role, Suspended
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
-from framejit.frameeval.tracer.values.dicts import Dict, new_dict
+from framejit.frameeval.tracer.values.containers.dicts import Dict, new_dict
 from framejit.frameeval.tracer.variables import Outside, Var, Vars
 from framejit.guards.conditions import Is
 from framejit.guards.sources import EMPTY, Attribute

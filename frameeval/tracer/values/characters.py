@@ -21,8 +21,8 @@ from framejit.frameeval.tracer import builtin_calls, data_model, limits, variabl
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.real_objects import boxing
 from framejit.frameeval.tracer.trace import Trace
+from framejit.frameeval.tracer.values.containers.subscripts import checked_index
 from framejit.frameeval.tracer.values.iterators import Indexed
-from framejit.frameeval.tracer.values.subscripts import checked_index
 from framejit.frameeval.tracer.variables import Outside, Var, plain
 from framejit.guards.sources import EMPTY
 from framejit.ir import PY_BOOL, PY_INT, Value, routines

@@ -42,7 +42,7 @@ from framejit.frameeval.tracer.real_objects import real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values import op_calls, wide_integers
 from framejit.frameeval.tracer.values.callables import Polyfill, is_polyfill, recognised
-from framejit.frameeval.tracer.values.dicts import from_keys
+from framejit.frameeval.tracer.values.containers.dicts import from_keys
 from framejit.frameeval.tracer.values.instances import EnumMember, UserDefined, bind, new_instance
 from framejit.frameeval.tracer.variables import Obj, Outside, Var, is_constant, is_scalar
 from framejit.guards.sources import EMPTY, Attribute, is_lazy

@@ -28,7 +28,7 @@ from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.real_objects import boxing, real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values.callables import BoundMethod, Partial
-from framejit.frameeval.tracer.values.sequences import AnySequence
+from framejit.frameeval.tracer.values.containers.sequences import AnySequence
 from framejit.frameeval.tracer.variables import Obj, Outside, Union, Var, Vars
 from framejit.guards.conditions import HasKeys
 from framejit.guards.sources import EMPTY, Attribute, Fixed

@@ -25,9 +25,9 @@ from framejit.frameeval.tracer.path_state import Mismatch
 from framejit.frameeval.tracer.real_objects import real_lists
 from framejit.frameeval.tracer.segments import Segment
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
-from framejit.frameeval.tracer.values.dicts import new_dict
+from framejit.frameeval.tracer.values.containers.dicts import new_dict
+from framejit.frameeval.tracer.values.containers.lists import List, new_list
 from framejit.frameeval.tracer.values.instances import NamedTuple
-from framejit.frameeval.tracer.values.lists import List, new_list
 from framejit.frameeval.tracer.variables import Union, Var, is_scalar, plain, scalar_type
 from framejit.guards.sources import EMPTY
 from framejit.ir import PY_BOOL, Const, Node, Unsupported, Value

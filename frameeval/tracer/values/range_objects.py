@@ -11,8 +11,8 @@ from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, will_raise
 from framejit.frameeval.tracer.values import op_calls, range_arithmetic
 from framejit.frameeval.tracer.values.constants import Constant
+from framejit.frameeval.tracer.values.containers.subscripts import checked_index
 from framejit.frameeval.tracer.values.iterators import Counter, Cursor, Indexed, new_iterator
-from framejit.frameeval.tracer.values.subscripts import checked_index
 from framejit.frameeval.tracer.variables import (
     Compound,
     Obj,

@@ -26,16 +26,16 @@ from framejit.frameeval.tracer.values import iterators, range_arithmetic
 from framejit.frameeval.tracer.values.array_iterators import Elements, Indices
 from framejit.frameeval.tracer.values.build_facts import BuildFacts
 from framejit.frameeval.tracer.values.callables import BoundMethod, OutsideFunction, Partial
-from framejit.frameeval.tracer.values.dicts import Dict
+from framejit.frameeval.tracer.values.containers.dicts import Dict
+from framejit.frameeval.tracer.values.containers.lists import List
+from framejit.frameeval.tracer.values.containers.table_iterators import TableIterator
 from framejit.frameeval.tracer.values.instances import Instance, NamedTuple, has_instances
 from framejit.frameeval.tracer.values.iterators import Counter, Cursor, Enumerate, Iterator, Zip
-from framejit.frameeval.tracer.values.lists import List
 from framejit.frameeval.tracer.values.memos import Memo
 from framejit.frameeval.tracer.values.numpy_objects import OutsidePolynomial
 from framejit.frameeval.tracer.values.progress_bars import Mirrored, ProgressBar, is_bar_class
 from framejit.frameeval.tracer.values.random_generators import is_plain_twister, is_twister_class
 from framejit.frameeval.tracer.values.range_objects import Range
-from framejit.frameeval.tracer.values.table_iterators import TableIterator
 from framejit.frameeval.tracer.values.vectorized import OutsidePythonUfunc, OutsideVectorized
 from framejit.frameeval.tracer.values.wide_integers import Unsigned
 from framejit.frameeval.tracer.variables import Contents, Outside, Reference, Var, children, same

@@ -35,10 +35,10 @@ from framejit.frameeval.tracer.values.characters import (
     length_of,
 )
 from framejit.frameeval.tracer.values.constants import Constant, fold_call
-from framejit.frameeval.tracer.values.dicts import Dict, new_dict, pairs
+from framejit.frameeval.tracer.values.containers.dicts import Dict, new_dict, pairs
+from framejit.frameeval.tracer.values.containers.lists import List, new_list, real_list
+from framejit.frameeval.tracer.values.containers.sequences import AnySequence
 from framejit.frameeval.tracer.values.iterators import unpack
-from framejit.frameeval.tracer.values.lists import List, new_list, real_list
-from framejit.frameeval.tracer.values.sequences import AnySequence
 from framejit.frameeval.tracer.variables import Application, Compound, Obj, Outside, Var, Vars
 from framejit.guards.sources import Computed
 from framejit.ir import PY_BOOL, PY_INT, ObjectType, Operand, Value, routines

@@ -1,10 +1,10 @@
 """Programs: graphs that leave the process. See `docs/export.md`, which also defines the format.
 
-capturing, arguments, return_writer, saving     a function to a JSON document and array data
-layout_needs, layouts                           which arguments may be copied, and those copies
-container                                       those to bytes, and back
-signature, validation, results, contents        a document, which is not trusted, to a callable
-program, parts, ahead_of_time                   what users call, with `unflatten` and `build`
+writing/                        a function to a JSON document and array data
+container                       those to bytes, and back
+loading/                        a document, which is not trusted, to a graph
+signature, layouts, results     a call's arguments to the graph's inputs, and its outputs back
+program, parts, ahead_of_time   what users call, with `unflatten` and `build`
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def export(
         dynamic: The array sizes that may differ from the example's: True for all that can, or
             their axes by path, as in `{"x": 0, "params['w']": (0, 1)}`.
     """
-    from framejit.exporting.capturing import capture_document
+    from framejit.exporting.writing.capturing import capture_document
 
     if not callable(fn):
         raise TypeError(f"framejit.export needs a function, not {type(fn).__name__}")

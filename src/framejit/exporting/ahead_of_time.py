@@ -13,7 +13,7 @@ from framejit import ir
 from framejit.codegen_cpp.host import standalone
 from framejit.errors import ExportError
 from framejit.exporting import layouts
-from framejit.exporting.contents import Contents
+from framejit.exporting.loading.contents import Contents
 from framejit.exporting.paths import ArgumentPath
 from framejit.exporting.results import Return
 from framejit.exporting.signature import Input

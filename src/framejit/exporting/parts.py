@@ -16,8 +16,8 @@ import numpy as np
 
 from framejit import ir
 from framejit.errors import InputError
-from framejit.exporting.contents import Contents
 from framejit.exporting.layouts import StandIn, laid_out
+from framejit.exporting.loading.contents import Contents
 from framejit.exporting.signature import conformed
 from framejit.ir import Const, Node, Origin, Region, Value, captures
 from framejit.ir.dataflow import walk, ways_out

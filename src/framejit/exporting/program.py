@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from framejit.exporting import container
-from framejit.exporting.contents import Contents
+from framejit.exporting.loading.contents import Contents
 from framejit.exporting.parts import Unflattened
 from framejit.locks import compile_lock
 from framejit.options import config

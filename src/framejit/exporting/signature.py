@@ -14,10 +14,10 @@ from numpy.lib.stride_tricks import as_strided
 from framejit import ir, shapes
 from framejit.errors import InputError
 from framejit.exporting import layouts
-from framejit.exporting.array_validation import require_rank
 from framejit.exporting.constraints import Constraint, array_text, class_name, require_array
-from framejit.exporting.layout_needs import merges, suspected_needs
+from framejit.exporting.loading.array_validation import require_rank
 from framejit.exporting.paths import ArgumentPath, attribute_name
+from framejit.exporting.writing.layout_needs import merges, suspected_needs
 from framejit.guards.failures import Prologue
 from framejit.interop.mapped_files import are_mapped_twice
 from framejit.ir import ArrayType, Builder, ScalarType, Value, literals

@@ -5,7 +5,7 @@ declares, so a new op or attribute is stored, and is part of a key, with no chan
 
 `Writer` and `Reader` hold what every use shares. `ExactWriter` adds all that is known of each
 value, which `ExactReader` takes on trust. An exported file leaves that out, since its reader has to
-derive it again: see `exporting/validation.py`.
+derive it again: see `exporting/loading/validation.py`.
 """
 
 from __future__ import annotations

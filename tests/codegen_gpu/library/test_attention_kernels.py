@@ -14,7 +14,7 @@ from framejit import ir, logs, nn
 from framejit.compiler import pipeline
 from framejit.compiler.expansion.offers import settle_offers
 from framejit.errors import ExportError, LoadError
-from framejit.exporting import saving
+from framejit.exporting.writing import saving
 from framejit.nn.tiling import rolled
 
 BFLOAT16 = ml_dtypes.bfloat16

@@ -3,13 +3,13 @@
 import collections
 import io
 import math
-import weakref
 
 import numpy as np
 import pytest
 import tqdm
 
 import framejit
+from tests.frameeval.tracer.mortals import Holder, Mortal, mortal_by_reference
 from tests.support import ANY, IS_FREE_THREADED, assert_matches_numpy
 
 Point = collections.namedtuple("Point", "x y")
@@ -167,14 +167,6 @@ def test_a_key_is_compared_only_when_the_program_does():
     assert before == 3 * (len(log) - before)
 
 
-class Mortal:
-    def __init__(self, log):
-        self.log = log
-
-    def __del__(self):
-        self.log.append("dropped")
-
-
 def overwrite(holder):
     holder[0] = None
 
@@ -212,17 +204,6 @@ def test_a_bar_is_closed_at_the_break(wrap):
         return tuple(log)
 
     assert_same_result(run, lambda: ([],))
-
-
-class Holder:
-    def __init__(self, item):
-        self.item = item
-
-
-def mortal_by_reference(log):
-    """Its callback is the only sign of it."""
-    weakref.finalize(made := Holder(0), log.append, "dropped")
-    return made
 
 
 def emptied(holders, log, remove):

@@ -10,14 +10,7 @@ import pytest
 
 import framejit
 from framejit.guards.value_tests import may_hold_finaliser
-
-
-class Mortal:
-    def __init__(self, log):
-        self.log = log
-
-    def __del__(self):
-        self.log.append("dropped")
+from tests.frameeval.tracer.mortals import Holder, Mortal, mortal_by_reference
 
 
 def deep(log):

@@ -19,8 +19,8 @@ from framejit.frameeval.tracer.libraries.pandas.objects import Table
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values import op_calls
+from framejit.frameeval.tracer.values.containers.sequences import AnySequence
 from framejit.frameeval.tracer.values.iterators import Cursor, Indexed, new_iterator
-from framejit.frameeval.tracer.values.sequences import AnySequence
 from framejit.frameeval.tracer.variables import Application, Compound, Obj, Var, Vars
 from framejit.interop import pandas_objects
 from framejit.interop.pandas_objects import ColumnKey

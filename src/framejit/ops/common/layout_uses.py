@@ -4,7 +4,7 @@ A compiled function needs none: it is traced again for each layout. An exported 
 graph, and copies an argument into that graph's layout. The graph cannot say whether that is
 harmless, since `a.ravel("K")` and `a.reshape(-1)` may give the same nodes, and
 `np.ascontiguousarray(a)` none at all. So while a function is exported, the rows say it here, and
-`exporting/layout_needs.py` draws the conclusions.
+`exporting/writing/layout_needs.py` draws the conclusions.
 """
 
 from __future__ import annotations

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from framejit import ir
-from framejit.exporting.bounds import Bounds
 from framejit.exporting.layouts import dense_order
+from framejit.exporting.loading.bounds import Bounds
 from framejit.ir import PY_INT, ArrayType, Builder, Const, DType, Value, ViewMap
 from framejit.ir.functions import REDUCTIONS, is_primitive, is_well_typed
 from framejit.ir.literals import dtype_named, integer, require, text, typed

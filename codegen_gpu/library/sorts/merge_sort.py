@@ -13,7 +13,7 @@ from framejit import shapes
 from framejit.codegen_gpu.hardware import GROUP_THREADS
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.codegen_gpu.kernels.notation import Items, expr, holds, index_of
-from framejit.codegen_gpu.library.group_sort import INDEX, Item, item_at, precedes, put_item
+from framejit.codegen_gpu.library.sorts.group_sort import INDEX, Item, item_at, precedes, put_item
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
 from framejit.ir import Value

@@ -12,10 +12,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from framejit import ir, shapes
-from framejit.exporting import allowed_routines, array_validation
-from framejit.exporting.array_validation import ArrayValidator, is_int, require_function
-from framejit.exporting.attention_validation import require_attention
+from framejit.exporting import allowed_routines
 from framejit.exporting.container import ATTRIBUTES
+from framejit.exporting.loading import array_validation
+from framejit.exporting.loading.array_validation import ArrayValidator, is_int, require_function
+from framejit.exporting.loading.attention_validation import require_attention
 from framejit.exporting.raising import FailureExit
 from framejit.ir import Builder, Node, Region, Snapshot, Value, literals
 from framejit.ir.attention import Attention

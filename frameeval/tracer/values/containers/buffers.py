@@ -16,10 +16,10 @@ from framejit.frameeval.tracer import builtin_calls, data_model, variables
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.real_objects import accesses, real_lists
 from framejit.frameeval.tracer.trace import Trace, refuse
-from framejit.frameeval.tracer.values import builtin_methods
 from framejit.frameeval.tracer.values.constants import fold_call
+from framejit.frameeval.tracer.values.containers import builtin_methods
+from framejit.frameeval.tracer.values.containers.subscripts import checked_index
 from framejit.frameeval.tracer.values.iterators import Indexed
-from framejit.frameeval.tracer.values.subscripts import checked_index
 from framejit.frameeval.tracer.variables import Reference, Var
 from framejit.ir import Value, routines
 from framejit.ir.routines import Touches

@@ -11,11 +11,11 @@ from framejit.frameeval.tracer.data_model import Keywords, Model, Object
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.real_objects import real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
-from framejit.frameeval.tracer.values import builtin_methods
 from framejit.frameeval.tracer.values.constants import Constant, fold_call
-from framejit.frameeval.tracer.values.dicts import key_of, or_real
+from framejit.frameeval.tracer.values.containers import builtin_methods
+from framejit.frameeval.tracer.values.containers.dicts import key_of, or_real
+from framejit.frameeval.tracer.values.containers.sequences import AnySequence
 from framejit.frameeval.tracer.values.iterators import unpack
-from framejit.frameeval.tracer.values.sequences import AnySequence
 from framejit.frameeval.tracer.variables import (
     Items,
     Obj,

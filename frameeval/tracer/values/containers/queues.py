@@ -21,11 +21,11 @@ from framejit.frameeval.tracer.data_model import (
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.real_objects import accesses, boxing, item_types, real_lists
 from framejit.frameeval.tracer.trace import Trace
-from framejit.frameeval.tracer.values import builtin_methods
-from framejit.frameeval.tracer.values.lists import List, copy_list
-from framejit.frameeval.tracer.values.sequences import is_among, position_or_count
-from framejit.frameeval.tracer.values.subscripts import checked_index
-from framejit.frameeval.tracer.values.table_iterators import new_table_iterator
+from framejit.frameeval.tracer.values.containers import builtin_methods
+from framejit.frameeval.tracer.values.containers.lists import List, copy_list
+from framejit.frameeval.tracer.values.containers.sequences import is_among, position_or_count
+from framejit.frameeval.tracer.values.containers.subscripts import checked_index
+from framejit.frameeval.tracer.values.containers.table_iterators import new_table_iterator
 from framejit.frameeval.tracer.variables import Reference, Var, plain
 from framejit.guards.sources import EMPTY
 from framejit.ir import routines

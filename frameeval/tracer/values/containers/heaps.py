@@ -17,7 +17,7 @@ from framejit.frameeval.tracer.data_model import handles, model, polyfill
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.real_objects import accesses, boxing, item_types, real_lists
 from framejit.frameeval.tracer.trace import Trace, refuse
-from framejit.frameeval.tracer.values.lists import AnyList
+from framejit.frameeval.tracer.values.containers.lists import AnyList
 from framejit.frameeval.tracer.variables import Var, children, is_scalar, is_scalar_union
 from framejit.ir import PY_INT, routines
 

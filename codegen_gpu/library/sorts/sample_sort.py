@@ -19,7 +19,7 @@ from framejit.codegen_gpu.hardware import GROUP_THREADS, VECTOR_BYTES, GpuTarget
 from framejit.codegen_gpu.kernels import gpu_ops, tensor_ops
 from framejit.codegen_gpu.kernels.kernel_builder import KernelBuilder
 from framejit.codegen_gpu.kernels.notation import Items, expr, holds, index_of
-from framejit.codegen_gpu.library.group_sort import (
+from framejit.codegen_gpu.library.sorts.group_sort import (
     BINS_PER_THREAD,
     INDEX,
     Group,
@@ -29,7 +29,7 @@ from framejit.codegen_gpu.library.group_sort import (
     put_item,
     sort_in_group,
 )
-from framejit.codegen_gpu.library.merge_sort import count_before, merge_item, sort_tiles
+from framejit.codegen_gpu.library.sorts.merge_sort import count_before, merge_item, sort_tiles
 from framejit.compiler import tuning
 from framejit.ir import ArrayType, DType, Value
 from framejit.mathlib.expression import Expr, call, where

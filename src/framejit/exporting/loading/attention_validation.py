@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from framejit.exporting.array_validation import is_int, require_function
+from framejit.exporting.loading.array_validation import is_int, require_function
 from framejit.ir import ScalarType, Value, formulas
 from framejit.ir.attention import ADJOINT, FIRST_INDEX, Attention, Mods
 from framejit.ir.literals import integer, one_of, require, typed

@@ -7,9 +7,9 @@ from typing import Any
 
 from framejit import ir
 from framejit.errors import LoadError
+from framejit.exporting.loading.validation import ValidatingReader
 from framejit.exporting.results import Return
 from framejit.exporting.signature import Signature
-from framejit.exporting.validation import ValidatingReader
 from framejit.ir import Builder, Graph, InvalidGraph, Region, Stage, verify
 from framejit.ir.dataflow import regions_within
 from framejit.ir.literals import text, typed

@@ -14,10 +14,10 @@ from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.simplify.flattening import simplify_control_flow
 from framejit.compiler.passes.simplify.overflow_checks import remove_needless_overflow_checks
 from framejit.errors import ExportError, GraphBreakError
-from framejit.exporting.arguments import ExampleArguments
-from framejit.exporting.layout_needs import traced_needs
-from framejit.exporting.return_writer import ReturnWriter, failure_entry
-from framejit.exporting.saving import FileWriter
+from framejit.exporting.writing.arguments import ExampleArguments
+from framejit.exporting.writing.layout_needs import traced_needs
+from framejit.exporting.writing.return_writer import ReturnWriter, failure_entry
+from framejit.exporting.writing.saving import FileWriter
 from framejit.frameeval.state import Capture, ExitKind, ResumePoint, TraceOptions
 from framejit.guards.conditions import IsArray, IsIntWithin
 from framejit.guards.sources import Source

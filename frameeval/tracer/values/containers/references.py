@@ -18,13 +18,13 @@ from framejit.frameeval.tracer.data_model import BuiltinMethod, Model, Wrapper, 
 from framejit.frameeval.tracer.path_state import Result, Thrown
 from framejit.frameeval.tracer.real_objects import accesses, real_lists, real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse
-from framejit.frameeval.tracer.values import builtin_methods, default_factories
-from framejit.frameeval.tracer.values.buffers import Buffer
+from framejit.frameeval.tracer.values.containers import builtin_methods, default_factories
+from framejit.frameeval.tracer.values.containers.buffers import Buffer
+from framejit.frameeval.tracer.values.containers.lists import ListReference
+from framejit.frameeval.tracer.values.containers.queues import DequeReference
+from framejit.frameeval.tracer.values.containers.sequences import TupleReference, leave_nan
+from framejit.frameeval.tracer.values.containers.table_iterators import new_table_iterator
 from framejit.frameeval.tracer.values.instances import AnyInstance
-from framejit.frameeval.tracer.values.lists import ListReference
-from framejit.frameeval.tracer.values.queues import DequeReference
-from framejit.frameeval.tracer.values.sequences import TupleReference, leave_nan
-from framejit.frameeval.tracer.values.table_iterators import new_table_iterator
 from framejit.frameeval.tracer.variables import Application, Compound, Reference, Var
 from framejit.guards.sources import EMPTY
 from framejit.ir import routines

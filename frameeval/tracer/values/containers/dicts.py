@@ -31,9 +31,9 @@ from framejit.frameeval.tracer.data_model import (
 from framejit.frameeval.tracer.path_state import NeedsUnrolling, Result, Thrown
 from framejit.frameeval.tracer.real_objects import accesses, real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
-from framejit.frameeval.tracer.values import builtin_methods
+from framejit.frameeval.tracer.values.containers import builtin_methods
+from framejit.frameeval.tracer.values.containers.subscripts import choose_item
 from framejit.frameeval.tracer.values.iterators import Cursor, Indexed, unpack
-from framejit.frameeval.tracer.values.subscripts import choose_item
 from framejit.frameeval.tracer.variables import (
     Application,
     Compound,

@@ -20,7 +20,7 @@ from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.real_objects import boxing
 from framejit.frameeval.tracer.real_objects.item_types import Container
 from framejit.frameeval.tracer.trace import Trace, refuse
-from framejit.frameeval.tracer.values.lists import real_list
+from framejit.frameeval.tracer.values.containers.lists import real_list
 from framejit.frameeval.tracer.variables import Obj, Reference, Var
 from framejit.guards.sources import EMPTY
 from framejit.ir.routines import Touches

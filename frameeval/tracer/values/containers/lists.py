@@ -20,14 +20,14 @@ from framejit.frameeval.tracer.joins import merging
 from framejit.frameeval.tracer.path_state import Result, Retrace
 from framejit.frameeval.tracer.real_objects import accesses, boxing, item_types, real_lists
 from framejit.frameeval.tracer.trace import Trace, refuse
-from framejit.frameeval.tracer.values.iterators import is_iterator, progress, unpack
-from framejit.frameeval.tracer.values.sequences import (
+from framejit.frameeval.tracer.values.containers.sequences import (
     AnySequence,
     RealSequence,
     is_found_in_c,
     position_or_count,
 )
-from framejit.frameeval.tracer.values.subscripts import checked_index, choose_item
+from framejit.frameeval.tracer.values.containers.subscripts import checked_index, choose_item
+from framejit.frameeval.tracer.values.iterators import is_iterator, progress, unpack
 from framejit.frameeval.tracer.variables import Appended, Items, Outside, Real, Reference, Var, Vars
 from framejit.guards.conditions import HasLength
 from framejit.ir import ArrayType, Unsupported, Value, can_hold, routines

@@ -23,7 +23,7 @@ from framejit.frameeval.tracer.values.callables import (
     OutsideFunction,
     running_function,
 )
-from framejit.frameeval.tracer.values.dicts import new_dict
+from framejit.frameeval.tracer.values.containers.dicts import new_dict
 from framejit.frameeval.tracer.variables import Reference, Var
 from framejit.ir import Value
 

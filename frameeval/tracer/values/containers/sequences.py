@@ -13,8 +13,8 @@ from framejit.frameeval.tracer.data_model import Lower, Object, Wrapper
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.real_objects import boxing, item_types, real_lists
 from framejit.frameeval.tracer.trace import Trace, refuse
+from framejit.frameeval.tracer.values.containers.subscripts import checked_index, choose_item
 from framejit.frameeval.tracer.values.iterators import Indexed
-from framejit.frameeval.tracer.values.subscripts import checked_index, choose_item
 from framejit.frameeval.tracer.variables import Outside, Reference, Var, Vars
 from framejit.guards.sources import EMPTY
 from framejit.ir import Value

@@ -10,8 +10,8 @@ from typing import Any
 from framejit import ir
 from framejit.errors import ExportError
 from framejit.exporting.allowed_routines import TEXTS
-from framejit.exporting.arguments import ExampleArguments
 from framejit.exporting.raising import ERRORS, error_for
+from framejit.exporting.writing.arguments import ExampleArguments
 from framejit.frameeval import state
 from framejit.frameeval.resume import rebuilding
 from framejit.frameeval.state import Part, Recipe

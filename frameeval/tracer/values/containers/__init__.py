@@ -1,0 +1,1 @@
+"""Python's containers, whether the tracer holds their items or the graph holds the object."""

@@ -1,0 +1,1 @@
+"""From a document, which is not trusted, to a graph that is safe to run."""
