@@ -77,7 +77,6 @@ def test_cpython_takes_over_with_the_exception_that_it_would_have(function):
     assert framejit.stats().side_exits and sys.exception() is None
 
 
-@pytest.mark.usefixtures("must_compile")
 def test_a_callee_that_cpython_finishes_sees_what_is_handled():
     def level(memo, n):
         try:
@@ -93,6 +92,7 @@ def test_a_callee_that_cpython_finishes_sees_what_is_handled():
 
     seen = []
     assert run(framejit.compile) == run(lambda function: function)
+    assert framejit.stats().side_exits
 
 
 @pytest.mark.usefixtures("must_compile")

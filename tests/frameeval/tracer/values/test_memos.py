@@ -139,14 +139,14 @@ def test_a_result_that_is_pushed_out_dies_in_its_place():
 
 
 @pytest.mark.parametrize("maxsize", [None, 50])
-@pytest.mark.usefixtures("must_compile")
 def test_a_deep_memo_has_no_more_frames_than_in_cpython(maxsize):
     @functools.lru_cache(maxsize)
     def depth(count):
-        return 1 + depth(count - 1) if count else BIG
+        return 1 + depth(count - 1) if count else (count + 2**35) * 2**35  # leaves at the bottom
 
     count = sys.getrecursionlimit() * 2 // 5
     assert framejit.compile(lambda: depth(count))() == BIG + count
+    assert framejit.stats().side_exits and not framejit.stats().graph_breaks
 
 
 @pytest.mark.usefixtures("must_compile")
