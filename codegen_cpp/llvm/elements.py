@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from framejit import ir
 from framejit.codegen_cpp.llvm.buffers import Buffers
 from framejit.codegen_cpp.llvm.lane_access import BasePointer, LaneAccess
 from framejit.codegen_cpp.llvm.lane_scalars import LaneScalars
+from framejit.codegen_cpp.llvm.realigned_loads import address_of
 from framejit.codegen_cpp.vectorise.function_plan import FunctionPlan
 from framejit.ir import Node, Value
 from framejit.llvm.function_printer import PrinterPart, rule
-from framejit.llvm.registers import INT64, Register, Variable, spread
+from framejit.llvm.registers import Register, Variable, spread
 
 
 class Elements(PrinterPart):
@@ -18,6 +21,8 @@ class Elements(PrinterPart):
         self.plan, self.scalars, self.buffers, self.lanes = plan, scalars, buffers, scalars.lanes
         self.access = LaneAccess(self.ops)
         self.streamed: dict[ir.StoreAt, str] = {}  # aligned stores, and when they bypass the cache
+        # What gives a load's value, with those of its neighbours, in place of reading it.
+        self.realigned: dict[ir.LoadAt, Callable[[], dict[ir.LoadAt, Register]]] = {}
         # A forwarded load's variable, and its loop's index if the first iteration must still load.
         self._forwarded: dict[ir.LoadAt, tuple[Variable, Value | None]] = {}
 
@@ -43,6 +48,8 @@ class Elements(PrinterPart):
             flags = self._load(node, offset._replace(lanes=node.bits, step=1))
             word = self.code.pure(f"bitcast {flags.typed} to i{node.bits}")
             self.values[node.result] = Register(node.result.dtype, word)
+        elif node in self.realigned:
+            self.values[node.result] = self.realigned[node]()[node]
         elif variable is None:
             self.values[node.result] = self._load(node, offset)
         else:
@@ -72,11 +79,15 @@ class Elements(PrinterPart):
             for offset, value in zip(offsets, values, strict=True):
                 self.access.store(memory, offset, value, mask)
 
+    def place(self, node: ir.AtOffset, offset: Register) -> BasePointer:
+        memory = self._memory(node)
+        pointer = self.code.element(memory.pointer, offset.text, node.array.dtype.itemsize)
+        return memory._replace(pointer=pointer)
+
     def distance_to_boundary(self, store: ir.StoreAt, offset: Register, width: int) -> str:
         """How many elements from this offset on, a vector of that width would be aligned."""
         code, size = self.code, store.array.dtype.itemsize
-        pointer = code.element(self._memory(store).pointer, offset.text, size)
-        address = Register(INT64, code.pure(f"ptrtoint ptr {pointer} to i64"))
+        address = address_of(code, self.place(store, offset).pointer)
         elements = self.ops.binary("lshr", address, size.bit_length() - 1)
         return code.pure(f"and i64 {code.pure(f'sub i64 0, {elements.text}')}, {width - 1}")
 

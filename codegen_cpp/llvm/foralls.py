@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from framejit import ir
 from framejit.codegen_cpp.llvm.accumulators import BLOCK_STEPS, Accumulator, combine, flush_when_due
 from framejit.codegen_cpp.llvm.launches import Launches
 from framejit.codegen_cpp.llvm.masked_flow import MaskedFlow
+from framejit.codegen_cpp.llvm.realigned_loads import RealignedRow, address_of
 from framejit.codegen_cpp.llvm.reciprocals import Reciprocal
 from framejit.codegen_cpp.vectorise.divergence import UNIFORM
 from framejit.codegen_cpp.vectorise.function_plan import FunctionPlan
@@ -150,7 +152,13 @@ class _VectorLoop:
         first = self.ops.intrinsic("smin", [Register(INT64, index), last]).text
         return VectorStep(first, width, repeated=self.code.pure(f"sub i64 {index}, {first}"))
 
-    def _full_steps(self, begin: str, end: int | str, slides_at: int | None = None) -> None:
+    def _full_steps(
+        self,
+        begin: str,
+        end: int | str,
+        slides_at: int | None = None,
+        rows: Sequence[RealignedRow] = (),
+    ) -> None:
         foralls, plan, lanes = self.foralls, self.plan, self.plan.lanes
         scalars, elements = foralls.scalars, foralls.flow.elements
         streamed = {
@@ -162,10 +170,14 @@ class _VectorLoop:
             foralls.runtime.charge_iteration(self.loop)
             scalars.inlines_library, elements.streamed = plan.inlines_library, streamed
             scalars.reciprocals = reciprocals
+            for row in rows:  # Each is read where it is first needed, which spares registers.
+                read = functools.cache(functools.partial(row.step, index, lanes))
+                elements.realigned |= dict.fromkeys(row.neighbours.behind, read)
             self._step(
                 self._slid(index, lanes, slides_at) if slides_at else VectorStep(index, lanes)
             )
             scalars.inlines_library, scalars.reciprocals, elements.streamed = False, {}, {}
+            elements.realigned = {}
             if self.most_steps > BLOCK_STEPS:
                 flush_when_due(self.accumulators, index, lanes)
         for test in dict.fromkeys(streamed.values()):
@@ -225,6 +237,26 @@ class _VectorLoop:
             first = ops.binary("sub", start, width)
             self._step(VectorStep(first.text, width, live.text, skipped=skipped))
         rest = ops.intrinsic("smax", [rest, constant(0, INT64)])
-        done = ops.binary("add", start, ops.binary("and", rest, -self.plan.lanes)).text
-        self._full_steps(start.text, done)
-        self._last_steps(done, width)
+        done = ops.binary("add", start, ops.binary("and", rest, -self.plan.lanes))
+        if steps.realigned:
+            done = self._realigned_steps(steps, start, done)
+        else:
+            self._full_steps(start.text, done.text)
+        self._last_steps(done.text, width)
+
+    def _realigned_steps(self, steps: AlignedSteps, start: Register, end: Register) -> Register:
+        """Gives where they have ended. They leave it all if an element lies across two lines."""
+        code, ops, elements = self.code, self.ops, self.foralls.flow.elements
+        starts = (elements.place(x.foremost, constant(0, INT64)) for x in steps.realigned)
+        addresses = (address_of(code, each.pointer) for each in dict.fromkeys(starts))
+        any_bits = functools.reduce(functools.partial(ops.binary, "or"), addresses)
+        odd_bytes = ops.binary("and", any_bits, steps.store.array.dtype.itemsize - 1)
+        end = ops.select(ops.binary("icmp eq", odd_bytes, 0), end, start)
+        with code.when(ops.binary("icmp slt", start, end).text, True):
+            rows = []
+            for each in steps.realigned:
+                place = elements.place(each.foremost, self.foralls.printer.size(each.first_offset))
+                is_read = self.foralls.get(each.condition).text if each.condition else "true"
+                rows.append(RealignedRow(elements.access, each, place, start.text, is_read))
+            self._full_steps(start.text, end.text, rows=rows)
+        return end

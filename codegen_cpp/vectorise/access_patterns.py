@@ -4,15 +4,57 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence, Set
+from typing import NamedTuple
 
-from framejit import ir
+from framejit import ir, shapes
 from framejit.compiler import tuning
-from framejit.compiler.analysis.dependence import distance
-from framejit.ir import Const, Node, Value
+from framejit.compiler.analysis.dependence import distance, split_constant
+from framejit.ir import Const, DType, Node, Value, size_of
 from framejit.ir.dataflow import regions_within
 from framejit.llvm.registers import INT64
+from framejit.shapes import Size
 
 AliasClasses = Mapping[Value, int]  # by root; unequal numbers never overlap
+
+
+class Neighbours(NamedTuple):
+    """Loads that move along one row, less than a cache line apart."""
+
+    first_offset: Size  # of the foremost, at index 0
+    behind: dict[ir.LoadAt, int]  # the elements by which each follows that one
+    condition: Value | None  # under which they run, if any: the same in every iteration
+
+    @property
+    def foremost(self) -> ir.LoadAt:
+        return next(iter(self.behind))
+
+    @property
+    def root(self) -> Value:
+        return self.foremost.array.root
+
+    @property
+    def dtype(self) -> DType:
+        return self.foremost.array.dtype
+
+
+def first_offset(node: ir.AtOffset, loop: ir.Forall, changing: Set[Value]) -> Size | None:
+    """At index 0, if it moves on by one element in each iteration."""
+    slope, first = shapes.split_linear(size_of(node.offset), loop.index) or (0, 0)
+    return first if slope == 1 and changing.isdisjoint(shapes.free_symbols(first)) else None
+
+
+def neighbours_among(firsts: Mapping[ir.LoadAt, Size], condition: Value | None) -> list[Neighbours]:
+    """Given each load's first offset."""
+    groups: list[Neighbours] = []
+    for load in sorted(firsts, key=lambda load: -split_constant(firsts[load])[1]):
+        for group in groups:
+            gap = distance(group.foremost, load)
+            if gap is not None and gap * group.dtype.itemsize < tuning.CACHE_LINE:
+                group.behind[load] = gap
+                break
+        else:
+            groups.append(Neighbours(firsts[load], {load: 0}, condition))
+    return groups
 
 
 def may_meet(a: ir.AtOffset, b: ir.AtOffset, alias_classes: AliasClasses) -> bool:

@@ -8,18 +8,26 @@ so there are several ways to do the iterations that the full steps leave over.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from framejit import ir, shapes
-from framejit.codegen_cpp.vectorise.access_patterns import AliasClasses, lane_strides, records
+from framejit.codegen_cpp.vectorise.access_patterns import (
+    AliasClasses,
+    Neighbours,
+    first_offset,
+    lane_strides,
+    neighbours_among,
+    records,
+)
 from framejit.codegen_cpp.vectorise.divergence import Divergence
 from framejit.compiler import tuning
 from framejit.compiler.analysis import cost
 from framejit.compiler.analysis.dependence import distance
+from framejit.compiler.analysis.footprint import bytes_of
 from framejit.compiler.analysis.strides import stride_along, varying_values
-from framejit.ir import Const, Node, Value, size_of
+from framejit.ir import Const, DType, Node, Value, size_of
 from framejit.ir.dataflow import defined_within, ways_out
 from framejit.ir.ranges import range_of
 from framejit.llvm.registers import BOOL, FLOAT64, INT64, part_dtype
@@ -27,6 +35,7 @@ from framejit.llvm.targets import Target
 from framejit.shapes import Size
 
 MAX_LANES = 64  # so that a lane's number fits the narrowest mask
+_Access = TypeVar("_Access", bound=ir.AtOffset)
 
 
 class VectorStep(NamedTuple):
@@ -63,6 +72,7 @@ class AlignedSteps(NamedTuple):
     store: ir.StoreAt
     first_offset: Size
     width: int  # of the masked steps, and of a line
+    realigned: Sequence[Neighbours] = ()  # loads for which the full steps read whole lines too
 
 
 @dataclass
@@ -136,7 +146,8 @@ def plan_vector_loop(
         {alias_classes[node.array.root] for node in accesses if isinstance(node, op)}
         for op in (ir.LoadAt, ir.StoreAt)
     )
-    invariants = _invariants(loop, {root for root, k in alias_classes.items() if k in written})
+    written_roots = {root for root, k in alias_classes.items() if k in written}
+    invariants = _invariants(loop, written_roots)
     inner_loops = [node for node in common if isinstance(node, ir.AnyLoop)]
     calls = filter(cost.library_graph, common)
     body = _Body(
@@ -163,7 +174,12 @@ def plan_vector_loop(
 
     steps: StaticSteps | DynamicSteps | AlignedSteps
     may_align = updates and body.is_light and not loop.results and lanes >= native
-    if may_align and (aligned := _aligned_steps(loop, updates[0], changing, native)):
+    streamable = dict(_streamable(loop, lanes) if is_chunked and target.is_x86 else ())
+    may_realign = target.has_mask_registers and item_bytes >= 4 and not streamable
+    if may_realign and (aligned := _realigned_steps(loop, body, changing, written_roots, native)):
+        is_long = cost.likely_trips(loop) >= tuning.PAIRED_FROM * native
+        steps, lanes = aligned, native * (2 if is_long and not body.is_heavy else 1)
+    elif may_align and (aligned := _aligned_steps(loop, updates[0], changing, native)):
         steps = aligned
     elif count is None:
         # Each step runs the inner loops anew, and a narrow one would only wait for their latency.
@@ -173,8 +189,7 @@ def plan_vector_loop(
         )
     else:
         steps = _static_steps(body, lanes, max(0, count), is_chunked)
-    streams = is_chunked and target.is_x86 and not body.calls
-    streams = streams and not isinstance(steps, AlignedSteps)
+    streams = not body.calls and not isinstance(steps, AlignedSteps)
     return VectorPlan(
         divergence,
         item_bytes,
@@ -187,7 +202,7 @@ def plan_vector_loop(
         records=records(loop, strides, alias_classes),
         streamed={
             store: least
-            for store, least in (_streamable(loop, lanes) if streams else ())
+            for store, least in (streamable.items() if streams else ())
             if alias_classes[store.array.root] not in read
         },
         inverted=_inverted(loop, body, changing) if target.has_mask_registers and lanes > 1 else [],
@@ -267,13 +282,50 @@ def _aligned_steps(
     if cost.likely_trips(loop) < tuning.ALIGNED_FROM * width:
         return None
     root, dtype = store.array.root, store.array.dtype
-    slope, first = shapes.split_linear(size_of(store.offset), loop.index) or (0, 0)
-    if slope != 1 or dtype.kind == "c" or dtype.itemsize * width != tuning.CACHE_LINE:
-        return None
-    if not changing.isdisjoint(shapes.free_symbols(first)):
+    first = first_offset(store, loop, changing)
+    if first is None or not _fills_line(dtype, width):
         return None
     is_aligned = isinstance(root.node, ir.Empty) and shapes.exact_quotient(first, width) is not None
     return None if is_aligned else AlignedSteps(store, first, width)
+
+
+def _fills_line(dtype: DType, width: int) -> bool:
+    return dtype.kind != "c" and dtype.itemsize * width == tuning.CACHE_LINE
+
+
+def _realigned_steps(
+    loop: ir.Forall, body: _Body, changing: Set[Value], written: Set[Value], width: int
+) -> AlignedSteps | None:
+    """For a loop that would wait for its loads. A sum's order must not depend on addresses."""
+    if body.scattered or body.calls or body.has_loops or loop.results or sole_terms(loop) is None:
+        return None
+    if cost.likely_trips(loop) < tuning.REALIGNED_FROM * width:
+        return None
+
+    def moving(op: type[_Access], nodes: list[Node]) -> dict[_Access, Size]:
+        found = (x for x in nodes if isinstance(x, op) and _fills_line(x.array.dtype, width))
+        return {x: first for x in found if (first := first_offset(x, loop, changing)) is not None}
+
+    # The nodes that run in all the iterations or in none, by what decides that.
+    parts: list[tuple[Value | None, list[Node]]] = [(None, loop.body.nodes)]
+    for node in loop.body.nodes:
+        if isinstance(node, ir.If) and not node.rare and node.condition not in changing:
+            if not any(inner.regions for inner in node.body.nodes):
+                parts.append((node.condition, node.body.nodes))
+    rows = [
+        row
+        for condition, nodes in parts
+        for row in neighbours_among(moving(ir.LoadAt, nodes), condition)
+        # LLVM knows where an array on the stack ends.
+        if row.root not in written and bytes_of(row.root) > tuning.MAX_STACK_ARRAY
+    ]
+    stores, loads = moving(ir.StoreAt, loop.body.nodes), sum(len(row.behind) for row in rows)
+    is_stencil = len({row.root for row in rows}) < loads
+    accesses = sum(isinstance(node, ir.AtOffset) for _, nodes in parts for node in nodes)
+    if not stores or not is_stencil or body.instructions > tuning.SPLIT_LOAD_COST * accesses:
+        return None
+    rows.sort(key=lambda row: -len(row.behind))
+    return AlignedSteps(*next(iter(stores.items())), width, rows[: tuning.MAX_REALIGNED_ROWS])
 
 
 def _inverted(loop: ir.Forall, body: _Body, changing: Set[Value]) -> list[ir.Scalar]:

@@ -1,6 +1,9 @@
 """Building lowered graphs by hand, and comparing their machine code with the interpreter."""
 
 import copy
+import ctypes
+import mmap
+import sys
 
 import numpy as np
 
@@ -78,3 +81,16 @@ def sample(dtype, count, seed=0):
     if dtype.kind == "c":
         numbers = numbers + 1j * rng.integers(-9, 10, count)
     return numbers.astype(dtype)
+
+
+def fenced_pages(count):
+    """Bytes between two pages that cannot be read."""
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, (count + 2) * page), np.uint8)
+    for fence in (memory, memory[-page:]):
+        start = ctypes.c_void_p(fence.ctypes.data)
+        if sys.platform == "win32":
+            assert ctypes.windll.kernel32.VirtualProtect(start, page, 1, (ctypes.c_uint32 * 1)())
+        else:
+            assert ctypes.CDLL(None).mprotect(start, page, 0) == 0
+    return memory[page:-page]

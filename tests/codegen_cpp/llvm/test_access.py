@@ -1,14 +1,10 @@
 """Vector loads and stores at every kind of offset, and the tails of vector loops."""
 
-import ctypes
-import mmap
-import sys
-
 import numpy as np
 import pytest
 
 from framejit.ir import size_of
-from tests.codegen_cpp.nests import Nest, sample
+from tests.codegen_cpp.nests import Nest, fenced_pages, sample
 
 DTYPES = ["?", "u1", "i2", "f2", "f4", "f8", "c8", "c16"]
 
@@ -107,14 +103,7 @@ def test_a_negative_count_does_nothing(dtype, either_target):
 @pytest.mark.parametrize("dtype", ["u1", "f8"])
 @pytest.mark.parametrize("step", [1, 3])
 def test_nothing_is_read_past_the_end(dtype, step):
-    page = mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, 2 * page), np.uint8)
-    beyond = ctypes.c_void_p(memory.ctypes.data + page)
-    if sys.platform == "win32":
-        assert ctypes.windll.kernel32.VirtualProtect(beyond, page, 1, (ctypes.c_uint32 * 1)())
-    else:
-        assert ctypes.CDLL(None).mprotect(beyond, page, 0) == 0
-    x = memory[:page].view(dtype)
+    x = fenced_pages(1).view(dtype)
     x[:] = 1
     b = Nest(x, 0, dynamic=True)
     (total,) = b.forall(size_of(b.args[1]), lambda i: [b.at(b.args[0], step * i)], [("add", dtype)])
