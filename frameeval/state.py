@@ -201,6 +201,7 @@ class TraceOptions(Struct, eq=True):
     recompiles: int = 0
     attempts: int = 0  # that were put off, so that each has its own place in the disk cache
     is_recursive: bool = False  # whether the counters have seen it reach itself
+    repeats_recursion: bool = True  # see `tiering/recursion.py`
     device: str = "cpu"
     wide_integers: bool = True  # whether exits may make an int from its parts, as no export can
     polls: bool = True  # whether the graph may hand over to CPython at any time, as no export can

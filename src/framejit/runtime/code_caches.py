@@ -49,6 +49,7 @@ class CodeCache:
         self.called: dict[Any, dict[Any, Continuation[CodeCache]]] = {}
         self.warnings: set[str] = set()  # the kinds that have been given
         self.spent = 0.0  # of the accumulated limit
+        self.recursion_effort = 0  # see `tiering/recursion.py`
 
     def history_of(self, continuation: Continuation[CodeCache]) -> History:
         return self._histories.setdefault(continuation, History())

@@ -18,6 +18,7 @@ from framejit.frameeval import _frames
 from framejit.frameeval.resume.continuations import Continuation
 from framejit.frameeval.resume.entries import Entry
 from framejit.frameeval.state import Abandoned, Capture, ExitKind, ResumePoint, TraceOptions
+from framejit.frameeval.tiering import recursion
 from framejit.frameeval.tiering.autotuning import gain_of
 from framejit.frameeval.tiering.policy import Budget, CountedInvestment, Investment
 from framejit.frameeval.tiering.profit import Work
@@ -184,6 +185,7 @@ def _compile(
             history.captures,
             history.record.attempts,
             continuation.has_recursed,
+            cache.recursion_effort < recursion.MOST_EFFORT,
             backends.device_of(options),
             strictness=_frames.strictness(None),
             one_loop=investment.is_for_one_loop,
@@ -202,6 +204,7 @@ def _compile(
             events.notify("recompile", compilation, failures)
         history.observations.update(capture.observed)
         history.captures += 1
+        cache.recursion_effort += recursion.repeated_effort(compilation.points, capture)
         entry = compilation.entry = _make_entry(
             continuation, slots, compilation, capture, investment.delay
         )

@@ -64,6 +64,8 @@ def enter(t: Trace, frame: Frame) -> Var | type[Frame]:
     if frame.generator is not None or frame.role is Role.POLYFILL:
         return Frame
     outer = next((each for each in t.state.frames if each.program is program), None)
+    if outer and not t.options.repeats_recursion and t.is_continuation and not outer.call:
+        raise Unsupported("limit", f"`{outer.code.co_name}` has been compiled too often")
     is_wanted = program in feedback.called or _is_repeated(t, frame)
     if outer is None and not is_wanted:
         return Frame
@@ -158,7 +160,8 @@ def _limit_recursion(t: Trace, frame: Frame, outer: Frame, may_call: bool) -> bo
     t.recursive_calls[t.site()] += limits.CONDITIONAL_RECURSION_COST if unsure else 1
     is_costly = unsure and t.steps - outer.entry_step > limits.CONDITIONAL_RECURSION_STEPS
     is_frequent = t.recursive_calls[t.site()] > limits.RECURSIVE_CALLS
-    is_too_much = is_costly or is_frequent or len(t.state.frames) > 32
+    is_deep = len(t.state.frames) > 32 or not t.options.repeats_recursion
+    is_too_much = is_costly or is_frequent or is_deep
     # One function may also serve each layer of a model, or each level of a nest of tuples.
     pairs = zip(frame.arguments, outer.arguments, strict=False)
     is_alike = all(_outline(inner) == _outline(first) for inner, first in pairs)

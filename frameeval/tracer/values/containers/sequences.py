@@ -67,7 +67,9 @@ class AnySequence(Indexed):
             return variables.plain(t.b.table(parts, index, type_))
         if not all(variables.is_scalar(t.peek(part)) for part in parts):
             t.prefer_constant_index(position)
-            if index.hint is not None and not t.entered_in_loop:
+            # The first frame of a recursion that is called has to serve for any of its calls.
+            will_vary = t.entered_in_loop or t.state.frames[0].program in t.feedback.called
+            if index.hint is not None and not will_vary:
                 return parts[t.b.static(index, "an index into a sequence of objects")]
         tests = [t.b.compare("equal", position, k) for k in range(len(parts) - 1)]
         return choose_item(t, tests, parts)

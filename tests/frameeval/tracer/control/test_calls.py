@@ -506,3 +506,23 @@ def test_a_later_process_finds_it_stored(tmp_path):
     environment = os.environ | {"FRAMEJIT_CACHE_DIR": str(tmp_path / "cache")}
     printed = [subprocess.check_output([sys.executable, script], env=environment) for _ in "12"]
     assert [each.strip() for each in printed] == [b"True", b"False"]
+
+
+def breaking_tree(x, depth):
+    if depth == 0:
+        return x[0]
+    x = x + 1
+    framejit.graph_break()
+    return breaking_tree(x, depth - 1) + breaking_tree(x * 2, depth - 1)
+
+
+def breaking_chain(x, depth):
+    framejit.graph_break()
+    return breaking_chain(x + 1, depth - 1) * 1.5 if depth else x[0]
+
+
+@pytest.mark.parametrize(("function", "depth"), [(breaking_tree, 7), (breaking_chain, 60)])
+def test_a_break_in_a_recursion_is_not_compiled_for_each_chain_of_calls(function, depth):
+    expected = function(DATA, depth)
+    assert framejit.compile(function)(DATA, depth) == expected
+    assert 0 < framejit.stats().graph_breaks < 40
