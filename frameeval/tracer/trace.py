@@ -56,7 +56,7 @@ class Feedback:
     called: set[FlowGraph] = field(default_factory=set)
     inlined: set[FlowGraph] = field(default_factory=set)
     shared: set[FlowGraph] = field(default_factory=set)  # called, since they have many callers
-    learnt_forms: dict[Hashable, Any] = field(default_factory=dict)  # see `calls._Signature`
+    learnt_forms: dict[Hashable, Any] = field(default_factory=dict)  # see `calls.signatures`
     may_call: bool = False
     shuns_object_code: bool = False
     takes_foreign_arrays: bool = True  # see `gpu_arrays.py`, for both
