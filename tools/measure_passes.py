@@ -51,6 +51,7 @@ PASSES = {
     "mark_independent_loops": "passes.loops.independent_loops",
     "split_off_head": "passes.loops.independent_loops",
     "version_loops": "passes.loops.versioning",
+    "block_sweeps": "passes.sweeps.blocks",
     "block_for_cache": "passes.loops.cache_blocking",
     "swap_buffers": "passes.loops.double_buffering",
     "scalarise_tiny_arrays": "passes.loops.scalar_replacement",
@@ -81,6 +82,17 @@ def attention(q, k, v):
 def column_sweep(a):
     for k in range(1, a.shape[1]):
         a[:, k] = 0.5 * a[:, k - 1] + a[:, k]
+
+
+def column_solver(u, below):
+    slopes, offsets = np.empty_like(u), np.empty_like(u)
+    slopes[:, :, 0], offsets[:, :, 0] = 0, u[:, :, 0]
+    for k in range(1, u.shape[2]):
+        pivot = 9 - below[:, :, k] * slopes[:, :, k - 1]
+        slopes[:, :, k] = 1 / pivot
+        offsets[:, :, k] = (u[:, :, k] - below[:, :, k] * offsets[:, :, k - 1]) / pivot
+    for k in range(u.shape[2] - 2, -1, -1):
+        u[:, :, k] = offsets[:, :, k] - slopes[:, :, k] * u[:, :, k + 1]
 
 
 def ensemble(x, v):
@@ -120,6 +132,7 @@ EXTRA_PROGRAMS: dict[str, tuple[Callable[..., Any], list[tuple[int, ...]]]] = {
     "symmetrised": (symmetrised, [(2048, 2048)]),
     "by_columns": (by_columns, [(2000, 2000)] * 2),
     "column_sweep": (column_sweep, [(2000, 2000)]),
+    "column_solver": (column_solver, [(160, 160, 96)] * 2),
     "ensemble": (ensemble, [(1_000_000,)] * 2),
 }
 

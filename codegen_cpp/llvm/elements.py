@@ -9,10 +9,12 @@ from framejit.codegen_cpp.llvm.buffers import Buffers
 from framejit.codegen_cpp.llvm.lane_access import BasePointer, LaneAccess
 from framejit.codegen_cpp.llvm.lane_scalars import LaneScalars
 from framejit.codegen_cpp.llvm.realigned_loads import address_of
+from framejit.codegen_cpp.llvm.squares import fills_squares, load_squares, store_squares
 from framejit.codegen_cpp.vectorise.function_plan import FunctionPlan
+from framejit.compiler.analysis.dependence import distance
 from framejit.ir import Node, Value
 from framejit.llvm.function_printer import PrinterPart, rule
-from framejit.llvm.registers import Register, Variable, spread
+from framejit.llvm.registers import INT64, Register, Variable, constant, spread
 
 
 class Elements(PrinterPart):
@@ -25,6 +27,7 @@ class Elements(PrinterPart):
         self.realigned: dict[ir.LoadAt, Callable[[], dict[ir.LoadAt, Register]]] = {}
         # A forwarded load's variable, and its loop's index if the first iteration must still load.
         self._forwarded: dict[ir.LoadAt, tuple[Variable, Value | None]] = {}
+        self._loaded: dict[ir.LoadAt, Register] = {}  # ahead of their turn, as parts of squares
 
     def _memory(self, node: ir.AtOffset) -> BasePointer:
         root = node.array.root
@@ -51,12 +54,24 @@ class Elements(PrinterPart):
         elif node in self.realigned:
             self.values[node.result] = self.realigned[node]()[node]
         elif variable is None:
-            self.values[node.result] = self._load(node, offset)
+            square = self.plan.square_loads.get(node)
+            if square and fills_squares(offset, len(square), self.lanes.mask):
+                self._load_squares(node, offset, square)
+            self.values[node.result] = (
+                self._loaded.pop(node) if node in self._loaded else self._load(node, offset)
+            )
         else:
             if index is not None:
                 with self.code.when(self.ops.binary("icmp eq", self.get(index), 0).text, False):
                     variable.store(self._load(node, offset))
             self.values[node.result] = variable.load()
+
+    def _load_squares(self, first: ir.LoadAt, offset: Register, loads: list[ir.LoadAt]) -> None:
+        gap = constant(distance(loads[0], first), INT64)
+        start = self.ops.binary("add", Register(INT64, offset.text), gap)
+        lowest, dtype = offset._replace(text=start.text), first.array.dtype
+        values = load_squares(self.access, self._memory(first), lowest, dtype, len(loads))
+        self._loaded.update(zip(loads, values, strict=True))
 
     def _stored(self, node: ir.StoreAt) -> Register:
         value = self.get(node.value)
@@ -68,13 +83,15 @@ class Elements(PrinterPart):
 
     @rule(ir.StoreAt)
     def store(self, node: ir.StoreAt) -> None:
-        if not (stores := self.plan.records.get(node, [node])):
+        if not (stores := self.plan.square_stores.get(node, self.plan.records.get(node, [node]))):
             return
         offsets, values = [self.get(each.offset) for each in stores], [*map(self._stored, stores)]
         memory, mask, lowest = self._memory(node), self.lanes.mask, offsets[0]
         if node in self.streamed and mask is None:
             value = spread(self.code, values[0], lowest.lanes)
             self.access.stream(memory, lowest, value, self.streamed[node])
+        elif node in self.plan.square_stores and fills_squares(lowest, len(stores), mask):
+            store_squares(self.access, memory, lowest, values)
         elif len(stores) == 1 or not self.access.store_fields(memory, lowest, values, mask):
             for offset, value in zip(offsets, values, strict=True):
                 self.access.store(memory, offset, value, mask)

@@ -42,7 +42,7 @@ class LaneAccess:
     def _address(self, memory: BasePointer, offset: str, dtype: DType) -> str:
         return self.code.element(memory.pointer, offset, dtype.itemsize)
 
-    def _load_run(
+    def load_run(
         self, pointer: str, real: DType, lanes: int, mask: Register | None, tag: str
     ) -> Register:
         type_ = memory_type(real, lanes)
@@ -54,7 +54,7 @@ class LaneAccess:
             text = self.code.value(call + tag)
         return from_memory(self.code, text, real, lanes)
 
-    def _store_run(self, pointer: str, run: Register, mask: Register | None, tag: str) -> None:
+    def store_run(self, pointer: str, run: Register, mask: Register | None, tag: str) -> None:
         stored = to_memory(self.code, run)
         if mask is None:
             self.code.do(f"store {stored}, ptr {pointer}, align 1{tag}")
@@ -109,7 +109,7 @@ class LaneAccess:
                 if mask and (width, offset.step) != (1, 1):
                     mask = shuffle(self.code, mask, None, [k for k in order for _ in range(width)])
                 pointer = self._lowest(memory, offset, dtype)
-                run = self._load_run(pointer, real, lanes * width, mask, memory.tag)
+                run = self.load_run(pointer, real, lanes * width, mask, memory.tag)
                 if (width, offset.step) == (1, 1):
                     return run
                 picks = [[width * k + part for k in order] for part in range(width)]
@@ -127,7 +127,7 @@ class LaneAccess:
             parts.append(from_memory(self.code, text, real, lanes))
         return joined(dtype, parts)
 
-    def _places(self, memory: BasePointer, offset: Register, dtype: DType) -> Iterator[str]:
+    def places(self, memory: BasePointer, offset: Register, dtype: DType) -> Iterator[str]:
         """The address of each lane of an affine offset."""
         pointer = self._address(memory, offset.text, dtype)
         for _ in range(offset.lanes):
@@ -138,14 +138,14 @@ class LaneAccess:
         """A gather is no faster on any machine, and several times slower on many."""
         code, real = self.code, part_dtype(dtype)
         type_, parts = llvm_type(real, offset.lanes), ["poison"] * part_count(dtype)
-        for lane, place in enumerate(self._places(memory, offset, dtype)):
+        for lane, place in enumerate(self.places(memory, offset, dtype)):
             for k, part in enumerate(load_scalar(code, place, dtype, memory.tag).parts):
                 parts[k] = code.pure(f"insertelement {type_} {parts[k]}, {part.typed}, i64 {lane}")
         return joined(dtype, [Register(real, text, offset.lanes) for text in parts])
 
     def _store_one_by_one(self, memory: BasePointer, offset: Register, value: Register) -> None:
         value = spread(self.code, value, offset.lanes)
-        for lane, place in enumerate(self._places(memory, offset, value.dtype)):
+        for lane, place in enumerate(self.places(memory, offset, value.dtype)):
             store_scalar(self.code, place, shuffle(self.code, value, None, [lane]), memory.tag)
 
     def _moves_by_halves(self, offset: Register, real: DType, mask: Register | None) -> bool:
@@ -159,7 +159,7 @@ class LaneAccess:
         parts: list[list[Register]] = [[], []]
         for first in range(0, offset.lanes, 4):
             places = (self._address(start, str(first + k), dtype) for k in (0, 2, 1, 3))
-            pairs = [self._load_run(place, real, 2, None, memory.tag) for place in places]
+            pairs = [self.load_run(place, real, 2, None, memory.tag) for place in places]
             even, odd = (concatenate(code, pairs[k : k + 2]) for k in (0, 2))
             for part, vectors in enumerate(parts):
                 vectors.append(shuffle(code, even, odd, [part, part + 4, part + 2, part + 6]))
@@ -175,7 +175,7 @@ class LaneAccess:
                 for half in (0, 2):
                     pair = shuffle(code, two, None, [half, half + 1])
                     place = self._address(start, str(k + half), value.dtype)
-                    self._store_run(place, pair, None, memory.tag)
+                    self.store_run(place, pair, None, memory.tag)
 
     def _load_spaced(
         self, memory: BasePointer, offset: Register, dtype: DType, step: int, order: range
@@ -185,7 +185,7 @@ class LaneAccess:
         pointer, span = self._lowest(memory, offset, dtype), step * (lanes - 1) + width
         starts = [min(start, span - lanes) for start in range(0, span, lanes)]
         pointers = [self.code.offset(pointer, start, memory_type(real)) for start in starts]
-        runs = [self._load_run(place, real, lanes, None, memory.tag) for place in pointers]
+        runs = [self.load_run(place, real, lanes, None, memory.tag) for place in pointers]
         whole, moved = concatenate(self.code, runs), lanes * (len(runs) - 1)
         parts = []
         for part in range(width):
@@ -220,7 +220,7 @@ class LaneAccess:
             hint = code.module.metadata("!{i32 1}")
             code.do(f"store {stored}, ptr {pointer}, align 64{memory.tag}, !nontemporal {hint}")
             code.jump(after)
-        self._store_run(pointer, value, None, memory.tag)
+        self.store_run(pointer, value, None, memory.tag)
         code.start(after)
 
     def store_fields(
@@ -232,7 +232,9 @@ class LaneAccess:
     ) -> bool:
         """Store records that lie end to end, one per lane, if that takes no more than shuffles."""
         dtype, lanes = fields[0].dtype, offset.lanes
-        if not isinstance(offset.step, int) or not self._can_mask(mask, part_dtype(dtype)):
+        if not isinstance(offset.step, int) or abs(offset.step) != len(fields):
+            return False
+        if not self._can_mask(mask, part_dtype(dtype)):
             return False
         parts = [part for field in fields for part in spread(self.code, field, lanes).parts]
         run, order = parts[0], range(lanes)[:: 1 if offset.step > 0 else -1]
@@ -240,5 +242,5 @@ class LaneAccess:
             picks = [part * lanes + lane for lane in order for part in range(len(parts))]
             run = shuffle(self.code, concatenate(self.code, parts), None, picks)
             mask = mask and shuffle(self.code, mask, None, [pick % lanes for pick in picks])
-        self._store_run(self._lowest(memory, offset, dtype), run, mask, memory.tag)
+        self.store_run(self._lowest(memory, offset, dtype), run, mask, memory.tag)
         return True

@@ -18,6 +18,7 @@ from framejit.codegen_cpp.vectorise import recurrences
 from framejit.codegen_cpp.vectorise.access_patterns import AliasClasses
 from framejit.codegen_cpp.vectorise.divergence import UNIFORM, Divergence
 from framejit.codegen_cpp.vectorise.roots import Roots
+from framejit.codegen_cpp.vectorise.squares import square_loads, square_stores
 from framejit.codegen_cpp.vectorise.vector_plan import (
     MAX_LANES,
     VectorPlan,
@@ -48,6 +49,8 @@ class FunctionPlan:
     kernels: dict[ir.Forall, KernelPlan] = field(default_factory=dict)
     vector_loops: dict[ir.Forall, VectorPlan] = field(default_factory=dict)
     records: dict[ir.StoreAt, list[ir.StoreAt]] = field(default_factory=dict)
+    square_loads: dict[ir.LoadAt, list[ir.LoadAt]] = field(default_factory=dict)
+    square_stores: dict[ir.StoreAt, list[ir.StoreAt]] = field(default_factory=dict)
     charges: dict[ir.AnyLoop, Charge] = field(default_factory=dict)
     copies: dict[Node, int] = field(default_factory=dict)  # of the loops that LLVM is to unroll
     forwarded: dict[Node, list[recurrences.ForwardedLoad]] = field(default_factory=dict)  # by loop
@@ -203,6 +206,8 @@ class _Planner:
             vector = plan_vector_loop(loop, self.target, self.plan.alias_classes, is_chunked)
             self.plan.vector_loops[loop] = vector
             self.plan.records |= vector.records
+            self.plan.square_loads |= square_loads(loop, self.plan.alias_classes)
+            self.plan.square_stores |= square_stores(loop, self.plan.alias_classes)
             if vector.lanes > 1:
                 place = place._replace(divergence=vector.divergence)
         self.visit(loop.body.nodes, place)

@@ -160,6 +160,7 @@ def _rewrite_loops(graph: Graph, budget: MemoryBudget, on_cpu: bool) -> None:
     _drop_checkpoints(graph)
     if on_cpu:
         version_loops(graph)
+        _block_sweeps(graph)
         cache_blocking.block_for_cache(graph)
     collect_watched(graph)
     double_buffering.swap_buffers(graph, budget)
@@ -167,6 +168,18 @@ def _rewrite_loops(graph: Graph, budget: MemoryBudget, on_cpu: bool) -> None:
         from framejit.compiler.passes.recurrences.nest_order import reorder_recurrences
 
         reorder_recurrences(graph)
+
+
+def _block_sweeps(graph: Graph) -> None:
+    if any(
+        isinstance(node, ir.Store) and loop.index in shapes.free_symbols(node.array.array.offset)
+        for loop in _for_loops(graph)
+        if likely_trips(loop) >= tuning.SWEPT_FROM and not loop.results
+        for node in loop.body.nodes
+    ):
+        from framejit.compiler.passes.sweeps.blocks import block_sweeps
+
+        block_sweeps(graph)
 
 
 def _block_factorisations(graph: Graph) -> None:

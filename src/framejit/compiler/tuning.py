@@ -119,6 +119,18 @@ ROUND_COST = 1 << 30  # cost between two polls: some tens of milliseconds
 MIN_ROUND_STEPS = 8  # steps between two polls, to repay loading each block again
 MAX_SHARED_BY_BLOCKS = 64  # elements of an array that every block computes again
 
+# Runs of sweeps, which a block of lanes goes through in buffers of its own
+
+SWEPT_FROM = 12  # steps, and lanes along the fastest axis
+MAX_RUN_COST = 600  # cost per element between two polls: a few NumPy calls take as long
+MAX_REPLICATED = 4096  # elements of an array of coefficients that every block fills for itself
+LONE_SWEEP_FROM = 8  # cost per element of a single loop, to repay transposing its arrays
+TURNED_RUN_FROM = 1 << 20  # bytes of its arrays: within L2, a few rows of scalar code are as good
+TURNED_BLOCK_BYTES = 256, 128  # of a step's lanes, best first: four vectors hide its latency
+STRAIGHT_RUN_FROM = 1 << 22  # bytes of arrays that need no turning, and only gain by the cache
+STRAIGHT_BLOCK_BYTES = 2048, 1024, 512, 256  # of their lanes: long runs suit the prefetcher
+BLOCK_BUFFER_BYTES = 1 << 20  # of all a block's buffers, which are to stay in L2
+
 # Steps that a vector takes in registers
 
 SUNK_FROM = 8  # steps, and elements
@@ -219,7 +231,11 @@ ROW_SLABS_FROM = 1 << 15  # elements: fewer are not worth the threads
 NARROW_ROW = 64  # columns: so few take many rows per visit, to repay starting the loop
 NONZERO_BLOCK = 64  # words of a packed mask that one thread counts and expands at a time
 TRANSPOSE_TILE = 32  # columns: as many cache lines stay in L1 whatever the stride
+WIDE_TRANSPOSE_TILE = 256  # columns whose lines fall into all its sets: these suit the prefetcher
 TRANSPOSE_TILED_FROM = 1 << 15  # elements: a smaller array is in cache
+SQUARE_BYTES = 32  # of a row that is transposed in registers: a load then does part of the work
+SQUARES_FROM = 1 << 16  # elements that a nest transposes in a call, to repay writing rows out
+MAX_TRANSPOSING_BODY = 24  # instructions of such a nest
 INTERCHANGED_FROM = 8  # iterations of the outer loop, which has to fill a vector
 COLLAPSED_BELOW = 64  # iterations of the outer loop: fewer cannot keep many threads evenly busy
 THREADED_FROM = 16 * 4000  # 1/16 cycles: waking threads takes longer than such a loop

@@ -36,7 +36,7 @@ def estimate(size: Size) -> int:
         if hint is not None:
             return int(hint)
         if symbol.at_most:
-            return max(estimate(symbol.at_most[0]) // 2, symbol.low)
+            return max(min(estimate(symbol.at_most[0]) // 2, symbol.high), symbol.low)
         if getattr(symbol, "node", None) is None and 0 == symbol.low < symbol.high < _MOST_TRIPS:
             return (symbol.high + 1) // 2  # the index of a loop whose count is static
         return max(min(tuning.UNKNOWN_SIZE, (symbol.high + 1) // 2), symbol.low)

@@ -33,6 +33,12 @@ def is_thin(width: object) -> bool:
     return isinstance(width, int) and width <= tuning.THIN_BORDER
 
 
+def square_side(dtype: ir.DType) -> int:
+    """Of the squares in which such elements are transposed, or 0 if they are not."""
+    is_plain = dtype.kind in "fiu" and dtype.itemsize in (4, 8)
+    return tuning.SQUARE_BYTES // dtype.itemsize if is_plain else 0
+
+
 def varying_with(index: Value, nodes: Iterable[Node]) -> set[Value]:
     """The values that change with an index. Inner parameters and results are assumed to."""
     varying = {index}

@@ -2,7 +2,7 @@
 
 - Interchange, when the outer one is the one that follows memory, as in a column-major Python loop.
   In a deeper nest, that one sinks to the bottom.
-- Tiling, when each follows some of the arrays, as in a transpose.
+- Tiling, when each follows some of the arrays, as in a transpose. See also `transposition`.
 - Collapse, when the outer one is too short to keep many threads busy.
 """
 
@@ -12,8 +12,9 @@ from collections.abc import Callable
 
 from framejit import ir, shapes
 from framejit.compiler import tuning
-from framejit.compiler.analysis.cost import estimate
-from framejit.compiler.analysis.strides import count_accesses
+from framejit.compiler.analysis.cost import estimate, likely_trips
+from framejit.compiler.analysis.strides import count_accesses, stride_along, varying_values
+from framejit.compiler.passes.nests.transposition import jam_rows, rows_at_once
 from framejit.ir import Builder, Const, Graph, Region, Value, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.ir.builder import MAX_EXTENT
@@ -25,18 +26,19 @@ from framejit.shapes import Size, SizeExpr
 def reorder_nests(graph: Graph) -> None:
     b, aliases = Builder(graph), Aliases(graph)
 
-    def visit(region: Region, outermost: bool) -> None:
+    def visit(region: Region, outermost: bool, times: int) -> None:
         with b.rebuilding(region) as nodes:
             for node in nodes:
                 while isinstance(node, ir.Forall) and (inner := _only_inner_loop(node, aliases)):
-                    if not _rearrange(b, node, inner, outermost, aliases):
+                    if not _rearrange(b, node, inner, outermost, times, aliases):
                         break
                 region.nodes.append(node)
                 if not (isinstance(node, ir.Forall) and node.tiled):
+                    trips = likely_trips(node) if isinstance(node, ir.AnyLoop) else 1
                     for child in node.regions:
-                        visit(child, outermost and not isinstance(node, ir.Forall))
+                        visit(child, outermost and not isinstance(node, ir.Forall), times * trips)
 
-    visit(graph.body, outermost=True)
+    visit(graph.body, outermost=True, times=1)
 
 
 def _only_inner_loop(outer: ir.Forall, aliases: Aliases) -> ir.Forall | None:
@@ -62,8 +64,9 @@ def _only_inner_loop(outer: ir.Forall, aliases: Aliases) -> ir.Forall | None:
 
 
 def _rearrange(
-    b: Builder, outer: ir.Forall, inner: ir.Forall, outermost: bool, aliases: Aliases
+    b: Builder, outer: ir.Forall, inner: ir.Forall, outermost: bool, times: int, aliases: Aliases
 ) -> bool:
+    """Says whether there may be more to do. The nest is likely to run so many `times`."""
     rows, columns = (size_of(loop.count) for loop in (outer, inner))
     body = list(inner.body.walk())
     if any(isinstance(node, (ir.Forall, ir.Matmul)) for node in body):
@@ -80,10 +83,23 @@ def _rearrange(
         return False
     if not along_outer[1]:
         _nest(b, outer, inner, [columns, rows], lambda j, i: (i, j))
-    elif estimate(rows * columns) >= tuning.TRANSPOSE_TILED_FROM:
-        if estimate(columns) > 2 * tuning.TRANSPOSE_TILE:
-            _tile(b, outer, inner, rows, columns)
+    else:
+        _transpose(b, outer, inner, times, aliases)
     return False
+
+
+def _transpose(
+    b: Builder, outer: ir.Forall, inner: ir.Forall, times: int, aliases: Aliases
+) -> None:
+    columns = likely_trips(inner)
+    elements = likely_trips(outer) * columns
+    if side := times * elements >= tuning.SQUARES_FROM and rows_at_once(outer, inner, aliases):
+        jam_rows(b, outer, inner, side)
+    if elements >= tuning.TRANSPOSE_TILED_FROM and columns > 2 * tuning.TRANSPOSE_TILE:
+        _tile(b, outer, inner, _tile_width(inner))
+    if side:
+        *_, innermost = (node for node in outer.walk() if isinstance(node, ir.Forall))
+        innermost.vector = True
 
 
 def _belongs_innermost(outer: ir.Forall, inner: ir.Forall, aliases: Aliases) -> bool:
@@ -114,8 +130,23 @@ def _collapse(b: Builder, outer: ir.Forall, inner: ir.Forall, rows: Size, column
     _nest(b, outer, inner, [height * width], split)
 
 
-def _tile(b: Builder, outer: ir.Forall, inner: ir.Forall, rows: Size, columns: Size) -> None:
-    width = tuning.TRANSPOSE_TILE
+def _tile_width(inner: ir.Forall) -> int:
+    """Lines that are a large power of two apart compete for a few sets of the cache."""
+    varying, accesses = varying_values(inner), inner.body.walk()
+    strides = (
+        (stride_along(size_of(x.offset), inner.index, varying), x.array.dtype.itemsize)
+        for x in accesses
+        if isinstance(x, ir.AtOffset) and x.offset in varying
+    )
+    are_spread = all(
+        isinstance(k, int) and k * size % (4 * tuning.CACHE_LINE) for k, size in strides
+    )
+    is_long = likely_trips(inner) >= 4 * tuning.WIDE_TRANSPOSE_TILE
+    return tuning.WIDE_TRANSPOSE_TILE if are_spread and is_long else tuning.TRANSPOSE_TILE
+
+
+def _tile(b: Builder, outer: ir.Forall, inner: ir.Forall, width: int) -> None:
+    rows, columns = size_of(outer.count), size_of(inner.count)
     tiles, length_of = b.blocks(columns, width)
     counts: list[Size | Callable[..., Size]] = [tiles, rows, lambda tile, _: length_of(tile)]
     _nest(b, outer, inner, counts, lambda tile, i, j: (i, tile * width + j))
