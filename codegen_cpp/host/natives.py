@@ -342,7 +342,7 @@ def _draw(node: ir.Extern, routine: routines.GeneratorDraw | routines.GlobalDraw
     learn_default_generator()
     options = [form, _distribution(function), len(parameters) * (dtype == FLOAT64), positive]
     operands = [(generator, None), *((x, dtype) for x in parameters)]
-    return Native("draw", options, operands, form in (_STANDARD_UNIFORM, _UNIFORM))
+    return Native("draw", options, operands, form <= _NORMAL and node.result.is_array)
 
 
 @_lowers(routines.TwisterDraw)

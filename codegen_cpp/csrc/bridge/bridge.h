@@ -212,7 +212,7 @@ int fj_thread_count(void);
 /* natives.c */
 Native fj_find_native(const char *name);
 
-/* draws.c */
+/* draws.c, pcg.c */
 int fj_draw_one(Run *, int64_t site, Buffer *generator, int64_t first, int64_t second);
 PyObject *fj_learn_generator(PyObject *module, PyObject *args);
 

@@ -218,6 +218,18 @@ def test_draws_keep_the_exact_stream(name, parameters, options, size, threads):
         assert str(ours.bit_generator.state) == str(theirs.bit_generator.state)
 
 
+@pytest.mark.parametrize("size", [8191, 8192, 9001, 300_000])
+def test_normal_values_that_threads_share_keep_the_stream(size, threads):
+    """About one round in a hundred has a segment whose start was guessed wrong."""
+    threads(3)
+    function = compiled_call("normal", np.random.default_rng(), 1.5, 2.0, size=size)
+    ours, theirs = np.random.default_rng(size), np.random.default_rng(size)
+    for _ in range(4_000_000 // size):
+        assert np.array_equal(function(ours, 1.5, 2.0)[1], theirs.normal(1.5, 2.0, size))
+        assert ours.integers(9, dtype="i4") == theirs.integers(9, dtype="i4")  # half a word
+    assert ours.bit_generator.state == theirs.bit_generator.state
+
+
 def test_the_default_generator_takes_the_fast_path():
     assert natives.learn_default_generator()
 
