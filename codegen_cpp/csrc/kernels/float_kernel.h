@@ -78,6 +78,8 @@ static TARGET void NAME(matrices)(const Product *p) {
     leave_room(&room);
 }
 
+#include "vector_kernel.h"
+
 #undef T
 #undef LANES
 #undef NAME

@@ -5,8 +5,34 @@
  * without NumPy.
  */
 #include <complex.h>
+#include <string.h>
 
 #include "product_blocks.h"
+
+#define LINES 4                /* of a matrix that meet a vector together */
+#define DOT_DEPTH 128          /* terms that one lane adds up in order */
+#define VECTOR_TERMS (1 << 18) /* from which such a product is long beside a call of BLAS */
+
+/* A product with a vector, whichever side that is on. Strides are in elements. */
+typedef struct {
+    const void *matrix, *vector;
+    void *out;
+    int64_t results, terms, by_result, by_term, vector_step, out_step;
+} VectorProduct;
+
+static inline VectorProduct with_vector(const Product *p) {
+    if (p->n == 1)
+        return (VectorProduct){p->a,     p->b,        p->out,   p->m,      p->k,
+                               p->a_row, p->a_column, p->b_row, p->out_row};
+    return (VectorProduct){p->b,        p->a,     p->out,      p->n,         p->k,
+                           p->b_column, p->b_row, p->a_column, p->out_column};
+}
+
+typedef struct {
+    ProductKernel matrices;
+    ProductKernel dots;      /* with a vector, if its terms and the matrix's are contiguous */
+    ProductKernel multiples; /* the same, if the results and their elements of the matrix are */
+} FloatKernels;
 
 /* The compiler may not contract, so the kernels fuse by name where the instruction set can. */
 #define BY_TYPE(vector, single, twice) _Generic((vector)[0], float: single, double: twice)
@@ -85,13 +111,19 @@ PLAIN_KERNEL(longs, uint64_t, sum + x * y)
 PLAIN_KERNEL(complex_floats, float complex, sum + x * y)
 PLAIN_KERNEL(complex_doubles, double complex, sum + x * y)
 
-static ProductKernel tiled_kernel(int is_double) {
+static const FloatKernels *float_kernels(int is_double) {
 #if defined(__x86_64__)
-    if (fj_vector_bytes() == 64)
-        return is_double ? matrices_double_avx512 : matrices_float_avx512;
-    if (fj_vector_bytes() == 32) return is_double ? matrices_double_avx2 : matrices_float_avx2;
+    if (fj_vector_bytes() == 64) return is_double ? &kernels_double_avx512 : &kernels_float_avx512;
+    if (fj_vector_bytes() == 32) return is_double ? &kernels_double_avx2 : &kernels_float_avx2;
 #endif
-    return is_double ? matrices_double_baseline : matrices_float_baseline;
+    return is_double ? &kernels_double_baseline : &kernels_float_baseline;
+}
+
+static ProductKernel vector_kernel(const FloatKernels *kernels, const Product *p) {
+    if (p->m > 1 && p->n > 1) return NULL;
+    VectorProduct v = with_vector(p);
+    if (v.by_term == 1 && v.vector_step == 1) return kernels->dots;
+    return v.by_result == 1 && v.out_step == 1 && v.results >= 16 ? kernels->multiples : NULL;
 }
 
 /* We never pack a, so its rows have to be contiguous. */
@@ -120,6 +152,9 @@ ProductKernel fj_product_kernel(int dtype, const Product *p, int has_numpy) {
         int is_better = dtype > FJ_BOOL ? p->n >= 4 && p->b_column == 1 : terms <= 64;
         return !has_numpy || is_better ? plain[dtype] : NULL;
     }
+    const FloatKernels *kernels = float_kernels(dtype == FJ_FLOAT64);
+    ProductKernel streaming = vector_kernel(kernels, p);
+    if (streaming && terms > 512 && terms < VECTOR_TERMS) return streaming;
     int is_better = terms <= 512 || (p->m > 1 && p->n > 1 && (terms <= 2e5 || beats_blas(p, terms)));
-    return !has_numpy || is_better ? tiled_kernel(dtype == FJ_FLOAT64) : NULL;
+    return !has_numpy || is_better ? kernels->matrices : NULL;
 }

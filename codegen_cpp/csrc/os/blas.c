@@ -12,7 +12,8 @@ enum { PROCESS_WIDE = -1 };
 
 static struct {
     Lock lock;
-    int holds, saved;
+    _Atomic int holds; /* only its changes from 0 and to 0 need the lock */
+    int saved;
 } shared = {.lock = FJ_NEW_LOCK};
 
 /* A count other than ours was set meanwhile by the user, and stands. */
@@ -52,10 +53,20 @@ void fj_blas_prepare_worker(void) {
     if (fj_blas.get_own) set_own(1);
 }
 
+/* The products within a threaded loop come and go all the time, and would sleep at the lock. */
+static bool change_holds(int change) {
+    int holds = atomic_load(&shared.holds);
+    while (holds && holds + change)
+        if (atomic_compare_exchange_weak(&shared.holds, &holds, holds + change)) return true;
+    return false;
+}
+
 int fj_blas_hold(void) {
     if (!is_shared()) return fj_blas.get_own ? set_own(1) : 0;
+    if (change_holds(1)) return PROCESS_WIDE;
     lock_shared();
-    if (!shared.holds++ && (shared.saved = fj_blas.get_shared()) > 1) fj_blas.set_shared(1);
+    if (!shared.holds && (shared.saved = fj_blas.get_shared()) > 1) fj_blas.set_shared(1);
+    shared.holds++;
     unlock_shared();
     return PROCESS_WIDE;
 }
@@ -65,6 +76,7 @@ void fj_blas_release(int hold) {
         if (fj_blas.get_own) set_own(hold);
         return;
     }
+    if (change_holds(-1)) return;
     lock_shared();
     if (shared.holds && !--shared.holds) restore_shared();
     unlock_shared();

@@ -65,6 +65,15 @@ static int is_right(const Product *p, int size) {
     return 1;
 }
 
+static void try(ProductKernel kernel, const Product *p, int size) {
+    kernel(p);
+    if (!is_right(p, size)) {
+        printf("wrong: %d by %d by %d\n", (int)p->m, (int)p->k, (int)p->n);
+        exit(1);
+    }
+    fj_aligned_free(p->a), fj_aligned_free(p->b), fj_aligned_free(p->out);
+}
+
 static void check(ProductKernel kernel, int size) {
     for (int trial = 0; trial < 120; trial++) {
         Product p = {.m = 1 + below(15), .signs = (int)below(4)};
@@ -73,25 +82,38 @@ static void check(ProductKernel kernel, int size) {
         p.a = matrix(p.m, p.k, &p.a_row, &p.a_column, size);
         p.b = matrix(p.k, p.n, &p.b_row, &p.b_column, size);
         p.out = matrix(p.m, p.n, &p.out_row, &p.out_column, size == 1 ? 4 : size);
-        kernel(&p);
-        if (!is_right(&p, size)) {
-            printf("wrong: trial %d, %d by %d by %d\n", trial, (int)p.m, (int)p.k, (int)p.n);
-            exit(1);
-        }
-        fj_aligned_free(p.a), fj_aligned_free(p.b), fj_aligned_free(p.out);
+        try(kernel, &p, size);
     }
     puts("right");
 }
+
+#ifndef BYTES
+static void check_floats(const FloatKernels *kernels, int size) {
+    for (int trial = 0; trial < 200; trial++) {
+        int64_t results = 1 + below(70);
+        Product p = {.m = trial % 2 ? results : 1, .n = trial % 2 ? 1 : results};
+        p.k = below(trial % 8 < 2 ? 5000 : 80);
+        p.a = matrix(p.m, p.k, &p.a_row, &p.a_column, size);
+        p.b = matrix(p.k, p.n, &p.b_row, &p.b_column, size);
+        p.out = matrix(p.m, p.n, &p.out_row, &p.out_column, size);
+        ProductKernel kernel = vector_kernel(kernels, &p);
+        try(kernel ? kernel : kernels->matrices, &p, size);
+    }
+    check(kernels->matrices, size);
+}
+#endif
 
 int main(void) {
 #ifdef BYTES
     ProductKernel kernels[MOST_KERNELS];
     for (int count = usable_kernels(kernels); count--;) check(kernels[count], 1);
 #else
-    check(matrices_float_baseline, 4), check(matrices_double_baseline, 8);
+    check_floats(&kernels_float_baseline, 4), check_floats(&kernels_double_baseline, 8);
 #ifdef __x86_64__
-    if (fj_vector_bytes() >= 32) check(matrices_float_avx2, 4), check(matrices_double_avx2, 8);
-    if (fj_vector_bytes() == 64) check(matrices_float_avx512, 4), check(matrices_double_avx512, 8);
+    if (fj_vector_bytes() >= 32)
+        check_floats(&kernels_float_avx2, 4), check_floats(&kernels_double_avx2, 8);
+    if (fj_vector_bytes() == 64)
+        check_floats(&kernels_float_avx512, 4), check_floats(&kernels_double_avx512, 8);
 #endif
 #endif
     return 0;

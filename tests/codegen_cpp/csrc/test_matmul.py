@@ -60,6 +60,22 @@ def test_vectors_and_empty_matrices(dtype, sizes):
     check([(sample(dtype, (m, k)), sample(dtype, (k, n), 1))], dynamic=False)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+def test_a_product_with_a_vector_has_the_same_bits_however_it_is_cut(dtype, layout, threads):
+    rng = np.random.default_rng(0)
+    matrix = LAYOUTS[layout](rng.random((333, 701)).astype(dtype))
+    for x, y in (matrix, matrix[:1].T.copy()), (matrix[:, :1].T.copy(), matrix):
+        b = Nest(x, y)
+        function, results = b.compiled(b.matmul(*b.args)), set()
+        for count in 1, 2, 5, 16:
+            threads(count)
+            results.add((product := function(x, y)[1]).tobytes())
+        assert len(results) == 1
+        exact = x.astype(np.longdouble) @ y.astype(np.longdouble)
+        np.testing.assert_allclose(product, exact, rtol=12 * np.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("batch", [(3,), (5, 4), (1, 2), (0, 2)])
 @pytest.mark.parametrize("shared", [False, True])
 def test_batches(batch, shared, threads):
