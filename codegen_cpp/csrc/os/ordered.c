@@ -8,11 +8,13 @@
 #include "../runtime.h"
 
 #define ORDERED_CYCLES 2e7 /* a shorter loop is over before anyone could want to stop it */
+#define LEAST_CHUNK_NANOSECONDS 5000 /* beside which a turn at the queue is little */
+#define MOST_GROWTH 32               /* from one chunk to the next, to reach that */
 #define SHORT_CHUNK_NANOSECONDS 200000
 #define LONG_CHUNK_NANOSECONDS 2000000
 
 typedef struct {
-    _Alignas(128) _Atomic int64_t next;
+    _Alignas(128) _Atomic uint64_t next; /* which may pass the count, by a chunk for each thread */
     _Alignas(128) Kernel kernel;
     void *arguments;
     int64_t count, grain, words, flags, threads;
@@ -25,27 +27,42 @@ void fj_abandon(Context *context) {
     atomic_compare_exchange_strong(&context->stop, &running, FJ_ABANDONED);
 }
 
+static int64_t untaken(const Queue *queue) {
+    uint64_t next = atomic_load(&queue->next);
+    return next < (uint64_t)queue->count ? queue->count - (int64_t)next : 0;
+}
+
+/* The size of a thread's next chunk, from that of its last and how long that took. */
+static int64_t next_size(const Queue *queue, int64_t size, int64_t nanoseconds, int64_t left) {
+    if (nanoseconds > LONG_CHUNK_NANOSECONDS) return queue->grain;
+    double least = (double)size * LEAST_CHUNK_NANOSECONDS / (double)(nanoseconds + 1);
+    if (least > (double)size * MOST_GROWTH) least = (double)size * MOST_GROWTH;
+    if (nanoseconds < SHORT_CHUNK_NANOSECONDS && size <= left / 2) size *= 2;
+    /* Towards the end chunks shrink, so that the threads finish together. */
+    while (size > queue->grain && size > left / (2 * queue->threads)) size /= 2;
+    while ((double)size < least && size <= left / 2) size *= 2;
+    return size;
+}
+
 static void take_chunks(Context *context, void *data, int64_t first, int64_t last, void *unused) {
     (void)first, (void)last, (void)unused;
     Queue *queue = data;
     int64_t size = queue->grain, started = fj_nanoseconds(), partial[queue->words + 1];
-    int64_t begin = atomic_load(&queue->next);
-    while (begin < queue->count && !fj_poll(context) && fj_fork_count() == queue->forks) {
-        /* Towards the end chunks shrink, so that the threads finish together. */
-        while (size > queue->grain && size > (queue->count - begin) / (2 * queue->threads)) size /= 2;
-        int64_t end = queue->count - begin > size ? begin + size : queue->count;
-        if (!atomic_compare_exchange_weak(&queue->next, &begin, end)) continue;
+    while (!fj_poll(context) && fj_fork_count() == queue->forks) {
+        uint64_t begin = atomic_fetch_add(&queue->next, (uint64_t)size);
+        if (begin >= (uint64_t)queue->count) return;
+        int64_t left = queue->count - (int64_t)begin;
+        int64_t end = queue->count - (left > size ? left - size : 0);
         for (int64_t k = 0; k < queue->words; k++) partial[k] = 0;
-        queue->kernel(context, queue->arguments, begin, end, partial);
+        queue->kernel(context, queue->arguments, (int64_t)begin, end, partial);
         for (int64_t k = 0; k < queue->words; k++)
             if (partial[k]) atomic_fetch_add(&queue->totals[k], partial[k]);
         if (queue->flags & FJ_MAY_FAIL && partial[queue->words - 1]) fj_abandon(context);
         if (queue->flags & FJ_MAY_PAUSE && context->due == FJ_AWAITED) return;
-        int64_t now = fj_nanoseconds();
-        if (now - started < SHORT_CHUNK_NANOSECONDS) size *= 2;
-        else if (now - started > LONG_CHUNK_NANOSECONDS) size = queue->grain;
+        int64_t now = fj_nanoseconds(), left_to_all = untaken(queue);
+        if (!left_to_all) return;
+        size = next_size(queue, size, now - started, left_to_all);
         started = now;
-        begin = atomic_load(&queue->next);
     }
 }
 
@@ -72,7 +89,7 @@ int64_t fj_launch_in_order(Context *context, Kernel kernel, void *arguments, int
     if (atomic_load(&context->stop)) return -1;
     for (int64_t k = 0; k < words; k++) ((int64_t *)partials)[k] = totals[k];
     if (has_failed) ((int64_t *)partials)[words - 1] = 1;
-    context->progress = has_failed || queue.next >= count ? 0 : queue.next;
+    context->progress = has_failed || !untaken(&queue) ? 0 : (int64_t)queue.next;
     context->paused = context->progress != 0;
     return 1;
 }
