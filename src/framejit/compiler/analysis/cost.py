@@ -84,7 +84,7 @@ def running_cost(nodes: Iterable[Node], inner: Container[Value] = ()) -> Size:
         local = [symbol for symbol in shapes.free_symbols(size) if symbol in inner]
         if any(not symbol.at_most for symbol in local):
             return min(tuning.UNKNOWN_TRIPS, shapes.value_range(size)[1])
-        return shapes.substitute(size, {s: estimate(SizeExpr.of(s)) for s in local})
+        return shapes.substitute(size, {s: _likely_inner_size(s) for s in local})
 
     def cost_of(node: Node) -> Size:
         if node.regions:
@@ -102,6 +102,13 @@ def running_cost(nodes: Iterable[Node], inner: Container[Value] = ()) -> Size:
         return node_cost(node)
 
     return sum(map(cost_of, nodes))
+
+
+def _likely_inner_size(symbol: shapes.Symbol) -> int:
+    """The guesses can put a block past the end of a range of unknown length, but most are whole."""
+    likely, node = estimate(SizeExpr.of(symbol)), getattr(symbol, "node", None)
+    is_block = isinstance(node, ir.Scalar) and node.fn == "minimum" and symbol.high < _MOST_TRIPS
+    return symbol.high if is_block and likely <= 0 else likely
 
 
 def is_irregular(loop: ir.CountedLoop, part: Sequence[Node] | None = None) -> bool:
