@@ -26,6 +26,8 @@ enum { FJ_NOT_DUE = 0, FJ_DUE, FJ_AWAITED };
 typedef struct Context Context;
 typedef void (*Kernel)(Context *, void *arguments, int64_t begin, int64_t end, void *partial);
 
+#define FJ_LONE_LOOPS 16 /* after so many short loops, a run is taken to be in a time loop */
+
 /* What has been learnt of how many threads pay (thread_tuner.c). It starts as zeros. */
 typedef struct {
     Kernel marker;
@@ -33,6 +35,8 @@ typedef struct {
     int64_t nanoseconds, stalled;
     int threads, windows, rest, calm;
     int8_t phase, level, rival, turn, has_won; /* each level halves the threads */
+    int8_t has_absentees, retreats;
+    int8_t weights[FJ_LONE_LOOPS];
 } ThreadTuner;
 
 struct Context {
@@ -144,8 +148,14 @@ void fj_run_chunk(const PoolJob *, int chunk, char *record);
 
 /* Threads (pool.c, thread_tuner.c) */
 
-/* Returns how long the caller waited for others, or -1 if the pool is busy and nothing has run. */
-int64_t fj_run_on_pool(const PoolJob *, int threads, double cycles);
+/* What held up a job. It starts as zeros. */
+typedef struct {
+    int64_t waited;     /* nanoseconds, for chunks that others had begun */
+    bool has_absentees; /* workers that were awake, but never came for their shares */
+} PoolDelay;
+
+/* Returns false if the pool is busy, and nothing has run. */
+bool fj_run_on_pool(const PoolJob *, int threads, double cycles, PoolDelay *);
 int fj_is_worker(void);
 /* It changes when a fork begins to wait for the chunks that are under way. */
 unsigned fj_fork_count(void);
@@ -154,7 +164,10 @@ extern void (*fj_prepare_worker)(void);
 /* How many threads a short loop may have now; and that one ran, with the time since the last. */
 int fj_tuner_limit(ThreadTuner *, int threads);
 void fj_tuner_note(ThreadTuner *, Kernel, double cycles, int64_t nanoseconds, int threads);
-void fj_tuner_note_wait(ThreadTuner *, int64_t nanoseconds);
+void fj_tuner_note_delay(ThreadTuner *, int64_t waited, bool has_absentees);
+/* Whether a run's `loop`th short loop has proved long; and that it took so long. */
+bool fj_tuner_is_heavy(const ThreadTuner *, int loop);
+void fj_tuner_weigh(ThreadTuner *, int loop, int64_t nanoseconds);
 
 /* Ends the step that is being timed, and begins another unless `next` is 0 (step_timer.c). */
 struct StepTimes;

@@ -14,11 +14,15 @@
 #define CHUNK_CYCLES 12000.0    /* of a loop that has more chunks than that, for balance */
 #define SERIAL_CHUNK_CYCLES 4e6 /* between polls, in a loop that is not threaded */
 #define STOLEN_CYCLES 20000.0   /* of a share whose last chunks are worth moving to another cache */
-#define REPEATED_LAUNCHES 16    /* after so many short loops, a run is taken to be in a time loop */
-#define UNTIMED_CYCLES 1e5      /* between two looks at the clock there */
+#define UNTIMED_CYCLES 1e5      /* between two looks at the clock in a time loop */
+#define FOLLOWING_CYCLES 4000.0 /* the least there that repays following the rows */
 
 static inline int stopped(Context *context) {
     return atomic_load_explicit(&context->stop, memory_order_relaxed);
+}
+
+static inline bool is_in_time_loop(const Context *context) {
+    return context->short_loops == FJ_LONE_LOOPS;
 }
 
 static int poll_host(Context *context, int long_work) {
@@ -54,44 +58,48 @@ void fj_run_chunk(const PoolJob *job, int chunk, char *record) {
     if (job->is_long) fj_poll(job->context);
 }
 
-/* Returns how long the caller waited for other threads. */
-static int64_t run_job(PoolJob *job, int threads, double cycles, int may_move) {
+static PoolDelay run_job(PoolJob *job, int threads, double cycles, int may_move) {
     /* Generated code gives the same bits wherever it is cut, and short chunks would only cost. */
     if (job->argument_words && !job->record && cycles < 2 * CHUNK_CYCLES * threads)
         job->chunks = (uint16_t)threads;
     job->is_shared_out = may_move && job->chunks > threads && cycles >= STOLEN_CYCLES * threads;
-    int64_t waited = threads > 1 ? fj_run_on_pool(job, threads, cycles) : -1;
-    if (waited >= 0) return waited;
-    for (int chunk = 0; chunk < job->chunks; chunk++) fj_run_chunk(job, chunk, NULL);
-    return 0;
+    PoolDelay delay = {0};
+    if (threads == 1 || !fj_run_on_pool(job, threads, cycles, &delay))
+        for (int chunk = 0; chunk < job->chunks; chunk++) fj_run_chunk(job, chunk, NULL);
+    return delay;
 }
 
 /* A lone loop finds its data in the caller's cache, so each further thread needs work to repay it.
  * Chunks come in powers of two, which other numbers of threads would share unevenly. */
-static int useful_threads(Context *context, double cycles) {
-    if (context->short_loops == REPEATED_LAUNCHES) return FJ_MAX_THREADS;
-    context->short_loops++;
-    int own = 1 << (31 - __builtin_clz(1 + (unsigned)(cycles / THREADING_CYCLES)));
-    return context->widest = own > context->widest ? own : context->widest;
+static PoolDelay run_lone(PoolJob *job, int threads, double cycles) {
+    Context *context = job->context;
+    int loop = context->short_loops++;
+    if (fj_tuner_is_heavy(&context->tuner, loop)) cycles = TUNED_CYCLES;
+    int useful = 1 << (31 - __builtin_clz(1 + (unsigned)(cycles / THREADING_CYCLES)));
+    if (useful > context->widest) context->widest = useful;
+    if (threads > context->widest) threads = context->widest;
+    int64_t started = fj_nanoseconds();
+    if (!context->timed_until) context->timed_until = started;
+    PoolDelay delay = run_job(job, threads, cycles, 1);
+    fj_tuner_weigh(&context->tuner, loop, fj_nanoseconds() - started);
+    return delay;
 }
 
 static void run_tuned(PoolJob *job, int threads, double cycles) {
     Context *context = job->context;
     ThreadTuner *tuner = &context->tuner;
-    int limit = fj_tuner_limit(tuner, context->threads), useful = useful_threads(context, cycles);
-    if (limit > useful) limit = useful;
-    if (!context->timed_until) context->timed_until = fj_nanoseconds();
-    context->is_tuning = 1;
+    int limit = fj_tuner_limit(tuner, context->threads);
     if (threads > limit) threads = limit;
+    context->is_tuning = 1;
     /* In a time loop, rows that are taken away have to come back. Among more than two threads that
      * makes another late, who then loses rows in turn. */
-    int may_move = threads <= 2 || context->short_loops < REPEATED_LAUNCHES;
-    int64_t waited = run_job(job, threads, cycles, may_move);
+    PoolDelay delay = is_in_time_loop(context) ? run_job(job, threads, cycles, threads <= 2)
+                                               : run_lone(job, threads, cycles);
     context->is_tuning = 0;
-    fj_tuner_note_wait(tuner, waited);
+    fj_tuner_note_delay(tuner, delay.waited, delay.has_absentees);
     context->untimed_cycles += cycles;
     double enough = job->kernel == tuner->marker ? UNTIMED_CYCLES : 4 * UNTIMED_CYCLES;
-    if (context->short_loops == REPEATED_LAUNCHES && context->untimed_cycles < enough) return;
+    if (is_in_time_loop(context) && context->untimed_cycles < enough) return;
     int64_t since = context->timed_until;
     context->timed_until = fj_nanoseconds();
     fj_tuner_note(tuner, job->kernel, context->untimed_cycles, context->timed_until - since,
@@ -107,6 +115,11 @@ static int64_t chunks_for(double cycles, int parallel) {
     return chunks;
 }
 
+/* A light loop in a time loop most likely has the rows that its heavier ones have spread. */
+static bool follows_rows(const Context *context, double cycles) {
+    return cycles >= FOLLOWING_CYCLES && !fj_pool_is_busy() && is_in_time_loop(context);
+}
+
 int64_t fj_launch_generated(Context *context, Kernel kernel, void *arguments, int64_t count,
                             int64_t work, int64_t grain, int64_t parallel, char *partials,
                             int64_t record, int64_t argument_words) {
@@ -114,6 +127,8 @@ int64_t fj_launch_generated(Context *context, Kernel kernel, void *arguments, in
     double cycles = (double)count * (double)(work > 0 ? work : 1) / 16;
     if (fj_charge(context, cycles)) return -1;
     int64_t chunks = chunks_for(cycles, (int)parallel);
+    if (chunks == 1 && parallel && argument_words && !record && follows_rows(context, cycles))
+        chunks = FEWEST_CHUNKS;
     if (chunks > 1 && chunks > count / grain) chunks = count / grain;
     if (chunks * record > FJ_PARTIALS_BYTES / 2) chunks = FJ_PARTIALS_BYTES / 2 / record;
     if (chunks <= 1) {

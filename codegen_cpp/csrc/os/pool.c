@@ -23,6 +23,8 @@
 #define GRACE_NANOSECONDS 2000 /* for a spinning worker to claim its share */
 /* After this, a spinning thread offers its core to others, who may keep it for milliseconds. */
 #define BUSY_NANOSECONDS 300000
+#define OFFER_NANOSECONDS 20000     /* between two such offers */
+#define ACCEPTED_NANOSECONDS 100000 /* an offer that lasts so long has been taken up */
 #define PARK_NANOSECONDS 1000000
 #define FORK_PATIENCE_NANOSECONDS 2000000000
 #define LINE 128
@@ -45,6 +47,14 @@ typedef struct {
     _Alignas(8) char records[56]; /* those chunks' reductions, if they fit in the same line */
 } Share;
 
+/* Each worker sleeps apart, so that only those who are wanted wake, and none queues for a lock. */
+typedef struct {
+    Lock lock;
+    Condition wake;
+} Bed;
+
+enum { AWAKE, ASLEEP, WAKING };
+
 static struct {
     _Alignas(LINE) _Atomic uint64_t signal;
     _Alignas(LINE) _Atomic uint32_t float_errors; /* that workers have had in this job */
@@ -57,14 +67,11 @@ static struct {
     int64_t last_unserved;
     uint32_t dealt[FJ_MAX_THREADS]; /* what each share's `finished` has to reach */
     _Alignas(LINE) _Atomic int parked;
-    _Atomic int wanted; /* the threads of the newest job; the others may sleep on */
-    unsigned wake_count;
-    Lock lock;
-    Condition wake;
-    _Atomic char asleep[FJ_MAX_THREADS];
+    _Atomic char states[FJ_MAX_THREADS];
+    Bed beds[FJ_MAX_THREADS];
     Notice notices[1 << NOTICE_BITS];
     Share shares[FJ_MAX_THREADS];
-} pool = {.lock = FJ_NEW_LOCK, .wake = FJ_NEW_CONDITION};
+} pool;
 
 static _Thread_local enum { BYSTANDER, CALLER, WORKER } role;
 void (*fj_prepare_worker)(void);
@@ -85,6 +92,10 @@ static inline int chunks_in(uint64_t signal) {
 static inline int first_chunk(uint64_t signal, int thread) {
     int chunks = chunks_in(signal), threads = threads_in(signal);
     return chunks == threads ? thread : chunks * thread / threads;
+}
+
+static inline int share_size(uint64_t signal, int thread) {
+    return first_chunk(signal, thread + 1) - first_chunk(signal, thread);
 }
 
 /* Otherwise all the threads would write their reductions to one line, in turn. */
@@ -118,7 +129,7 @@ static int claim(Share *share, uint64_t signal, int size, int from_back) {
 static int drain(uint64_t signal, int thread, int from_back, int is_worker) {
     Share *share = &pool.shares[thread];
     const PoolJob *job = &pool.notices[low_bits(signal, NOTICE_BITS)].job;
-    int first = first_chunk(signal, thread), size = first_chunk(signal, thread + 1) - first;
+    int first = first_chunk(signal, thread), size = share_size(signal, thread);
     int done = 0, taken;
     for (; !(fj_fork_count() & 1) && (taken = claim(share, signal, size, from_back)) >= 0; done++) {
         if (!done && is_worker && job->float_mode != fj_float_mode())
@@ -167,37 +178,40 @@ static void find_own_core(int self) {
 }
 
 static void park(int self, uint64_t seen) {
+    Bed *bed = &pool.beds[self];
     pool.cores[self] = 0;
-    fj_lock(&pool.lock);
-    atomic_store(&pool.asleep[self], 1);
+    fj_lock(&bed->lock);
+    atomic_store(&pool.states[self], ASLEEP);
     atomic_fetch_add(&pool.parked, 1);
     uint64_t signal = atomic_load(&pool.signal);
-    if (signal == seen || self >= threads_in(signal)) {
-        unsigned count = pool.wake_count;
-        while (pool.wake_count == count || self >= atomic_load(&pool.wanted))
-            fj_wait(&pool.wake, &pool.lock);
-    }
-    atomic_store(&pool.asleep[self], 0);
+    if (signal == seen || self >= threads_in(signal))
+        while (atomic_load(&pool.states[self]) == ASLEEP) fj_wait(&bed->wake, &bed->lock);
+    atomic_store(&pool.states[self], AWAKE);
     atomic_fetch_sub(&pool.parked, 1);
-    fj_unlock(&pool.lock);
+    fj_unlock(&bed->lock);
+}
+
+/* Returns whether another thread had work for this core. */
+static bool offer_core(int64_t now) {
+    fj_yield();
+    return fj_nanoseconds() - now > ACCEPTED_NANOSECONDS;
 }
 
 /* The signal of the next job in which this thread has a share. */
 static uint64_t next_signal(int self, uint64_t seen) {
-    int64_t idle_since = 0;
+    int64_t idle_since = 0, next_offer = 0;
     for (unsigned spins = 1;; spins++) {
         uint64_t signal = atomic_load_explicit(&pool.signal, memory_order_acquire);
         if (signal != seen && self < threads_in(signal)) return signal;
         fj_relax();
         if (spins % 128) continue;
         int64_t now = fj_nanoseconds();
-        if (!idle_since) idle_since = now;
-        if (now - idle_since > PARK_NANOSECONDS) {
+        if (!idle_since) idle_since = now, next_offer = now + BUSY_NANOSECONDS;
+        if (now - idle_since > PARK_NANOSECONDS || (now > next_offer && offer_core(now))) {
             park(self, seen);
             idle_since = 0;
-        } else if (now - idle_since > BUSY_NANOSECONDS) {
-            fj_yield();
         }
+        if (now > next_offer) next_offer = now + OFFER_NANOSECONDS;
         find_own_core(self);
     }
 }
@@ -256,10 +270,8 @@ static void forget_job(void) {
 /* A forked child has none of the workers, and perhaps a lock that one of them held. */
 static void forget_workers(void) {
     for (int thread = 1; thread <= pool.workers; thread++)
-        pool.shares[thread].is_working = pool.cores[thread] = pool.asleep[thread] = 0;
+        pool.shares[thread].is_working = pool.cores[thread] = pool.states[thread] = 0;
     pool.workers = pool.cannot_grow = pool.parked = 0;
-    pool.lock = (Lock)FJ_NEW_LOCK;
-    pool.wake = (Condition)FJ_NEW_CONDITION;
     pool.forks += pool.forks & 1;
     if (role == CALLER || !pool.busy) return;
     forget_job();
@@ -278,6 +290,7 @@ static void grow(int workers) {
     note_core(0);
     while (pool.workers < workers && !pool.cannot_grow) {
         Thread thread;
+        pool.beds[pool.workers + 1] = (Bed){FJ_NEW_LOCK, FJ_NEW_CONDITION};
         if (fj_start_thread(&thread, worker, (void *)(intptr_t)(pool.workers + 1), STACK_BYTES)) {
             fj_detach_thread(thread);
             pool.workers++;
@@ -295,18 +308,23 @@ static int worth_waking(double cycles) {
     return now - previous < PARK_NANOSECONDS / 2;
 }
 
-/* Returns whether any of these threads was asleep. */
+static void wake_worker(int thread) {
+    Bed *bed = &pool.beds[thread];
+    fj_lock(&bed->lock);
+    if (atomic_load(&pool.states[thread]) == ASLEEP) atomic_store(&pool.states[thread], WAKING);
+    fj_unlock(&bed->lock);
+    fj_wake_all(&bed->wake);
+}
+
+/* Returns whether any of these threads is not yet awake. */
 static int wake(int threads, double cycles) {
-    int sleepers = 0;
-    for (int thread = 1; thread < threads; thread++) sleepers |= atomic_load(&pool.asleep[thread]);
-    if (!sleepers || !worth_waking(cycles)) return sleepers;
+    int states = AWAKE;
+    for (int thread = 1; thread < threads; thread++) states |= atomic_load(&pool.states[thread]);
+    if (!(states & ASLEEP) || !worth_waking(cycles)) return states;
     note_core(0);
-    fj_lock(&pool.lock);
-    atomic_store(&pool.wanted, threads);
-    pool.wake_count++;
-    fj_unlock(&pool.lock);
-    fj_wake_all(&pool.wake);
-    return 1;
+    for (int thread = 1; thread < threads; thread++)
+        if (atomic_load(&pool.states[thread]) == ASLEEP) wake_worker(thread);
+    return states;
 }
 
 /* Gives the number of the workers' notice. Writing it again would take it from their caches. */
@@ -336,13 +354,21 @@ static int is_finished(int threads) {
     return !left;
 }
 
-static void take_over(uint64_t signal) {
-    for (int thread = 1; thread < threads_in(signal); thread++)
-        if (chunks_left(thread)) drain(signal, thread, 1, 0);
+/* Whether it is awake and yet has not begun, as when another thread has its core. */
+static bool is_absent(uint64_t signal, int thread) {
+    return chunks_left(thread) == (uint32_t)share_size(signal, thread) &&
+           !atomic_load(&pool.shares[thread].is_working) && pool.states[thread] == AWAKE;
 }
 
-/* Returns how long it had to wait for chunks that others had begun. */
-static int64_t wait_for_chunks(Context *context, uint64_t signal) {
+static void take_over(uint64_t signal, PoolDelay *delay) {
+    for (int thread = 1; thread < threads_in(signal); thread++) {
+        if (!chunks_left(thread)) continue;
+        delay->has_absentees |= is_absent(signal, thread);
+        drain(signal, thread, 1, 0);
+    }
+}
+
+static void wait_for_chunks(Context *context, uint64_t signal, PoolDelay *delay) {
     int64_t since = 0, now = 0;
     for (unsigned spins = 1, has_taken_over = 0; !is_finished(threads_in(signal)); spins++) {
         fj_relax();
@@ -354,7 +380,7 @@ static int64_t wait_for_chunks(Context *context, uint64_t signal) {
             atomic_store(&context->stop, FJ_LOST_WORKERS);
             forget_job();
         } else if (!has_taken_over || !pool.workers) {
-            take_over(signal);
+            take_over(signal, delay);
             has_taken_over = 1;
             since = now = fj_nanoseconds();
         } else if (now - since > 20 * PARK_NANOSECONDS) {
@@ -365,11 +391,11 @@ static int64_t wait_for_chunks(Context *context, uint64_t signal) {
             now = fj_nanoseconds();
         }
     }
-    return now - since;
+    delay->waited = now - since;
 }
 
-int64_t fj_run_on_pool(const PoolJob *asked, int threads, double cycles) {
-    if (role != BYSTANDER || atomic_exchange(&pool.busy, 1)) return -1;
+bool fj_run_on_pool(const PoolJob *asked, int threads, double cycles, PoolDelay *delay) {
+    if (role != BYSTANDER || atomic_exchange(&pool.busy, 1)) return false;
     if (pool.workers < threads - 1 && !pool.cannot_grow && worth_waking(cycles)) grow(threads - 1);
     if (threads > pool.workers + 1) threads = pool.workers + 1;
     role = CALLER;
@@ -384,8 +410,8 @@ int64_t fj_run_on_pool(const PoolJob *asked, int threads, double cycles) {
     /* No fence: a worker that parks at this very moment only loses its share. */
     int has_sleepers =
         atomic_load_explicit(&pool.parked, memory_order_relaxed) && wake(threads, cycles);
-    if (drain(signal, 0, 0, 0) || has_sleepers) take_over(signal);
-    int64_t waited = wait_for_chunks(job.context, signal);
+    if (drain(signal, 0, 0, 0) || has_sleepers) take_over(signal, delay);
+    wait_for_chunks(job.context, signal, delay);
 
     if (reports_records(&job, threads))
         for (int thread = 0, first = 0, end; thread < threads; thread++, first = end)
@@ -395,5 +421,5 @@ int64_t fj_run_on_pool(const PoolJob *asked, int threads, double cycles) {
         fj_set_float_errors(fj_float_errors() | atomic_exchange(&pool.float_errors, 0));
     role = BYSTANDER;
     atomic_store_explicit(&pool.busy, 0, memory_order_release);
-    return waited;
+    return true;
 }

@@ -6,14 +6,19 @@
  * Now and then one window tries another limit, which takes over if it wins; a lower one must win
  * twice. Results do not depend on the threads that compute them.
  *
- * Where other processes want the cores, a worker now and then loses its own in the midst of a
- * chunk, for many windows. A trial seldom sees that, so such stalls are added up apart.
+ * Where other processes want the cores, a worker now and then loses its own for many windows. The
+ * caller then waits for its chunk, or does its share as well. A trial is too short to judge that,
+ * so such time is added up apart, and makes us retreat to half the threads. Two processes that both
+ * do so end up with cores of their own, and each retreat lasts longer so that they stay there.
+ *
+ * A loop outside any time loop is too rare for trials, and gets threads by its estimated work. The
+ * estimate knows nothing of cache misses, so we also remember which of them took long.
  */
 #include "../runtime.h"
 
 #define WINDOW_NANOSECONDS 300000
 #define SETTLING_NANOSECONDS 100000 /* for data to reach other caches */
-#define WAKING_NANOSECONDS 1000000  /* for more threads to be at work, too */
+#define WAKING_NANOSECONDS 400000   /* for more threads to be at work, too */
 #define FIRST_REST 4                /* windows */
 #define REST_BETWEEN_WINS 8         /* so that one disturbance does not decide both */
 #define LONGEST_REST 2048
@@ -22,6 +27,11 @@
 #define LONGEST_STALL 3000000 /* that counts, so that one pause of the machine decides nothing */
 #define MOST_STALLED 6000000  /* beyond a quarter of the time */
 #define CALM_LOOPS 32 /* before a stall: a wait that comes more often is that for uneven work */
+#define FIRST_RETREAT 64 /* windows; each further one is four times as long */
+#define MOST_RETREATS 3  /* that lengthen the next */
+#define HEAVY_NANOSECONDS 40000 /* which repay waking every worker */
+#define LIGHT_NANOSECONDS 6000
+#define HEAVY_WEIGHT 2 /* so that the page faults of one run do not decide */
 
 enum { HALF, DOUBLE, ONE, ALL, TURNS };
 enum { RESTING, SETTLING, TRYING };
@@ -64,24 +74,43 @@ static void judge(ThreadTuner *tuner, double rate, int threads) {
         int longest = tuner->level ? LONGEST_LIMITED_REST : LONGEST_REST;
         tuner->rest = 4 * tuner->rest + 32 < longest ? 4 * tuner->rest + 32 : longest;
         tuner->windows = -tuner->rest;
+        if (tuner->rest > LONGEST_LIMITED_REST) tuner->retreats = 0;
     }
 }
 
-void fj_tuner_note_wait(ThreadTuner *tuner, int64_t nanoseconds) {
-    int is_long = nanoseconds >= SHORTEST_STALL, is_rare = tuner->calm == CALM_LOOPS;
-    tuner->calm = is_long ? 0 : tuner->calm + !is_rare;
-    if (!is_long || !is_rare) return;
+static void count_stall(ThreadTuner *tuner, int64_t nanoseconds) {
     tuner->stalled += nanoseconds < LONGEST_STALL ? nanoseconds : LONGEST_STALL;
     if (tuner->stalled < MOST_STALLED || tuner->level == lowest_level(tuner->threads)) return;
+    int retreats = tuner->retreats;
     *tuner = (ThreadTuner){.threads = tuner->threads,
                            .level = (int8_t)(tuner->level + 1),
+                           .retreats = (int8_t)(retreats + (retreats < MOST_RETREATS)),
                            .rest = LONGEST_LIMITED_REST,
-                           .windows = -LONGEST_LIMITED_REST};
+                           .windows = -(FIRST_RETREAT << 2 * retreats)};
     choose_rival(tuner, DOUBLE, tuner->threads);
+}
+
+void fj_tuner_note_delay(ThreadTuner *tuner, int64_t waited, bool has_absentees) {
+    int is_long = waited >= SHORTEST_STALL, is_rare = tuner->calm == CALM_LOOPS;
+    tuner->calm = is_long ? 0 : tuner->calm + !is_rare;
+    tuner->has_absentees |= has_absentees;
+    if (is_long && is_rare) count_stall(tuner, waited);
+}
+
+bool fj_tuner_is_heavy(const ThreadTuner *tuner, int loop) {
+    return tuner->weights[loop] >= HEAVY_WEIGHT;
+}
+
+void fj_tuner_weigh(ThreadTuner *tuner, int loop, int64_t nanoseconds) {
+    int8_t *weight = &tuner->weights[loop];
+    if (nanoseconds >= HEAVY_NANOSECONDS && *weight < HEAVY_WEIGHT) ++*weight;
+    if (nanoseconds < LIGHT_NANOSECONDS) *weight = 0;
 }
 
 void fj_tuner_note(ThreadTuner *tuner, Kernel kernel, double cycles, int64_t nanoseconds,
                    int threads) {
+    if (tuner->has_absentees) count_stall(tuner, nanoseconds);
+    tuner->has_absentees = 0;
     tuner->cycles += cycles;
     tuner->nanoseconds += nanoseconds;
     tuner->stalled = tuner->stalled > nanoseconds / 4 ? tuner->stalled - nanoseconds / 4 : 0;
