@@ -77,6 +77,7 @@ class HeapTypes:
         self.is_stale = False
         self.has_mortals = False  # whether a sample has met a finaliser: see `tracer/lifetimes`
         self.minds_nan = False  # see `heap.mind_nan`
+        self.seeks_floats = self.has_stored_floats = False  # see `heap.keep_nan_whole`
         # For `surveys`: the objects that guesses start from, and the fields that are read.
         self.roots: dict[Source, object] = {}
         self.field_names: dict[tuple[str, str], None] = {}
@@ -92,7 +93,7 @@ class HeapTypes:
     def begin(self) -> None:
         for place in self._read:
             place.is_read = place.root.is_read = False
-        self._read, self.is_stale = [], False
+        self._read, self.is_stale, self.has_stored_floats = [], False, False
 
     @staticmethod
     def key_of(example: object) -> Hashable:

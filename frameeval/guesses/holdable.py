@@ -25,6 +25,7 @@ FACTORIES: tuple[type, ...] = (list, dict, set, int, float, collections.deque, c
 TABLES = set, frozenset, *MAPPINGS
 CONTAINER_IDS = {id(cls) for cls in (list, collections.deque, *TABLES, *BUFFERS)}
 
+_SEQUENCE_PROTOCOL = "__iter__", "__reversed__", "__len__", "__getitem__"
 _SPECIAL = "__del__", "__array_interface__", "__framejit_original__", "__framejit_row__"
 
 
@@ -58,7 +59,8 @@ def is_list_subclass(cls: type) -> bool:
 def is_tuple_class(cls: type) -> bool:
     if cls is tuple or not issubclass(cls, tuple):
         return cls is tuple
-    return class_entry(cls, "_fields") is not EMPTY and not cls.__dictoffset__
+    is_plain = all(class_entry(cls, x) is class_entry(tuple, x) for x in _SEQUENCE_PROTOCOL)
+    return is_plain and class_entry(cls, "_fields") is not EMPTY and not cls.__dictoffset__
 
 
 def is_generator_class(cls: type) -> bool:

@@ -58,3 +58,11 @@ def index_of_object(items, wanted):
 
 def remove_object(items, wanted):
     del items[index_of_object(items, wanted)]
+
+
+def contains_pair(table, pair):
+    if type(pair) is not tuple:
+        if isinstance(pair, tuple):
+            raise TypeError
+        return False
+    return len(pair) == 2 and pair[0] in table and pair[1] in (table[pair[0]],)

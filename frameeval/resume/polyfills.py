@@ -7,6 +7,7 @@ They are kept out of the tracer's package, so that a stored capture can name one
 
 # mypy: disallow-untyped-defs=False, check-untyped-defs=False
 
+import _collections
 import functools
 import math
 import operator
@@ -148,7 +149,7 @@ def converted(method, cls):
 
 def contains(items, wanted):
     for item in items:  # noqa: SIM110
-        if item == wanted:
+        if is_one_instance(item, wanted) or item == wanted:
             return True
     return False
 
@@ -242,8 +243,13 @@ def add_all(members, iterable):
 def counted(cls, iterable):
     counts = cls()
     for item in iterable:
-        counts[item] += 1
+        count_one(counts, item)
     return counts
+
+
+def count_one(counts, item):
+    """The tracer has its own. This hashes the item once, as `Counter` does."""
+    _collections._count_elements(counts, (item,))
 
 
 @resumable

@@ -5,6 +5,7 @@ They are outside the tracer, so that a stored capture can use them without impor
 
 from __future__ import annotations
 
+import array
 import collections
 import functools
 import gc
@@ -77,7 +78,20 @@ def cursor(sequence: Any, position: int, stop: Any, step: int) -> Iterator[Any]:
     if hasattr(iterator, "__setstate__"):
         move_cursor(iterator, position)
     else:
-        next(itertools.islice(iterator, position, position), None)
+        taken = position if step == 1 else len(sequence) - 1 - position
+        next(itertools.islice(iterator, taken, taken), None)
+    return iterator
+
+
+EMPTY_CONTAINERS: tuple[Any, ...] = (
+    *((), [], "", b"", bytearray(), array.array("b"), np.empty(0), set(), frozenset()),
+    *(view(name, {}) for name in VIEWS),
+)
+
+
+def exhausted(place: int, is_reversed: bool) -> Iterator[Any]:
+    iterator = reversed(EMPTY_CONTAINERS[place]) if is_reversed else iter(EMPTY_CONTAINERS[place])
+    next(iterator, None)
     return iterator
 
 
@@ -196,8 +210,18 @@ def dict_of(*flat: Any) -> dict[Any, Any]:
     return without_absent(dict(zip(flat[::2], flat[1::2], strict=True)))
 
 
-def set_order(added: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(set(added))
+def filled_set(steps: tuple[tuple[str, Any], ...]) -> set[Any]:
+    """A step takes each of some items, a dict with those keys, or a set with steps of its own."""
+    made: set[Any] = set()
+    for kind, items in steps:
+        if kind != "each":
+            items = dict.fromkeys(items) if kind == "dict" else filled_set(items)
+        made.update(items)
+    return made
+
+
+def set_order(steps: tuple[tuple[str, Any], ...]) -> tuple[Any, ...]:
+    return tuple(filled_set(steps))
 
 
 def named_of(cls: Any, *items: Any) -> Any:

@@ -22,7 +22,7 @@ from framejit.frameeval.resume import heap_access
 from framejit.frameeval.tracer import limits, object_code, variables
 from framejit.frameeval.tracer.known_reads import DICT_LENGTH, LENGTH
 from framejit.frameeval.tracer.path_state import Retrace, Stale
-from framejit.frameeval.tracer.trace import Trace, will_raise
+from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.variables import Boxed, Obj, Outside, Reference, Union, Var
 from framejit.guards.conditions import SameObject
 from framejit.guards.sources import EMPTY, Fixed, Global
@@ -273,7 +273,24 @@ def stands_for(t: Trace, items: Var, whole: Value) -> Var:
 
 def mind_nan(t: Trace, var: Var) -> None:
     """This is searched for, and a NaN is found only by its identity: see `identities`."""
-    t.heap_types.minds_nan |= any(map(is_float, variables.leaves(var)))
+    if any(map(is_float, variables.leaves(var))):
+        t.heap_types.minds_nan = True
+        _seek_floats(t)
+
+
+def _seek_floats(t: Trace) -> None:
+    known = t.heap_types
+    known.is_stale |= known.has_stored_floats and not known.seeks_floats
+    known.seeks_floats = True
+
+
+def keep_nan_whole(t: Trace, var: Var) -> None:
+    """This is about to be stored. Each store of a NaN from a register makes another object."""
+    for leaf in variables.leaves(t.narrow(var)) if t.options.polls else ():
+        if is_float(leaf) and leaf not in t.inputs.source_of:
+            t.heap_types.has_stored_floats = True
+            if t.heap_types.seeks_floats and not t.b.operation_had_effect:
+                check_not_nan(t, leaf)
 
 
 def is_float(var: Var) -> TypeGuard[Value]:
@@ -287,6 +304,24 @@ def is_unknown(var: Var) -> bool:
 
 def check_not_nan(t: Trace, value: Value) -> None:
     t.b.check(t.b.scalar("equal", [value, value], ir.PY_BOOL), "no NaN is searched for")
+
+
+def may_be_nan(var: Var) -> bool:
+    if (scalar := variables.scalar_type(var)) is None or scalar.dtype.kind not in "fc":
+        return False
+    return type(var) is Value or var != var
+
+
+def leave_nan(t: Trace, var: Var) -> None:
+    """Only CPython knows whether two NaNs are one object."""
+    if not may_be_nan(var := t.peek(var)):
+        return
+    if type(var) is not Value:
+        refuse("A NaN is searched for")
+    if var not in t.inputs.source_of:
+        mind_nan(t, var)
+    _seek_floats(t)
+    check_not_nan(t, var)
 
 
 def _rank(kind: Kind | Kinds) -> tuple[int, str]:

@@ -6,17 +6,19 @@ tests are added to the finished graph, since only that shows which are needed.
 
 from __future__ import annotations
 
+import gc
 import types
 import weakref
 from collections.abc import Iterable, Iterator
 
 from framejit import ir
+from framejit.frameeval.bytecode import StepOp
 from framejit.frameeval.guesses.classes import class_entry, package_of
 from framejit.frameeval.state import ExitKind
 from framejit.frameeval.tracer import heap, lifetimes
 from framejit.frameeval.tracer.path_state import State
 from framejit.frameeval.tracer.trace import Trace
-from framejit.frameeval.tracer.variables import Outside
+from framejit.frameeval.tracer.variables import Obj, Outside
 from framejit.guards import _dispatch
 from framejit.guards.conditions import Satisfies
 from framejit.guards.sources import EMPTY
@@ -24,6 +26,8 @@ from framejit.guards.value_tests import may_hold_finaliser
 from framejit.ir import Graph, Node, Snapshot, Value, routines
 from framejit.ir.dataflow import incoming_values, reachable, regions_within
 from framejit.ir.types import scalar_type_of
+
+_SEARCHED_ITERATORS = 16
 
 # NaN. A container finds one only by its identity.
 
@@ -100,22 +104,60 @@ def _is_only_counted(example: object) -> bool:
     )
 
 
+def _tidies_up(t: Trace, iterator: object) -> bool:
+    """Whether dropping it would close a generator that has a handler. Any other does nothing."""
+    found = [iterator]
+    for item in found:
+        if type(item) is types.GeneratorType and item.gi_suspended:
+            if any(x.op is StepOp.BEGIN_HANDLER for x in t.feedback.program(item.gi_code).steps):
+                return True
+        if len(found) < _SEARCHED_ITERATORS:
+            found += (x for x in gc.get_referents(item) if _is_iterator(x) or type(x) is tuple)
+    return False
+
+
+def _is_iterator(example: object) -> bool:
+    return class_entry(type(example), "__next__") is not EMPTY
+
+
 def watch_slots(t: Trace, state: State) -> None:
-    """A call's arguments outlive it, and an iterator that has come to its end has nothing to do."""
+    """A call's arguments outlive it."""
     for frame in state.frames if t.is_continuation else ():
         for var in (*frame.locals, *frame.stack):
-            if type(var) is Outside and class_entry(type(var.example), "__next__") is EMPTY:
-                if may_hold_finaliser(var.example) and not _is_only_counted(var.example):
+            if type(var) is Outside and may_hold_finaliser(example := var.example):
+                if (
+                    _tidies_up(t, example)
+                    if _is_iterator(example)
+                    else not _is_only_counted(example)
+                ):
                     t.mortal_slots.append(var)
 
 
 def note_dropped_slots(t: Trace, state: State) -> None:
+    """A loop sees to its own iterator: it has ended, or else CPython is the one to drop it."""
     held = {id(var) for frame in state.frames for var in (*frame.locals, *frame.stack)}
-    t.dropped |= {var.source: var.example for var in t.mortal_slots if id(var) not in held}
+    for var in t.mortal_slots:
+        obj = t.inputs.realised.get(var)
+        is_looped = isinstance(obj, Obj) and (obj in t.driven or obj in t.initial)
+        if id(var) not in held and not is_looped:
+            t.dropped[var.source] = var.example
+
+
+def _guard_sample(t: Trace) -> None:
+    """Dead locals are dropped only for as long as the real objects look as harmless as they did."""
+    removes = any(isinstance(ir.routine_of(x), routines.HeapWrite) for x in heap.all_nodes(t))
+    breaks = any(exit_.kind is ExitKind.BREAK for exit_ in t.exits.values())
+    if t.heap_types.has_mortals or not (removes or breaks):
+        return
+    for value, source in t.inputs.source_of.items():
+        test, example = _dispatch.items_lack_finalisers, t.heap_types.roots.get(source, EMPTY)
+        if isinstance(value.type, ir.ObjectType) and example is not EMPTY and test(example):
+            t.inputs.require(Satisfies(source, test, "holds nothing with a finaliser"), test)
 
 
 def leave_finalisers(t: Trace, start: Snapshot) -> None:
     """Have CPython run all the code, whenever what the graph drops would start a finaliser."""
+    _guard_sample(t)
     inputs, operands = t.inputs, []
     for source, example in t.dropped.items():
         is_data = type(example) in (str, bytes, type(None)) or scalar_type_of(example)

@@ -148,6 +148,11 @@ class Inputs:
         found = self.outside(sources.ClassAttribute(self.source_of_pinned(cls), name), entry)
         return self.realise(found) if entry is EMPTY else found
 
+    def pinned_entry(self, cls: type, name: str) -> Any:
+        """The same, as the object itself."""
+        entry = self.class_attribute(cls, name)
+        return self.pin(entry) if type(entry) is Outside else entry
+
     # Guards
 
     def require(self, condition: guard.SourceGuard, *key: Any) -> None:

@@ -331,6 +331,8 @@ def same(a: Var, b: Var) -> bool:
         return True
     if type(a) is not type(b):
         return False
+    if isinstance(a, Fields) and isinstance(b, Fields):  # The key 1 is not the key 1.0.
+        return _all_same(a.values, b.values) and _all_same(a.keys, b.keys)
     if isinstance(a, Compound) and isinstance(b, Compound):
         return a.static == b.static and _all_same(a.parts, b.parts)
     if type(a) in (tuple, slice):

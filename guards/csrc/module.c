@@ -230,12 +230,14 @@ static PyObject *code_points(PyObject *module, PyObject *text)
     return array;
 }
 
-#define MOST_VISITS 8
+#define FEW_VISITS 8
+#define MOST_VISITS 24
+#define FEW_ITEMS 3
 
 /* An object and the first few inside it, as new references. */
 typedef struct {
     PyObject *items[MOST_VISITS + 1];
-    int count;
+    int count, end; /* of those that the object which is being visited may add */
 } Sample;
 
 static int add_to_sample(PyObject *item, void *argument)
@@ -247,10 +249,10 @@ static int add_to_sample(PyObject *item, void *argument)
     if (!PyType_Check(item) && !PyModule_Check(item) && !PyFunction_Check(item) &&
         !is_enum_member(item))
         sample->items[sample->count++] = Py_NewRef(item);
-    return sample->count > MOST_VISITS;
+    return sample->count >= sample->end;
 }
 
-static PyObject *lacks_finaliser(PyObject *module, PyObject *whole)
+static PyObject *test_sample(PyObject *whole, int visits, int items_per_container)
 {
     Sample sample = {.count = 0};
     add_to_sample(whole, &sample);
@@ -258,7 +260,9 @@ static PyObject *lacks_finaliser(PyObject *module, PyObject *whole)
     for (int i = 0; lacks && i < sample.count; i++) {
         PyObject *item = sample.items[i];
         lacks = !has_last_rites(item);
-        if (lacks && sample.count <= MOST_VISITS && PyObject_IS_GC(item)) {
+        if (lacks && sample.count <= visits && PyObject_IS_GC(item)) {
+            int wanted = Py_TYPE(item)->tp_iter ? items_per_container : visits;
+            sample.end = Py_MIN(sample.count + wanted, visits + 1);
             BEGIN_LOCKED(item)
             Py_TYPE(item)->tp_traverse(item, add_to_sample, &sample);
             END_LOCKED
@@ -267,6 +271,16 @@ static PyObject *lacks_finaliser(PyObject *module, PyObject *whole)
     while (sample.count > 0)
         Py_DECREF(sample.items[--sample.count]);
     return PyBool_FromLong(lacks);
+}
+
+static PyObject *lacks_finaliser(PyObject *module, PyObject *whole)
+{
+    return test_sample(whole, FEW_VISITS, FEW_VISITS);
+}
+
+static PyObject *items_lack_finalisers(PyObject *module, PyObject *whole)
+{
+    return test_sample(whole, MOST_VISITS, FEW_ITEMS);
 }
 
 static PyObject *shares_keys(PyObject *module, PyObject *item)
@@ -299,6 +313,8 @@ static PyMethodDef functions[] = {
     {"shares_keys", shares_keys, METH_O, "Whether it is a dict that holds an instance's fields."},
     {"lacks_finaliser", lacks_finaliser, METH_O,
      "Whether an object and the first few inside it have no finaliser and no weak reference."},
+    {"items_lack_finalisers", items_lack_finalisers, METH_O,
+     "The same, but it takes fewer items from each container, and so looks deeper."},
     {"code_points", code_points, METH_O, "A read-only array over the memory of a string or bytes."},
     {"own_memory", dispatch_own_memory, METH_O, "A view of a whole array, made its owner."},
     {"view_within", dispatch_view_within, METH_VARARGS, "A part of an array, in that one's class."},

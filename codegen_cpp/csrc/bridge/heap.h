@@ -85,6 +85,7 @@ int fj_instances_initialise(void);
 Fields fj_fields_of(PyObject *);
 
 /* tables.c */
+int fj_tables_initialise(void);
 /* The parts of a field's routines begin with a cell that remembers its offset. */
 enum { CELL, IS_SLOT, NAME, NEW_VALUE, PARTS_OF_FIELD };
 /* The commonest routines take their parts in registers. The cell remembers a field's offset. */

@@ -19,7 +19,7 @@ PyObject *fj_small_ints[SMALL_INTS];
 int fj_heap_initialise(void) {
     for (int k = 0; k < SMALL_INTS; k++)
         if (!(fj_small_ints[k] = PyLong_FromLong(LEAST_SMALL_INT + k))) return -1;
-    return fj_instances_initialise();
+    return fj_tables_initialise() < 0 ? -1 : fj_instances_initialise();
 }
 
 static PyObject *with_items(PyObject *sequence, const Part **parts) {

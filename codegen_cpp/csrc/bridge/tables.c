@@ -260,6 +260,31 @@ intptr_t fj_compare_sets(Run *run, PyObject *first, const Part *parts) {
     return holds != LEAVE && operator == Py_NE ? !holds : holds;
 }
 
+static int knows_ordered_dicts; /* whether `cpython.h` has their layout right */
+
+/* It follows a pointer only once all around it is as expected. The keys are two bools. */
+static int has_known_layout(PyObject *table, PyObject *iterator) {
+    OrderedDict *ordered = (OrderedDict *)table;
+    OrderedIterator *begun = (OrderedIterator *)iterator;
+    return (size_t)PyODict_Type.tp_basicsize >= sizeof *ordered &&
+           PyODictIter_Type.tp_basicsize == sizeof *begun && begun->table == ordered &&
+           begun->size == 2 && begun->changes == 2 && begun->next_key == Py_False &&
+           !begun->pair && ordered->changes == 2 && ordered->known_keys == ordered->table.ma_keys &&
+           ordered->first && ordered->last && ordered->first->key == Py_False &&
+           ordered->last->key == Py_True;
+}
+
+int fj_tables_initialise(void) {
+    PyObject *table = PyODict_New();
+    int failed = !table || PyODict_SetItem(table, Py_False, Py_None) < 0 ||
+                 PyODict_SetItem(table, Py_True, Py_None) < 0;
+    PyObject *iterator = failed ? NULL : PyObject_GetIter(table);
+    knows_ordered_dicts = iterator && has_known_layout(table, iterator);
+    Py_XDECREF(table);
+    Py_XDECREF(iterator);
+    return iterator ? 0 : -1;
+}
+
 /* An `OrderedDict` looks its listed keys up. Gives the key or its value, or NULL for leaving. */
 static PyObject *listed_item(PyObject *table, PyObject *key, int64_t wants_value) {
     Entry entry;
@@ -274,7 +299,7 @@ intptr_t fj_peek_end(Run *run, PyObject *table, const Part *wants_value) {
     PyObject *found = NULL;
     if (PyODict_CheckExact(table)) {
         OrderedDict *ordered = (OrderedDict *)table;
-        if (!ordered->first) return LEAVE;
+        if (!knows_ordered_dicts || !ordered->first) return LEAVE;
         PyObject *key = (wants_value[1].integer ? ordered->last : ordered->first)->key;
         found = listed_item(table, key, wants_value->integer);
     } else if (PyDict_Check(table)) {
@@ -334,7 +359,8 @@ static intptr_t peek_in_order(OrderedIterator *iterator, int64_t wants_value) {
 intptr_t fj_peek(Run *run, PyObject *object, const Part *wants_value) {
     (void)run;
     if (Py_IS_TYPE(object, &PyODictIter_Type))
-        return peek_in_order((OrderedIterator *)object, wants_value->integer);
+        return knows_ordered_dicts ? peek_in_order((OrderedIterator *)object, wants_value->integer)
+                                   : LEAVE;
     TableIterator *iterator = (TableIterator *)object;
     Py_ssize_t position = iterator->position;
     if (!iterator->table) return 0;

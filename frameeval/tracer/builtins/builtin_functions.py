@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import enum
 import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from framejit import ops
-from framejit.frameeval.guesses.classes import class_entry
+from framejit.frameeval.guesses.classes import class_entry, package_of
 from framejit.frameeval.resume import iterator_polyfills, polyfills
 from framejit.frameeval.tracer import gpu_arrays, limits, variables
 from framejit.frameeval.tracer.builtin_calls import or_else
@@ -43,7 +44,9 @@ from framejit.frameeval.tracer.values.iterators import Enumerate, Zip, new_itera
 from framejit.frameeval.tracer.values.range_objects import AnyRange
 from framejit.frameeval.tracer.values.strings import AnyString
 from framejit.frameeval.tracer.variables import Obj, Reference, Union, Var
-from framejit.guards.sources import EMPTY
+from framejit.guards import registrations
+from framejit.guards.conditions import Equals
+from framejit.guards.sources import EMPTY, Computed, Slot
 from framejit.ir import Value
 
 # Types
@@ -73,9 +76,15 @@ def _classes(t: Trace, var: Var) -> list[type]:
 
 
 def _inherits(t: Trace, cls: Any, classes: tuple[type, ...]) -> bool:
-    # Classes can be registered with an abstract one.
-    evaluate = t.fold if all(type(each) is type for each in classes) else t.assumed
-    return evaluate(issubclass, cls, classes)
+    if all(type(each) is type for each in classes):
+        return t.fold(issubclass, cls, classes)
+    # Classes can be registered with an abstract one. Python's own have been with its own.
+    if all(package_of(each) in sys.stdlib_module_names | {"numpy"} for each in (cls, *classes)):
+        return t.assumed(issubclass, cls, classes)
+    if not (answer := t.assumed(registrations.inherits, cls, classes)):
+        source = Computed(registrations.surprises, Slot(0, ""), "late registrations with an ABC")
+        t.inputs.require(Equals(source, registrations.surprises()))
+    return answer
 
 
 @handles(isinstance)

@@ -18,6 +18,7 @@ import numpy as np
 from framejit import shapes
 from framejit.frameeval.guesses import holdable, places, sample_limits
 from framejit.frameeval.tracer import escapes, heap, limits, object_code, variables
+from framejit.frameeval.tracer.joins import key_order
 from framejit.frameeval.tracer.path_state import Mismatch, State
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.variables import Boxed, Obj, Outside, Reference, Union, Var, Vars
@@ -381,7 +382,7 @@ class Describer:
         first, cls = objects[0][0], objects[0][0].cls
         key_lists = [held.keys for held, _ in samples if isinstance(held, variables.Fields)]
         if len(key_lists) == len(samples):
-            keys = self._keys(first, key_lists)
+            keys = key_order.common_keys(self.t, first, key_lists)
             return self._parts([(aligned(obj, keys, side), side) for obj, side in objects])
         if cls is list and all(isinstance(held, variables.Real) for held, _ in samples):
             return REAL_LIST  # whatever each value's type says of the list
@@ -395,22 +396,6 @@ class Describer:
                     raise escapes.Escapes(obj, side.state)
             return REAL_LIST
         raise Mismatch(f"a `{cls.__name__}` changes its size or state")
-
-    def _keys(self, obj: Obj, lists: list[tuple[Any, ...]]) -> tuple[Any, ...]:
-        """All the keys, if one order does for every path."""
-        longest_first = sorted(lists, key=len, reverse=True)
-        keys = tuple(dict.fromkeys(key for each in longest_first for key in each))
-        if obj.cls is dict:
-
-            def is_new(key: Any) -> bool:
-                return not self.t.is_present(self.t.initial_field(obj, key))
-
-            added = list(filter(is_new, keys))
-            for each in lists:
-                own = list(filter(is_new, each))
-                if own != added[: len(own)]:
-                    raise Mismatch("a dict has different keys")
-        return keys
 
 
 def _is_new_data(var: Var) -> TypeGuard[Obj]:

@@ -85,24 +85,28 @@ def _is_boxed_key(var: Var) -> bool:
 def word(t: Trace, var: Var, is_key: bool = False) -> Value:
     """An operand for a routine on real objects."""
     value = box(t, var)
-    if not routines.fits_a_word(value.type) or (is_key and _is_boxed_key(value)):
+    if not routines.fits_a_word(value.type) or (is_key and _is_boxed_key(variables.plain(value))):
         return allocate(t, rebuilding.choice, [t.b.const(0), value])
     return value
 
 
+def being_filled(t: Trace) -> list[Var]:
+    """The containers that CPython would be adding to just now."""
+    frames = (x for x in t.state.frames if x.code is polyfills.listed_apart.__code__)
+    return [t.look(frame.arguments[0]) for frame in frames]
+
+
 def require_unchanging(t: Trace, obj: Container, value: Value | None = None) -> None:
-    """A container is looked at. It must not be one that CPython would be filling just now."""
-    for frame in t.state.frames:
-        if frame.code is polyfills.listed_apart.__code__:
-            receiver = t.look(frame.arguments[0])
-            if variables.same(receiver, obj):
-                refuse(f"A `{obj.cls.__name__}` is used by the code that changes it", "opaque-call")
-            is_real = type(receiver) is Reference or (
-                isinstance(receiver, Obj) and isinstance(t.contents(receiver), variables.Real)
-            )
-            if value is not None and is_real and t.class_of(receiver) is obj.cls:
-                same = is_same(t, box(t, receiver), value)
-                t.b.check(t.b.logical_not(same), "a container is not read while it is changed")
+    """A container is looked at. It must not be one of those."""
+    for receiver in being_filled(t):
+        if variables.same(receiver, obj):
+            refuse(f"A `{obj.cls.__name__}` is used by the code that changes it", "opaque-call")
+        is_real = type(receiver) is Reference or (
+            isinstance(receiver, Obj) and isinstance(t.contents(receiver), variables.Real)
+        )
+        if value is not None and is_real and t.class_of(receiver) is obj.cls:
+            same = is_same(t, box(t, receiver), value)
+            t.b.check(t.b.logical_not(same), "a container is not read while it is changed")
 
 
 def word_or_choice(t: Trace, var: Var, operands: list[Value]) -> ir.Operand | list[ir.Operand]:

@@ -110,6 +110,7 @@ def change(t: Trace, obj: Container, method: Method, *args: Value, item: Var = E
     function = getattr(obj.cls, method) if isinstance(method, str) else method
     operands = [materialise(t, obj), *args]
     if item is not EMPTY:
+        heap.keep_nan_whole(t, item)
         operands.append(box(t, as_read(t, item)))
         note_item(t, obj, item)
     add_change(t, obj, function, operands)
@@ -118,6 +119,7 @@ def change(t: Trace, obj: Container, method: Method, *args: Value, item: Var = E
 def put(t: Trace, op: type[routines.HeapWrite], function: Any, obj: Container, *args: Var) -> None:
     """A write whose last operand goes into the list or the deque."""
     materialise(t, obj)
+    heap.keep_nan_whole(t, args[-1])
     note_item(t, obj, args[-1])
     access(t, op, function, obj, *args[:-1], as_read(t, args[-1]))
 

@@ -63,6 +63,7 @@ def stored(t: Trace, place: places.Place, var: Var) -> Var:
     if isinstance(var := t.narrow(var), Obj) and var.source is None and var.cls is not list:
         if holdable.is_container(var.cls) or not t.feedback.may_call:
             heap.make_real(t, var)
+    heap.keep_nan_whole(t, var)
     heap.note(t, place, var)
     return as_read(t, var)
 

@@ -12,7 +12,7 @@ from framejit.frameeval.guesses.classes import class_entry, package_of
 from framejit.frameeval.resume import polyfills, rebuilding, stand_ins
 from framejit.frameeval.resume.patches import counts_references
 from framejit.frameeval.tiering.libraries import is_opaque, library_of
-from framejit.frameeval.tracer import data_model, limits, variables
+from framejit.frameeval.tracer import data_model, heap, limits, variables
 from framejit.frameeval.tracer.data_model import Handler, Keywords, Model, Object, Wrapper
 from framejit.frameeval.tracer.outside_values import Inputs
 from framejit.frameeval.tracer.path_state import Frame, Inline, Restart, Result, Role, Suspended
@@ -319,6 +319,7 @@ class Generator(Object):
         return self
 
     def search(self, t: Trace, wanted: Var) -> Result:
+        heap.leave_nan(t, wanted)
         return data_model.polyfill(t, polyfills.contains, self, wanted)
 
     def _refuse_recursion(self, t: Trace) -> None:

@@ -207,6 +207,11 @@ class Class(Constant):
             refuse(f"`{cls.__name__}.{name}` belongs to its metaclass")
         return EMPTY
 
+    def truth(self, t: Trace) -> Result:
+        if any(class_entry(type(self.var), name) is not EMPTY for name in ("__bool__", "__len__")):
+            refuse(f"The metaclass of `{self.var.__name__}` says whether it is true")
+        return True
+
     def method_fromkeys(self, t: Trace, keys: Var, value: Var = None, /) -> Result:
         if self.var is not dict:
             opaque(f"{self.var.__name__}.fromkeys")

@@ -32,7 +32,7 @@ from framejit.frameeval.tracer.values.containers.sequences import AnySequence
 from framejit.frameeval.tracer.variables import Obj, Outside, Union, Var, Vars
 from framejit.guards.conditions import HasKeys
 from framejit.guards.sources import EMPTY, Attribute, Fixed
-from framejit.ir import Value
+from framejit.ir import PY_BOOL, Value
 
 _TUPLE_FIELD = type(vars(collections.namedtuple("Sample", "field"))["field"])
 _GENERIC_BASES = (object, types.SimpleNamespace, BaseException, tuple, list, int, str, float)
@@ -56,7 +56,9 @@ def has_generic(t: Trace, cls: type, name: str) -> bool:
 
 
 def _has_descriptor_method(t: Trace, entry: Var, name: str) -> bool:
-    return entry is not EMPTY and class_entry(t.class_of(entry), name) is not EMPTY
+    if entry is EMPTY or is_builtin_class(cls := t.class_of(entry)):
+        return entry is not EMPTY and class_entry(cls, name) is not EMPTY
+    return t.is_present(t.inputs.class_attribute(cls, name))
 
 
 def _is_slot(t: Trace, entry: Var) -> bool:
@@ -308,7 +310,38 @@ class Instance(AnyInstance, Object):
             is_deleted = held is EMPTY or (type(held) is Union and snapshots.may_be_absent(held))
             if is_deleted and t.is_present(t.initial_field(self, name)):
                 refuse(f"`{name}` is deleted from an object, and set again", "opaque-call")
+        if value is not EMPTY and self.cls.__dictoffset__ and name in t.fields(self):
+            self._keep_in_order(t, name)
         t.set_field(self, name, value)
+
+    def _keep_in_order(self, t: Trace, name: str) -> None:
+        """An attribute that only some paths have set goes to the end on the others."""
+        fields = dict(t.fields(self))
+        if not snapshots.may_be_absent(held := t.narrow(fields[name])):
+            return
+        names = list(fields)[list(fields).index(name) + 1 :]
+        later = [t.narrow(fields[x]) for x in names if not t.is_present(t.initial_field(self, x))]
+        if all(map(snapshots.may_be_absent, later)):
+            # Mostly they come together. A fork would give two orders, which no loop could carry.
+            for var in later:
+                is_in_order = _either(t, _presence(t, held), t.b.logical_not(_presence(t, var)))
+                t.b.check(is_in_order, "attributes are added in one order")
+        elif not t.is_present(held):
+            del fields[name]
+            t.update(self, variables.Fields.of(fields))
+
+
+def _either(t: Trace, a: Value, b: Value) -> Value:
+    return t.b.scalar("bitwise_or", [a, b], PY_BOOL)
+
+
+def _presence(t: Trace, var: Var) -> Value:
+    found: Value = t.b.const(type(var) is not Union and not snapshots.may_be_absent(var))
+    if type(var) is Union:
+        for position in t.possible_members(var):
+            if not snapshots.may_be_absent(var.members[position]):
+                found = _either(t, found, t.tag_is(var, position))
+    return found
 
 
 def new_instance(t: Trace, cls: type, fields: Mapping[str, Var]) -> Var:
@@ -378,10 +411,13 @@ class Super(variables.Compound, Model):
             will_raise("The arguments of `super` do not match")
         source = t.inputs.pinned.get(id(cls))
         for position, base in enumerate(order[after:], after):
+            is_guarded = source is not None and not is_builtin_class(base)
+            if source is not None and is_guarded:
+                bases = t.inputs.outside(Attribute(source, "__mro__"), order)
+                t.look(t.inputs.item(bases, position))
             if name in vars(base):
-                if source is not None and not is_builtin_class(base):
-                    bases = t.inputs.outside(Attribute(source, "__mro__"), order)
-                    t.look(t.inputs.item(bases, position))
                 entry = t.inputs.class_attribute(base, name)
                 return bind(t, entry, EMPTY if instance is cls else instance, cls)
+            if is_guarded:
+                t.inputs.pinned_entry(base, name)  # which changes if it gets one of its own
         will_raise(f"`super()` has no attribute `{name}`")

@@ -11,7 +11,7 @@ import operator
 import numpy as np
 
 from framejit.frameeval.resume import rebuilding
-from framejit.frameeval.tracer import limits, variables
+from framejit.frameeval.tracer import heap, limits, variables
 from framejit.frameeval.tracer.data_model import Model, Object, model, model_of
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
@@ -71,6 +71,12 @@ class Indexed(Model):
         return new_iterator(t, Cursor(self.var, 0, t.integer(count), 1))
 
 
+class View(Indexed):
+    """A compound whose first part is a dict or a set, and whose items are that one's."""
+
+    is_resizable = True
+
+
 class Iterator(Object):
     """One from outside has a `Progress` only once a loop has adopted it."""
 
@@ -85,6 +91,10 @@ class Iterator(Object):
 
     def loop_iterator(self, t: Trace) -> Result:
         return self
+
+    def search(self, t: Trace, wanted: Var) -> Result:
+        heap.leave_nan(t, wanted)
+        return super().search(t, wanted)
 
 
 class Progress(variables.Contents):
@@ -171,6 +181,26 @@ class Counter(Stepping):
         return variables.Application(vars(obj.cls)["__setstate__"], (obj, index))
 
 
+class Exhausted(Stepping):
+    """A `Cursor` that has let go of its container."""
+
+    container: type
+    is_reversed: bool
+    position: Var
+    stop: Var
+    step: Var
+
+    def keeps_class(self) -> bool:
+        return self._place() is not None
+
+    def construction(self) -> variables.Application:
+        return variables.Application(rebuilding.exhausted, (self._place() or 0, self.is_reversed))
+
+    def _place(self) -> int | None:
+        classes = enumerate(map(type, rebuilding.EMPTY_CONTAINERS))
+        return next((k for k, cls in classes if issubclass(self.container, cls)), None)
+
+
 class Cursor(Stepping, made_by=rebuilding.cursor):
     """Over something `Indexed`. Its position is its next index."""
 
@@ -214,7 +244,7 @@ class Cursor(Stepping, made_by=rebuilding.cursor):
         if cls is list and (obj.source is not None or variables.same(self.step, 1)):
             t.update(obj, Cursor(self.sequence, rebuilding.FINISHED, self.stop, self.step))
         elif obj.source is None and cls not in (range, np.flatiter):
-            t.update(obj, Counter(None, 0, 0, 1))
+            t.update(obj, Exhausted(cls, variables.same(self.step, -1), 0, 0, 1))
 
     def is_over_objects(self, t: Trace) -> bool:
         return type(self.sequence) is Union or self._container().holds_objects(t)
@@ -333,6 +363,28 @@ def finish_outside(t: Trace, iterator: Var) -> None:
     may_grow = isinstance(items, Indexed) and items.is_resizable
     if obj.source is not None or may_grow or isinstance(state, Enumerate):
         state.finish(t, obj)
+
+
+def _goes_through(t: Trace, var: Var, container: Obj) -> bool:
+    if not is_iterator(t, var):
+        return False
+    if isinstance(state := progress(t, var), Cursor):
+        is_view = isinstance(state.sequence, View)
+        return container is (variables.children(state.sequence)[0] if is_view else state.sequence)
+    return any(_goes_through(t, part, container) for part in state.parts)
+
+
+def is_iterated(t: Trace, container: Obj) -> bool:
+    """Whether an iterator that the program still has goes through this dict or set."""
+    cursors = {obj for obj in t.state.heap if _goes_through(t, obj, container)}
+    roots = [var for frame in t.state.frames for var in (*frame.locals, *frame.stack)]
+    return bool(cursors) and not cursors.isdisjoint(t.reachable(t.state, roots))
+
+
+def require_apart(t: Trace, iterable: Var, container: Obj) -> None:
+    """Its items are to be added all at once, where CPython would add each as it comes."""
+    if _goes_through(t, t.narrow(iterable), container):
+        refuse(f"A `{container.cls.__name__}` is filled from its own iterator", "opaque-call")
 
 
 def counts_safely(t: Trace, start: Var) -> bool:

@@ -133,9 +133,15 @@ def binary(t: Trace, name: str, left: Var, right: Var) -> Result:
         return _fold(t, name, *t.constant((a, b), "an operand beside a string"))
     if is_equality and _never_equal(t, a, b):
         return name == "ne"
-    if is_equality and all(isinstance(x, OutsideFunction) or is_atom(x) for x in (a, b)):
+    if is_equality and all(map(_equals_only_itself, (a, b))):
         return _by_identity(t, name, a, b)
     refuse_operand(t, b if is_numeric(a) or is_constant(a) else a)
+
+
+def _equals_only_itself(var: Var) -> bool:
+    if isinstance(var, type):
+        return type(class_entry(type(var), "__eq__")) is types.WrapperDescriptorType
+    return isinstance(var, OutsideFunction) or is_atom(var)
 
 
 def _by_identity(t: Trace, name: str, a: Var, b: Var) -> Var:
@@ -162,7 +168,8 @@ def _binary_by_methods(t: Trace, name: str, a: Var, b: Var) -> Result:
     if left is right and name not in _SWAPPED:
         methods.pop()
     elif left is not right and any(base is left for base in right.__mro__):
-        if name in _SWAPPED or class_entry(right, reflected) is not class_entry(left, reflected):
+        entry_of = t.inputs.pinned_entry
+        if name in _SWAPPED or entry_of(right, reflected) is not entry_of(left, reflected):
             methods.reverse()
     found = tuple(each for each in in_place + methods if each[0] is not EMPTY)
     if not found and (isinstance(a, NamedTuple) or isinstance(b, NamedTuple)):

@@ -129,3 +129,10 @@ def test_a_temporary_directory_outlasts_the_loop():
 
     with pytest.warns(ResourceWarning):
         assert_same_order(run, lambda log: iter(tempfile.TemporaryDirectory, None))
+
+
+@pytest.mark.parametrize("make", [mortal_by_reference, lambda log: Holder(Mortal(log))])
+@pytest.mark.parametrize("run", [replaced, chosen])
+def test_a_graph_that_was_compiled_for_objects_with_no_finaliser(run, make):
+    framejit.compile(run)([Holder(k) for k in range(80)], [])
+    assert_same_order(run, lambda log: [make(log) for _ in range(80)])

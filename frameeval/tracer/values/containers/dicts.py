@@ -33,7 +33,7 @@ from framejit.frameeval.tracer.real_objects import accesses, real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values.containers import builtin_methods
 from framejit.frameeval.tracer.values.containers.subscripts import choose_item
-from framejit.frameeval.tracer.values.iterators import Cursor, Indexed, unpack
+from framejit.frameeval.tracer.values.iterators import View, is_iterated, require_apart, unpack
 from framejit.frameeval.tracer.variables import (
     Application,
     Compound,
@@ -53,10 +53,16 @@ _SAMPLE: dict[None, None] = {}
 _KEY_CLASSES = (str, int, float, bool, bytes, type(None))
 
 
+def _has_nan(key: Var) -> bool:
+    return any(map(_has_nan, key)) if type(key) is tuple else heap.may_be_nan(key)
+
+
 def key_of(t: Trace, var: Var) -> Any:
     key = t.constant(var, "a dict's key")
     if type(key) is slice:
         refuse("A slice is used as a key")
+    if _has_nan(key):
+        refuse("A NaN, which is found only by its identity, is used as a key")
     return key
 
 
@@ -139,29 +145,18 @@ class Dict(Object):
         found = t.field(self, key_of(t, key))
         return found if t.is_present(found) else EMPTY
 
-    def _is_iterated(self, t: Trace) -> bool:
-        cursors = {
-            obj
-            for obj, held in t.state.heap.items()
-            if isinstance(held, Cursor) and isinstance(held.sequence, DictView)
-            if held.sequence.mapping is self
-        }
-        if not cursors:
-            return False
-        roots = [var for frame in t.state.frames for var in (*frame.locals, *frame.stack)]
-        return not cursors.isdisjoint(t.reachable(t.state, roots))
-
     def _resize_in_place(self, t: Trace) -> NoReturn:
         """An iterator that an exit makes would not know that the size has changed."""
         heap.make_real(t, self)
         refuse("A dict changes its size while it is iterated", "opaque-call")
 
     def _remove(self, t: Trace, key: Any) -> None:
-        if self._is_iterated(t):
+        if is_iterated(t, self):
             self._resize_in_place(t)
         t.set_field(self, key, EMPTY)
 
     def update(self, t: Trace, other: Var, /, **keywords: Var) -> None:
+        require_apart(t, other, self)
         for key, value in [*pairs(t, other), *keywords.items()]:
             self.set_item(t, key, value)
 
@@ -187,7 +182,7 @@ class Dict(Object):
         with or_real(t, self, index):
             self._require_plain_equality()
             key, fields = key_of(t, index), t.fields(self)
-        if self._is_iterated(t) and not t.is_present(t.field(self, key)):
+        if is_iterated(t, self) and not t.is_present(t.field(self, key)):
             self._resize_in_place(t)
         if key in fields and not t.is_present(fields[key]):
             if t.is_present(t.initial_field(self, key)):
@@ -268,9 +263,8 @@ class Dict(Object):
         return Pairs(self)
 
 
-class DictView(Compound, Indexed):
+class DictView(Compound, View):
     method: ClassVar[str]
-    is_resizable = True
     mapping: Var
 
     def construction(self) -> Application:
@@ -286,9 +280,6 @@ class DictView(Compound, Indexed):
 
     def holds_objects(self, t: Trace) -> bool:
         return True
-
-    def iterate(self, t: Trace, backwards: bool = False) -> Obj:
-        return model_of(unpack(t, self)).iterate(t, True) if backwards else super().iterate(t)
 
 
 class Keys(DictView):
@@ -317,6 +308,9 @@ class Pairs(DictView):
     cls = type(_SAMPLE.items())
     method = "items"
     item_at = DictView.entry
+
+    def search(self, t: Trace, wanted: Var) -> Result:
+        return polyfill(t, container_polyfills.contains_pair, self.mapping, wanted)
 
 
 def new_dict(t: Trace, table: Mapping[Any, Var], factory: type | None = None) -> Dict:

@@ -27,6 +27,7 @@ def _list_with(t: Trace, var: Var, *new: Var) -> AnyList:
         refuse(f"A `{t.name_of(var)}` is used as a heap or as a sorted list", "opaque-call")
     boxing.materialise(t, items.var)
     for each in new:
+        references.keep_nan_whole(t, each)
         item_types.note_item(t, items.var, each)
     return items
 

@@ -27,7 +27,7 @@ from framejit.frameeval.tracer.values.containers.sequences import (
     position_or_count,
 )
 from framejit.frameeval.tracer.values.containers.subscripts import checked_index, choose_item
-from framejit.frameeval.tracer.values.iterators import is_iterator, progress, unpack
+from framejit.frameeval.tracer.values.iterators import is_iterator, progress, require_apart, unpack
 from framejit.frameeval.tracer.variables import Appended, Items, Outside, Real, Reference, Var, Vars
 from framejit.guards.conditions import HasLength
 from framejit.ir import ArrayType, Unsupported, Value, can_hold, routines
@@ -190,6 +190,8 @@ class AnyList(RealSequence):
             real_lists.change(t, whole, "extend", boxing.materialise(t, added))
             item_types.inherit_items(t, whole, added)
             return
+        if isinstance(self, List):
+            require_apart(t, other.var, self)
         new = unpack(t, other.var)
         if self._is_materialised(t):
             for item in new:
@@ -215,6 +217,7 @@ class AnyList(RealSequence):
             self._note_if_iterated(t)
             real_lists.change(t, self.var, "append", item=boxing.chosen(t, item))
         else:
+            heap.keep_nan_whole(t, item)
             self.extend(t, (item,))
 
     def method_pop(self, t: Trace, index: Var = -1, /) -> Result:

@@ -22,7 +22,7 @@ from framejit.frameeval.tracer.values.containers import builtin_methods, default
 from framejit.frameeval.tracer.values.containers.buffers import Buffer
 from framejit.frameeval.tracer.values.containers.lists import ListReference
 from framejit.frameeval.tracer.values.containers.queues import DequeReference
-from framejit.frameeval.tracer.values.containers.sequences import TupleReference, leave_nan
+from framejit.frameeval.tracer.values.containers.sequences import TupleReference
 from framejit.frameeval.tracer.values.containers.table_iterators import new_table_iterator
 from framejit.frameeval.tracer.values.instances import AnyInstance
 from framejit.frameeval.tracer.variables import Application, Compound, Reference, Var
@@ -307,8 +307,10 @@ class View(Compound, Model):
         return data_model.model(t, self.table).truth(t)
 
     def contains(self, t: Trace, item: Var) -> Result:
-        if self.method != "keys":
-            leave_nan(t, item)
+        if self.method == "items":
+            return data_model.polyfill(t, container_polyfills.contains_pair, self.table, item)
+        if self.method == "values":
+            heap.leave_nan(t, item)
             return data_model.polyfill(t, polyfills.contains, self, item)
         return data_model.model(t, self.table).contains(t, item)
 
@@ -348,6 +350,14 @@ def _new_counter(t: Trace, iterable: Var = None, /) -> Result:
     if is_mapping or data_model.model(t, iterable).is_user_defined:
         data_model.opaque("Counter")
     return data_model.polyfill(t, polyfills.counted, collections.Counter, iterable)
+
+
+@handles(polyfills.count_one)
+def _count_one(t: Trace, counts: Var, item: Var) -> None:
+    table = data_model.model(t, counts)
+    count = data_model.immediate(table.get_item(t, item), "Counter")
+    more = data_model.immediate(data_model.call(t, operator.add, [count, 1]), "Counter")
+    table.set_item(t, item, more)
 
 
 @handles(collections.OrderedDict)

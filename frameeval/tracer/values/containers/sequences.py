@@ -98,7 +98,7 @@ class AnySequence(Indexed):
             _refuse_identity_shortcut(t, each, wanted)
         items = self.known_items(t)
         if items is None or any(_may_be_old_nan(t, t.peek(each)) for each in items):
-            leave_nan(t, wanted)
+            heap.leave_nan(t, wanted)
         has_references = any(type(x) is Reference for x in (wanted, *(self.known_items(t) or ())))
         if has_references or (isinstance(wanted, Object) and self.known_items(t) is None):
             return data_model.polyfill(t, polyfills.contains_object, self.var, wanted)
@@ -167,7 +167,7 @@ class AnySequence(Indexed):
             items = self.known_items(t)
             if items is None or not variables.is_constant((*wanted, *map(t.peek, items))):
                 if items is None:
-                    leave_nan(t, args[0])
+                    heap.leave_nan(t, args[0])
                 search = polyfills.index_of if method == "index" else polyfills.count_of
                 return data_model.polyfill(t, search, self.var, *wanted)
         constants = t.constant(self.items(t), "an item that is searched")
@@ -206,29 +206,12 @@ def _refuse_identity_shortcut(t: Trace, a: Var, b: Var) -> None:
     if a is b and type(a) is Value and (a.is_array or (a.is_scalar and a.dtype.kind in "fc")):
         refuse("A container is compared by the identity of an item")
     if _may_be_old_nan(t, a) and _may_be_old_nan(t, b):
-        leave_nan(t, a)
-
-
-def _may_be_nan(var: Var) -> bool:
-    if (scalar := variables.scalar_type(var)) is None or scalar.dtype.kind not in "fc":
-        return False
-    return type(var) is Value or var != var
+        heap.leave_nan(t, a)
 
 
 def _may_be_old_nan(t: Trace, var: Var) -> bool:
     """One that the graph computes is a new object, which no other is."""
-    return _may_be_nan(var) and (type(var) is not Value or var in t.inputs.source_of)
-
-
-def leave_nan(t: Trace, var: Var) -> None:
-    """Only CPython knows whether two NaNs are one object."""
-    if not _may_be_nan(var := t.peek(var)):
-        return
-    if type(var) is not Value:
-        refuse("A NaN is searched for")
-    if var not in t.inputs.source_of:
-        heap.mind_nan(t, var)
-    heap.check_not_nan(t, var)
+    return heap.may_be_nan(var) and (type(var) is not Value or var in t.inputs.source_of)
 
 
 @data_model.models(tuple)

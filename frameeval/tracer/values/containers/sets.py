@@ -1,4 +1,4 @@
-"""Sets of constants. They are held in the order of insertion, from which the real order follows."""
+"""Sets of constants. They are held as the way they were filled, from which their order follows."""
 
 from __future__ import annotations
 
@@ -13,16 +13,20 @@ from framejit.frameeval.tracer.real_objects import real_tables
 from framejit.frameeval.tracer.trace import Trace, refuse, will_raise
 from framejit.frameeval.tracer.values.constants import Constant, fold_call
 from framejit.frameeval.tracer.values.containers import builtin_methods
-from framejit.frameeval.tracer.values.containers.dicts import key_of, or_real
-from framejit.frameeval.tracer.values.containers.sequences import AnySequence
-from framejit.frameeval.tracer.values.iterators import unpack
+from framejit.frameeval.tracer.values.containers.dicts import Dict, key_of, or_real
+from framejit.frameeval.tracer.values.containers.sequences import AnySequence, Tuple
+from framejit.frameeval.tracer.values.iterators import View, is_iterated, unpack
 from framejit.frameeval.tracer.variables import (
+    Application,
+    Compound,
+    Contents,
     Items,
     Obj,
     Reference,
     Union,
     Var,
     Vars,
+    children,
     is_array,
     is_constant,
     is_numeric,
@@ -31,6 +35,41 @@ from framejit.frameeval.tracer.variables import (
 )
 from framejit.ir import Value
 from framejit.ir.routines import Touches
+from framejit.shapes import Size
+
+
+class InOrder(Compound, View):
+    """What a set's iterator goes through. The set does not change meanwhile."""
+
+    cls = set
+    is_resizable = False
+    whole: Var
+    members: Var
+
+    def construction(self) -> Application:
+        return Application(rebuilding.choice, (0, self.whole))
+
+    def count(self, t: Trace) -> Size:
+        return len(children(self.members))
+
+    def item_at(self, t: Trace, position: Size) -> Var:
+        return Tuple(children(self.members)).item_at(t, position)
+
+    def known_items(self, t: Trace) -> Vars:
+        return children(self.members)
+
+    def holds_objects(self, t: Trace) -> bool:
+        return Tuple(children(self.members)).holds_objects(t)
+
+
+class Filled(Contents):
+    """Of a set that has taken a whole table, for which CPython makes room at once."""
+
+    members: Var
+    steps: Var  # see `rebuilding.filled_set`
+
+    def construction(self) -> Application:
+        return Application(rebuilding.filled_set, (self.steps,))
 
 
 class AnySet(Model):
@@ -42,7 +81,7 @@ class AnySet(Model):
         return True
 
     def iterate(self, t: Trace, backwards: bool = False) -> Obj:
-        return super().iterate(t) if backwards else data_model.model_of(self.in_order(t)).iterate(t)
+        return super().iterate(t) if backwards else InOrder(self.var, self.in_order(t)).iterate(t)
 
     def operate(self, t: Trace, name: str, left: Var, right: Var) -> Result:
         return builtin_methods.operate(t, name, left, right)
@@ -82,10 +121,15 @@ class FrozenSet(AnySet, Constant):
 
 class Set(AnySet, Object):
     def members(self, t: Trace) -> Vars:
-        return t.contents(self).parts
+        held = t.contents(self)
+        return children(held.members) if isinstance(held, Filled) else held.parts
+
+    def steps(self, t: Trace) -> Vars:
+        held = t.contents(self)
+        return children(held.steps) if isinstance(held, Filled) else (("each", held.parts),)
 
     def in_order(self, t: Trace) -> tuple[Any, ...]:
-        return t.assumed(rebuilding.set_order, self.members(t))
+        return t.assumed(rebuilding.set_order, self.steps(t))
 
     def length(self, t: Trace) -> Result:
         return len(self.members(t))
@@ -110,12 +154,30 @@ class Set(AnySet, Object):
         source = data_model.model(t, iterable)
         if source.needs_loop(t) or _is_real(t, source):
             heap.make_real(t, self)
-        members = list(self.members(t))
+        added = []
         for item in unpack(t, iterable):
             with or_real(t, self, item):
-                members.append(key_of(t, item))
-        t.update(self, Items(tuple(dict.fromkeys(members))))
+                added.append(key_of(t, item))
+        members = tuple(dict.fromkeys((*self.members(t), *added)))
+        if len(members) > len(self.members(t)) and is_iterated(t, self):
+            heap.make_real(t, self)
+            refuse("A set changes its size while it is iterated", "opaque-call")
+        step = _step_of(t, source, tuple(added))
+        is_plain = (
+            step[0] == "each"
+            and not isinstance(source, AnySet)
+            and isinstance(t.contents(self), Items)
+        )
+        t.update(self, Items(members) if is_plain else Filled(members, (*self.steps(t), step)))
         return None
+
+
+def _step_of(t: Trace, source: Model, items: Vars) -> Vars:
+    if isinstance(source, Set):
+        return "set", source.steps(t)
+    if isinstance(source, FrozenSet):
+        return "each", source.var  # whose order `unpack` has assumed
+    return ("dict" if isinstance(source, Dict) and not source.factory else "each"), items
 
 
 def _is_real(t: Trace, source: Model) -> bool:

@@ -14,7 +14,7 @@ from framejit.frameeval.tracer import heap, snapshots
 from framejit.frameeval.tracer.data_model import Model
 from framejit.frameeval.tracer.path_state import Result
 from framejit.frameeval.tracer.real_objects import accesses, boxing
-from framejit.frameeval.tracer.trace import Trace
+from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.variables import Application, Compound, Reference, Var
 from framejit.guards.sources import EMPTY
 from framejit.ir import routines
@@ -39,10 +39,20 @@ class TableIterator(Compound, Model):
     def loop_iterator(self, t: Trace) -> Result:
         return self
 
+    def _require_unchanging(self, t: Trace) -> None:
+        """It may have been made before the call that fills its container from it."""
+        cls, node = self.referent.cls, t.value(self.iterator).node
+        if any(t.class_of(each) is cls for each in accesses.being_filled(t)):
+            if not (isinstance(node, ir.Extern) and isinstance(node.routine, routines.NewIterator)):
+                refuse(f"A `{cls.__name__}` may be filled from its own iterator", "opaque-call")
+            table = node.arguments[0]
+            accesses.require_unchanging(t, Reference(cls, self.referent, table), table)
+
     def next_item(self, t: Trace) -> Var:
         """Or EMPTY."""
         referent, is_pair = self.referent.root, self.method == "items"
         owner = Reference(self.cls, referent, self.iterator)
+        self._require_unchanging(t)
         is_deque = referent.cls is collections.deque
         op = routines.PeekDeque if is_deque else routines.Peek
         function = heap_access.peek_deque if is_deque else heap_access.peek
