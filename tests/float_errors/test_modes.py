@@ -373,6 +373,18 @@ def test_an_argument_that_was_not_saved_gets_no_warning_for_the_nans_that_it_hel
     assert [each[1] for each in found] == ["divide by zero encountered in log"]
 
 
+@pytest.mark.usefixtures("must_compile")
+def test_only_the_first_call_looks_through_large_arguments_and_only_those_it_changes(monkeypatch):
+    monkeypatch.setattr(watches, "_MOST_SAVED_BYTES", 0)
+    monkeypatch.setattr(watches, "_MOST_SCANNED_BYTES", 0)
+    scanned = []
+    monkeypatch.setattr(watches, "are_finite", lambda items: scanned.append(items) or True)
+    compiled, a = framejit.compile(lambda a, b: np.add(a, b, out=a)), np.ones(N)
+    for _ in range(2):
+        compiled(a, np.ones(N))
+    assert [[item is a for item in items] for items in scanned] == [[True]]
+
+
 @pytest.mark.parametrize("fn", [lambda a: np.fft.fft(a), lambda a: np.linalg.det(a)])
 def test_routines_that_run_natively_raise_too(fn):
     assert assert_same_errors(fn, np.eye(8) * 1.7e308 + np.eye(8, k=1) * 1e308, all="raise")

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 _SHARE = 0.02
 _SAVING_SECONDS, _SAVED_CALLS = 0.001, 3  # the allowance for saving is whichever lasts longer
 _MOST_SAVED_BYTES = 8 << 20  # until there has been an error, so as not to raise the peak of memory
+_MOST_SCANNED_BYTES = 8 << 20  # a longer look for NaNs is free only beside the first compile
 _SEARCHING_SECONDS = 0.005
 _PATIENCE_SECONDS = 0.001  # with a loop that only repeats its errors
 # Whoever asks to see every repeat gets this times the patience, and its square times the allowance.
@@ -102,24 +103,33 @@ class _Keeper:
         self._compiled: dict[Shadow, Callable[..., Any]] = {}
         self._most_saved: float = _MOST_SAVED_BYTES
         self._saving, self._saved_calls = _SAVING_SECONDS, _SAVED_CALLS
+        self._owed = 0.0  # for such a look, until the call's own time is known
         self._searching, self._interpreting = _SEARCHING_SECONDS, _INTERPRETED_SECONDS
 
     def _wanted(self, modes: Modes) -> int:
         return self._own | self._inherited & modes.warned if modes.are_shown else 0
 
     def save(self, watch: Any, modes: Modes, inputs: Sequence[Any]) -> Saved | bool:
-        """What the graph is about to change; or else whether its inputs are known to be finite."""
-        started = time.thread_time()
+        """What the graph is about to change; or else whether all of that is known to be finite."""
+        earned = _SHARE * max(watch.duration * 1e-9, _SHORTEST_CALL / 4)
+        if self._owed:
+            watch.unsaved_calls, self._owed = int(self._owed / earned), 0.0
+            return False
+        started, is_long = time.thread_time(), False
         saved: Saved | bool = False
         if self._wanted(modes):
             with contextlib.suppress(MemoryError):
-                fits = self._footprint.bytes_to_save(inputs) <= self._most_saved
-                saved = self._footprint.save(inputs) if fits else are_finite(inputs)
+                if (size := self._footprint.bytes_to_save(inputs)) <= self._most_saved:
+                    saved = self._footprint.save(inputs)
+                else:
+                    is_long = size > _MOST_SCANNED_BYTES
+                    saved = are_finite([inputs[k] for k in self._footprint.consumed])
         cost = time.thread_time() - started + _SHORTEST_CALL
         self._saved_calls -= 1
-        earned = _SHARE * max(watch.duration * 1e-9, _SHORTEST_CALL / 4)
         self._saving = min(max(self._saving + earned - cost, -cost), _SAVING_SECONDS)
-        if self._saving < 0 and self._saved_calls <= 0:
+        if is_long:
+            self._owed = cost
+        elif self._saving < 0 and self._saved_calls <= 0:
             watch.unsaved_calls = int(cost / earned)
         return saved
 
@@ -153,7 +163,7 @@ class _Keeper:
         if run is shadow.graph:
             self._interpreting, cost = self._interpreting - cost, 0
         if sum(warn(*each) for each in found):
-            self._most_saved = float("inf")
+            self._most_saved, self._owed = float("inf"), 0.0
             self._saving, self._saved_calls = _SAVING_SECONDS, _SAVED_CALLS
             watch.unsaved_calls = min(watch.unsaved_calls, 0)
             return None
@@ -212,5 +222,7 @@ class _Keeper:
         found = [(e.kind, e.hazard.name, e.origin) for e in errors if is_exact or e.kind & kinds]
         if ledger.unexplained and not (is_exact and ledger.is_complete):
             written = [inputs[k] for k in self._footprint.changed]
-            found += blamed(self._graph, self._hazards, ledger.unexplained, written, saved is True)
+            kept = [x for k, x in enumerate(inputs) if k not in self._footprint.changed]
+            were_finite = saved is True and are_finite(kept)
+            found += blamed(self._graph, self._hazards, ledger.unexplained, written, were_finite)
         return found
