@@ -37,6 +37,7 @@ UNROLLED_COUNT_IN_OBJECT_CODE = 4
 # A range or an array is unrolled if it is this short and all its iterations take this few values.
 UNROLLED_COUNT = 16
 UNROLLED_VALUES = 320
+WINDOWED_UNROLLED_VALUES = 60  # if they reduce windows of an array
 FUSING_UNROLLED_VALUES = 2_500  # if they only compute arrays that are not tiny
 TINY_ARRAY = 64  # elements
 ROLLED_LOOP_VALUES = 120  # what a rolled loop inside counts for

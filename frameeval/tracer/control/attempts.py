@@ -51,7 +51,8 @@ class Attempt:
         if forced:
             return limits.FORCED_UNROLLED_VALUES if arrays else limits.FORCED_UNROLLED_SCALARS
         if any(isinstance(node, ir.SerialLoop) or node.has_effect for node in nodes):
-            return limits.UNROLLED_VALUES
+            has_windows = any(map(_reduces_windows, nodes))
+            return limits.WINDOWED_UNROLLED_VALUES if has_windows else limits.UNROLLED_VALUES
         # More code that only computes large arrays will still be one kernel.
         sizes = [self.t.b.hint(v.array.size) for node in nodes for v in node.results if v.is_array]
         large = any(size is None or size > limits.TINY_ARRAY for size in sizes)
@@ -72,3 +73,8 @@ class Attempt:
         t.copies = self._copies
         if not keeps_functions:
             t.published, t.functions = self._published, self._functions
+
+
+def _reduces_windows(node: ir.Node) -> bool:
+    """As a convolution or a pooling by slices does. Each copy would be a nest of its own."""
+    return isinstance(node, ir.Reduce) and len(node.axes) > 1 and node.result.is_array
