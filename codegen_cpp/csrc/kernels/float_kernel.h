@@ -4,6 +4,8 @@
  */
 #include "product_tiles.h"
 
+#include "complex_kernel.h"
+
 /* `depth` rows of one vector of b's columns, of which there may be fewer than its lanes. */
 INLINE void NAME(pack_lanes)(const Product *p, const Scalar *b, int64_t depth, int64_t columns,
                              Vector *to, int vectors) {

@@ -20,6 +20,8 @@
 
 #define ROWS 6    /* of a tile */
 #define DEPTH 384 /* the most rows of a panel */
+#define COMPLEX_ROWS 4   /* of a tile of complex numbers, which have two sums each */
+#define COMPLEX_DEPTH 64 /* the most terms of such a sum */
 #define CACHE_LINE 64
 #define PACKED_ROWS 8 /* of b, across all the panels, so that its memory is read in order */
 

@@ -126,6 +126,22 @@ static ProductKernel vector_kernel(const FloatKernels *kernels, const Product *p
     return v.by_result == 1 && v.out_step == 1 && v.results >= 16 ? kernels->multiples : NULL;
 }
 
+static ProductKernel complex_kernel(int is_double, int64_t columns) {
+#if defined(__x86_64__)
+    if (fj_vector_bytes() == 64 && columns < (is_double ? 4 : 8))
+        return (is_double ? kernels_double_avx2 : kernels_float_avx2).complex_matrices;
+#endif
+    (void)columns;
+    return float_kernels(is_double)->complex_matrices;
+}
+
+/* Whether b stays in the level-1 cache as it lies. */
+static int is_small_complex(int dtype, const Product *p) {
+    if (dtype != FJ_COMPLEX64 && dtype != FJ_COMPLEX128) return 0;
+    if (p->b_column != 1 || p->out_column != 1 || p->n < 2) return 0;
+    return p->k <= COMPLEX_DEPTH && p->n <= 1024 && p->k * p->n <= 1024;
+}
+
 /* We never pack a, so its rows have to be contiguous. */
 static int beats_blas(const Product *p, double terms) {
     if (p->a_column != 1) return 0;
@@ -148,6 +164,7 @@ ProductKernel fj_product_kernel(int dtype, const Product *p, int has_numpy) {
         [FJ_INT64] = longs,
     };
     double terms = (double)p->m * (double)p->n * (double)p->k;
+    if (is_small_complex(dtype, p)) return complex_kernel(dtype == FJ_COMPLEX128, p->n);
     if (dtype > FJ_FLOAT64) {
         int is_better = dtype > FJ_BOOL ? p->n >= 4 && p->b_column == 1 : terms <= 64;
         return !has_numpy || is_better ? plain[dtype] : NULL;

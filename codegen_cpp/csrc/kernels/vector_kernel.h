@@ -68,4 +68,5 @@ static TARGET void NAME(multiples)(const Product *p) {
     for (; line < v.terms; line++) NAME(add_lines)(&v, line, 1);
 }
 
-static const FloatKernels NAME(kernels) = {NAME(matrices), NAME(dots), NAME(multiples)};
+static const FloatKernels NAME(kernels) = {NAME(matrices), NAME(dots), NAME(multiples),
+                                           NAME(complex_matrices)};

@@ -88,6 +88,40 @@ static void check(ProductKernel kernel, int size) {
 }
 
 #ifndef BYTES
+/* A complex matrix with contiguous rows is a real one of twice the width. */
+static char *complex_matrix(int64_t rows, int64_t columns, int size) {
+    for (int64_t row, column;;) {
+        char *data = matrix(rows, 2 * columns, &row, &column, size);
+        if (row == 2 * columns && column == 1) return data;
+        fj_aligned_free(data);
+    }
+}
+
+static double complex number(const char *data, int64_t index, int size) {
+    return element(data, 2 * index, size, 0) + I * element(data, 2 * index + 1, size, 0);
+}
+
+static void check_complex(ProductKernel kernel, int size) {
+    for (int trial = 0; trial < 120; trial++) {
+        int64_t m = 1 + below(11), n = 1 + below(21), k = 1 + below(COMPLEX_DEPTH);
+        Product p = {complex_matrix(m, k, size), complex_matrix(k, n, size),
+                     complex_matrix(m, n, size), m, n, k, k, 1, n, 1, n, 1, 0};
+        kernel(&p);
+        for (int64_t place = 0; place < m * n; place++) {
+            double complex sum = 0;
+            for (int64_t term = 0; term < k; term++)
+                sum += number(p.a, place / n * k + term, size) *
+                       number(p.b, term * n + place % n, size);
+            if (sum != number(p.out, place, size)) {
+                printf("wrong: complex, %d by %d by %d\n", (int)m, (int)k, (int)n);
+                exit(1);
+            }
+        }
+        fj_aligned_free(p.a), fj_aligned_free(p.b), fj_aligned_free(p.out);
+    }
+    puts("right");
+}
+
 static void check_floats(const FloatKernels *kernels, int size) {
     for (int trial = 0; trial < 200; trial++) {
         int64_t results = 1 + below(70);
@@ -100,6 +134,7 @@ static void check_floats(const FloatKernels *kernels, int size) {
         try(kernel ? kernel : kernels->matrices, &p, size);
     }
     check(kernels->matrices, size);
+    check_complex(kernels->complex_matrices, size);
 }
 #endif
 

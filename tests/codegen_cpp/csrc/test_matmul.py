@@ -51,6 +51,13 @@ def test_sizes_and_layouts(dtype, left, right, threads):
     )
 
 
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_small_complex_products_of_every_width(dtype, threads):
+    threads(3)
+    sizes = [(m, 9, n) for m in (2, 3, 4, 7) for n in range(2, 19)] + [(700, 64, 16), (90, 20, 49)]
+    check([(sample(dtype, (m, k)), sample(dtype, (k, n), 1)) for m, k, n in sizes])
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "c8", "i2", "i8"])
 @pytest.mark.parametrize(
     "sizes", [(1, 30, 1), (400, 9, 1), (1, 9, 400), (4, 0, 3), (0, 2, 3), (5, 1, 6)]

@@ -20,7 +20,9 @@ def decompose(b: Builder, node: Node, aliases: Aliases, has_blas: bool) -> None:
         node.value = _complex_part(b, node.value) or node.value
     elif isinstance(node, (ir.Map, ir.Reduce)):
         node.args = [_complex_part(b, arg) or arg for arg in node.args]
-    if isinstance(node, ir.Matmul) and _is_better_as_loops(b, node, has_blas):
+    if isinstance(node, ir.Matmul) and has_blas and _is_stack_of_vectors(node):
+        _matmul_of_stacked_vectors(b, node)
+    elif isinstance(node, ir.Matmul) and _is_better_as_loops(b, node, has_blas):
         _matmul_as_reduction(b, node)
     elif isinstance(node, ir.Concat) and not _is_good_index_map(node):
         _concat_as_stores(b, node)
@@ -54,14 +56,51 @@ def _complex_part(b: Builder, operand: Value) -> Value | None:
     return b.map(fn, [numbers], type_.dtype, axis_order(operand.array))
 
 
+def _vectors_and_matrix(node: ir.Matmul) -> tuple[Value, Value]:
+    return (node.left, node.right) if node.left.shape[-2] == 1 else (node.right, node.left)
+
+
+def _is_stack_of_vectors(node: ir.Matmul) -> bool:
+    """Whether many rows, or many columns, are each multiplied by the same matrix."""
+    shape, matrix = node.result.shape, _vectors_and_matrix(node)[1].array
+    if len(shape) < 3 or 1 not in shape[-2:] or matrix.strides[-3] != 0:
+        return False
+    is_plain = matrix.dtype.char in "fdFD" and node.absorbing is None
+    return is_plain and min(map(estimate, matrix.shape[-3:])) >= tuning.STACKED_SIDE
+
+
+def _matmul_of_stacked_vectors(b: Builder, node: ir.Matmul) -> None:
+    """The vectors become the rows of one matrix."""
+    vectors, matrix = _vectors_and_matrix(node)
+    *batch, stack, rows, columns = range(vectors.array.ndim)
+    is_row = vectors is node.left and vectors.shape[rows] == 1
+    terms, results = (rows, columns) if is_row else (columns, rows)
+    left = b.permute(vectors, [*batch, stack, results])
+    product = b.matmul(left, b.permute(matrix, [*batch, terms, results]))
+    axes = [*batch, stack, *((None, rows) if is_row else (rows, None))]
+    b.add(ir.Map([b.permute(product, axes)], node.results, fn="identity"))
+
+
 def _is_better_as_loops(b: Builder, node: ir.Matmul, has_blas: bool) -> bool:
     """BLAS wins only by reusing operands, which needs three axes that are not tiny."""
     sides, dtype = (*node.left.shape[-2:], node.right.shape[-1]), node.left.dtype
     if node.is_narrow:
         return False
+    if has_blas and _has_short_rows(node):
+        return True
     if not (1 in sides or is_tiny(sides) or dtype.kind not in "fc"):
         return False
     return not (has_blas and _suits_gemv(b, node))
+
+
+def _has_short_rows(node: ir.Matmul) -> bool:
+    """Whether it is small, and each row of its result is about one vector."""
+    sides = *node.left.shape[-2:], node.right.shape[-1]
+    return (
+        all(isinstance(side, int) and side <= tuning.SHORT_PRODUCT_SIDE for side in sides)
+        and estimate(sides[-1]) >= tuning.SHORT_LANES_FROM
+        and node.right.array.strides[-1] == node.result.array.strides[-1] == 1
+    )
 
 
 def _suits_gemv(b: Builder, node: ir.Matmul) -> bool:

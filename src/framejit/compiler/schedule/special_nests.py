@@ -102,7 +102,8 @@ def _write_columns(loops: LoopBuilder, stage: ComputeStage) -> None:
     *outer, columns = [axis for axis in stage.loops if axis not in stage.folded]
     *planes, rows = [axis for axis in stage.loops if axis in stage.folded]
     dtype, width = stage.expr.dtype, len(outputs(stage))
-    per_visit = 128 if estimate(columns.extent) <= tuning.NARROW_ROW else 8
+    per_visit = tuning.CACHED_ROWS_PER_VISIT if stage.is_jammed else tuning.ROWS_PER_VISIT
+    per_visit = 128 if estimate(columns.extent) <= tuning.NARROW_ROW else per_visit
     # Small planes, as of a filter's taps, all go by in one visit.
     extents = shapes.product([axis.extent for axis in (*planes, rows)])
     small = planes if isinstance(extents, int) and extents <= per_visit else []

@@ -21,6 +21,7 @@ from framejit.compiler.schedule.element_expressions import Expr, Indices
 from framejit.ir import PY_BOOL, ArrayType, Const, Node, Value
 from framejit.ir.aliasing import Aliases
 from framejit.ir.views import view_source
+from framejit.shapes import Size
 
 
 def is_local(symbol: Value) -> bool:
@@ -46,7 +47,7 @@ class ComputeStage:
         mask: Expr | None = None,
     ) -> None:
         self.node, self.axes, self.expr, self.target = node, list(axes), expr, target
-        self.folded, self.mask = list(folded), mask
+        self.folded, self.mask, self.is_jammed = list(folded), mask, False
         self.new_array = new_array  # the target's, if this stage is what makes it
         self.results = [value for value in (target, new_array) if isinstance(value, Value)]
         self.fn = node.fn or "" if isinstance(node, (ir.Reduce, ir.Scan, ir.Scatter)) else ""
@@ -163,6 +164,22 @@ def _space(type_: ArrayType, order: Sequence[int] | None = None) -> tuple[Indice
 def stages_of(
     node: Node, inlined: set[Value], aliases: Aliases, on_cpu: bool
 ) -> list[ComputeStage]:
+    stages = _stages_of(node, inlined, aliases, on_cpu)
+    for stage in filter(_is_tiny_but_complex, stages) if on_cpu else ():
+        stage.components, stage.loops = [], list(stage.axes)
+    return stages
+
+
+def _is_tiny_but_complex(stage: ComputeStage) -> bool:
+    if stage.loops or stage.expr.dtype.kind != "c":
+        return False
+    count = math.prod(estimate(axis.extent) for axis in stage.axes)
+    return isinstance(stage.node, (ir.Map, ir.Store)) and count >= tuning.TINY_COMPLEX_LOOPED_FROM
+
+
+def _stages_of(
+    node: Node, inlined: set[Value], aliases: Aliases, on_cpu: bool
+) -> list[ComputeStage]:
     expander = exprs.Expander(inlined)
     if isinstance(node, ir.Load):
         return [ComputeStage(node, (), expander.definition(node, ()), node.result)]
@@ -181,6 +198,9 @@ def stages_of(
         return [ComputeStage(node, axes, expander.definition(node, index), target, (), result)]
 
     stage = _folding(node, expander, *_space(node.source.array))
+    if on_cpu and _has_short_lanes(stage):
+        _write_out_other_axes(stage)
+        return [stage]
     return [(on_cpu and _jammed(stage, expander)) or stage]
 
 
@@ -195,6 +215,44 @@ def _folding(
         return ComputeStage(node, axes, term, result, folded)
     kept = [at for axis, at in enumerate(index) if isinstance(node, ir.Scan) or axis not in along]
     return ComputeStage(node, axes, term, access_to(result, kept, writes=True), folded, result)
+
+
+def _has_short_lanes(stage: ComputeStage) -> bool:
+    """Whether it is like a small matrix product, where a row of results best fills a vector."""
+    if not isinstance(stage.node, ir.Reduce) or not stage.axes or stage.axes[-1] in stage.folded:
+        return False
+    row, dtype = stage.axes[-1], stage.expr.dtype
+    if dtype.kind not in "fc" or not isinstance(row.extent, int):
+        return False
+    if not tuning.SHORT_LANES_FROM <= row.extent <= tuning.MEDIUM_AXIS:
+        return False
+    if any(isinstance(x, exprs.Piecewise) or exprs.data_indices(x) for x in stage.parts):
+        return False
+    offsets = [access.base.array.offset_of(access.indices) for access in stage.accesses]
+
+    def moves_by(axis: Axis, most: int, among: list[Size]) -> bool:
+        slopes = (shapes.split_linear(offset, axis) for offset in among)
+        return all(x and isinstance(x[0], int) and 0 <= x[0] <= most for x in slopes)
+
+    kept = (axis for axis in stage.axes if axis not in stage.folded)
+    long = [axis for axis in kept if estimate(axis.extent) > tuning.MEDIUM_AXIS]
+    terms = math.prod(estimate(axis.extent) for axis in stage.axes if axis not in long)
+    return (
+        terms * (4 if dtype.kind == "c" else 1) >= tuning.SHORT_LANES_TERMS
+        and moves_by(row, 1, offsets)
+        and not any(moves_by(axis, tuning.NEAR_STRIDE, offsets[:-1]) for axis in long)
+    )
+
+
+def _write_out_other_axes(stage: ComputeStage) -> None:
+    """As far as there is room; the terms first, so that the sums stay in registers."""
+    room, chosen = tuning.SHORT_LANES_UNROLLED, []
+    for axis in sorted(stage.axes[-2::-1], key=lambda axis: axis not in stage.folded):
+        if isinstance(axis.extent, int) and 0 < axis.extent <= min(room, tuning.MEDIUM_AXIS):
+            chosen.append(axis)
+            room //= axis.extent
+    stage.components = [axis for axis in stage.axes if axis in chosen]
+    stage.loops = [axis for axis in stage.axes if axis not in chosen]
 
 
 def _jammed(stage: ComputeStage, expander: exprs.Expander) -> ComputeStage | None:
@@ -222,7 +280,7 @@ def _jammed(stage: ComputeStage, expander: exprs.Expander) -> ComputeStage | Non
             index = tuple(shapes.substitute(at, {axis: height * strip + row}) for at in index)
             axes[position : position + 1] = shapes.free_symbols(strip, row)
             jammed = _folding(node, expander, index, axes)
-            jammed.components = shapes.free_symbols(row)
+            jammed.components, jammed.is_jammed = shapes.free_symbols(row), True
             jammed.loops = [each for each in axes if each not in jammed.components]
             return jammed
     return None

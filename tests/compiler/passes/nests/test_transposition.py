@@ -5,6 +5,8 @@ import pytest
 
 import framejit
 from framejit.compiler import tuning
+from framejit.compiler.analysis.cost import likely_trips
+from tests.compiler.schedule.plans import Plan
 from tests.support import assert_matches_numpy
 
 RNG = np.random.default_rng(0)
@@ -48,3 +50,14 @@ def test_adjacent_elements_of_a_lane_move_together(function, access):
     assert f"{access} <4 x double>" in framejit.capture(function, np.ones((400, 400))).source(
         "llvm"
     )
+
+
+def test_the_loops_around_a_column_major_volume_take_their_longest_steps_first():
+    def doubled(a):
+        for i in range(a.shape[0]):
+            for j in range(a.shape[1]):
+                for k in range(a.shape[2]):
+                    a[i, j, k] *= 2
+
+    plan = Plan(doubled, np.asfortranarray(RNG.random((30, 40, 50))))
+    assert [likely_trips(loop) for loop in plan.nodes("forall")] == [50, 40, 30]

@@ -1,7 +1,7 @@
 """Rearranging two directly nested `forall`s for a CPU. Their iterations commute, so any order does.
 
 - Interchange, when the outer one is the one that follows memory, as in a column-major Python loop.
-  In a deeper nest, that one sinks to the bottom.
+  In a deeper nest, that one sinks to the bottom, and the one with the longest steps rises.
 - Tiling, when each follows some of the arrays, as in a transpose. See also `transposition`.
 - Collapse, when the outer one is too short to keep many threads busy.
 """
@@ -32,11 +32,14 @@ def reorder_nests(graph: Graph) -> None:
                 while isinstance(node, ir.Forall) and (inner := _only_inner_loop(node, aliases)):
                     if not _rearrange(b, node, inner, outermost, times, aliases):
                         break
-                region.nodes.append(node)
                 if not (isinstance(node, ir.Forall) and node.tiled):
                     trips = likely_trips(node) if isinstance(node, ir.AnyLoop) else 1
                     for child in node.regions:
                         visit(child, outermost and not isinstance(node, ir.Forall), times * trips)
+                    if isinstance(node, ir.Forall) and (inner := _only_inner_loop(node, aliases)):
+                        if _takes_shorter_steps(node, inner):
+                            _interchange(b, node, inner)
+                region.nodes.append(node)
 
     visit(graph.body, outermost=True, times=1)
 
@@ -71,7 +74,7 @@ def _rearrange(
     body = list(inner.body.walk())
     if any(isinstance(node, (ir.Forall, ir.Matmul)) for node in body):
         if _belongs_innermost(outer, inner, aliases):
-            _nest(b, outer, inner, [columns, rows], lambda j, i: (i, j))
+            _interchange(b, outer, inner)
             return False
         is_short = outermost and estimate(rows) < tuning.COLLAPSED_BELOW
         if not is_short or _may_be_endless(rows, columns):
@@ -82,7 +85,7 @@ def _rearrange(
     if not along_inner[1] or not along_outer[0] or estimate(rows) < tuning.INTERCHANGED_FROM:
         return False
     if not along_outer[1]:
-        _nest(b, outer, inner, [columns, rows], lambda j, i: (i, j))
+        _interchange(b, outer, inner)
     else:
         _transpose(b, outer, inner, times, aliases)
     return False
@@ -112,6 +115,26 @@ def _belongs_innermost(outer: ir.Forall, inner: ir.Forall, aliases: Aliases) -> 
     contiguous, scattered = count_accesses(outer, body)
     is_long = estimate(size_of(outer.count)) >= tuning.INTERCHANGED_FROM
     return is_long and contiguous > 0 and not scattered and count_accesses(innermost, body)[1] > 0
+
+
+def _takes_shorter_steps(outer: ir.Forall, inner: ir.Forall) -> bool:
+    """Through every array, where both are around a loop that follows memory."""
+    deeper = [node for node in inner.body.walk() if isinstance(node, ir.AnyLoop)]
+    if len(deeper) != 1 or not isinstance(deeper[0], ir.Forall) or outer.results:
+        return False
+    offsets = [size_of(x.offset) for x in inner.body.walk() if isinstance(x, ir.AtOffset)]
+
+    def strides(loop: ir.Forall) -> list[Size | None]:
+        varying = varying_values(loop)
+        return [stride_along(offset, loop.index, varying) for offset in offsets]
+
+    pairs = zip(strides(outer), strides(inner), strict=True)
+    is_long = likely_trips(inner) >= min(likely_trips(outer), tuning.COLLAPSED_BELOW)
+    return is_long and all(x and y and abs(estimate(x)) < abs(estimate(y)) for x, y in pairs)
+
+
+def _interchange(b: Builder, outer: ir.Forall, inner: ir.Forall) -> None:
+    _nest(b, outer, inner, [size_of(inner.count), size_of(outer.count)], lambda j, i: (i, j))
 
 
 def _may_be_endless(*counts: Size) -> bool:
