@@ -32,6 +32,7 @@ typedef struct {
     ProductKernel matrices;
     ProductKernel dots;      /* with a vector, if its terms and the matrix's are contiguous */
     ProductKernel multiples; /* the same, if the results and their elements of the matrix are */
+    ProductKernel complex_matrices; /* for small ones: see `is_small_complex` */
 } FloatKernels;
 
 /* The compiler may not contract, so the kernels fuse by name where the instruction set can. */
