@@ -167,12 +167,15 @@ intptr_t fj_new_letter(Run *run, PyObject *unused, const Part *parts) {
     return letter ? (intptr_t)letter : leave_raising(run);
 }
 
-/* The parts are a tuple of a string or bytes, a start, and a length or None. */
+/* The parts are a tuple of a string or bytes, a start, and a length or None. A length that is
+ * None on other paths is boxed. */
 intptr_t fj_new_substring(Run *run, PyObject *unused, const Part *parts) {
     (void)unused;
     PyObject *text = parts[1].object;
-    if (!parts[3].cls) return (intptr_t)Py_NewRef(text);
-    Py_ssize_t start = parts[2].integer, stop = start + parts[3].integer;
+    Part length = parts[3];
+    if (!length.cls && length.object == Py_None) return (intptr_t)Py_NewRef(text);
+    if (!length.cls) length.integer = PyLong_AsSsize_t(length.object);
+    Py_ssize_t start = parts[2].integer, stop = start + length.integer;
     PyObject *made = PyUnicode_Check(text) ? PyUnicode_Substring(text, start, stop)
                                            : PySequence_GetSlice(text, start, stop);
     return made ? (intptr_t)made : leave_raising(run);

@@ -212,3 +212,14 @@ def test_an_option_is_still_pinned():
 
     assert "object" not in str(framejit.capture(run, np.ones(3), "Sine wave").graph)
     assert_matches_numpy(run, np.zeros(3), "Sine wave")
+
+
+def test_a_string_that_is_whole_on_one_path_and_a_slice_on_another():
+    def run(word, text, data):
+        for k in data:
+            if k > 4:
+                word = (word + text[::2])[-3:]
+            word = (word + word)[1:4]
+        return word
+
+    assert_matches_numpy(run, "seed", DNA, np.array([1, 7, 2, 2, 9, 0] * 3))
