@@ -102,7 +102,9 @@ def flatten(form: Form, var: Var, side: Predecessor) -> list[Value]:
 
 def flatten_contents(form: Form, obj: Obj, side: Predecessor) -> list[Value]:
     if form == forms.REAL_LIST:
-        return [boxing.materialise(side.t, obj, side.owns)]
+        # Asked first: while the list is being made, its own references to its items are hidden.
+        owned = set(filter(side.owns, side.references))
+        return [boxing.materialise(side.t, obj, owned.__contains__)]
     if isinstance(form, forms.Parts) and form.keys is not None:
         return flatten(form, forms.aligned(obj, form.keys, side), side)
     if isinstance(form, forms.Parts) and form.cls is Items:

@@ -348,3 +348,18 @@ def test_a_finaliser_in_a_loop_sees_what_is_in_registers(hold):
         hold([Witness() if k % 700 == 699 else None for k in range(2000)]), progress
     )
     assert seen == [699, 1399] and framejit.stats().graphs
+
+
+def test_a_list_that_a_join_puts_in_another_keeps_its_identity():
+    def run(things, k):
+        xs = [1, 2, 3]
+        things.append(xs)
+        if k % 2:
+            things.append(4)
+        return xs
+
+    compiled = framejit.compile(run)
+    for k in range(4):
+        things = [None] * 5
+        assert compiled(things, k) is things[5]
+    assert framejit.stats().graphs
