@@ -36,20 +36,29 @@ def _lower_bound(size: Size, depth: int = 0) -> int:
     best = _interval(size)[0]
     if not isinstance(size, SizeExpr) or depth == _MAX_DEPTH:
         return best
-    for symbol in reversed(free_symbols(size)):
+    symbols = free_symbols(size)
+    if len(symbols) == 1 and symbols[0].options():
+        return best  # Its range was found from those of its options.
+    for symbol in reversed(symbols):
         if not (symbol.at_least or symbol.at_most) or not (parts := split_linear(size, symbol)):
             continue
         slope, rest = parts
         least, most = _interval(slope)
-        if depth < _MAX_CASE_DEPTH and (options := symbol.options()):
-            best = max(best, min(_lower_bound(slope * each + rest, depth + 1) for each in options))
+        options = symbol.options() if depth < _MAX_CASE_DEPTH else ()
+        cases = {each: _lower_bound(slope * each + rest, depth + 1) for each in options}
+        best = max(best, min(cases.values(), default=best))
         if least >= 0:
             bounds = symbol.at_least or (symbol.low,)
         elif most <= 0:
             bounds = symbol.at_most or (symbol.high,)
         else:
             continue
-        return max(best, *(_lower_bound(slope * bound + rest, depth + 1) for bound in bounds))
+        for bound in bounds:  # A minimum's bounds are its options, which are not tried twice.
+            found = (
+                cases[bound] if bound in cases else _lower_bound(slope * bound + rest, depth + 1)
+            )
+            best = max(best, found)
+        break
     return best
 
 
