@@ -187,7 +187,7 @@ THEMES = {
         int="len($queue) | len($heap) | len($buffer)",
         number="$queue[<small>] | $queue.popleft() | $heap[0][0] | $buffer[<small>] | sum($buffer)",
         test="$queue | $heap | k in $queue | k in $buffer",
-        iterable="$queue | $buffer[:3] | $buffer",
+        iterable="$queue | $buffer[:3] | itertools.islice($buffer, 40)",
         statement="""$queue.append(<number>) | $queue.appendleft(<number>) | $queue.rotate(<small>)
             if $queue:\\n    $x += $queue.popleft() | if $queue:\\n    $x -= $queue.pop()
             $queue.extend((k, i)) | heapq.heappush($heap, (<number>, <int>)) | $queue.clear()
@@ -196,6 +196,7 @@ THEMES = {
             if $heap:\\n    heapq.heapreplace($heap, (<number>, i)) | heapq.heapify($xs)
             heapq.heappush($xs, <number>) | $buffer[<small>] = <int> | $buffer[k % 3] += <int>
             $buffer.append(k) | $queue[<small>] = k | $buffer[1:2] = $buffer[:1]
+            for v in $buffer:\\n    $x += v\\n    if len($buffer) < 12:\\n        $buffer.append(k)
             $buffer.reverse()""",
     ),
     "strings": _table(
