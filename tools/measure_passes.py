@@ -39,6 +39,8 @@ PASSES = {
     "merge_common_values": "pipeline",
     "hoist_invariants": "passes.loops.hoisting",
     "batch_row_products": "passes.batching.row_products",
+    "gather_nested_dots": "passes.batching.nested_dots",
+    "total_by_slabs": "passes.batching.binned_totals",
     "sort_into_groups": "passes.batching.groups",
     "share_matrix_reads": "passes.batching.shared_matrices",
     "split_off_recent_terms": "passes.loops.recent_terms",
@@ -111,6 +113,14 @@ def repeated_product(x, w):
     return np.tanh(x @ w) * (1 - np.tanh(x @ w))
 
 
+def product_by_dots(a, b):
+    c = np.empty((a.shape[0], b.shape[1]), a.dtype)
+    for i in range(a.shape[0]):
+        for j in range(b.shape[1]):
+            c[i, j] = np.dot(a[i], b[:, j])
+    return c
+
+
 def symmetrised(a):
     return a + a.T
 
@@ -129,6 +139,7 @@ EXTRA_PROGRAMS: dict[str, tuple[Callable[..., Any], list[tuple[int, ...]]]] = {
     "nn_attention": (attention, [(1, 4, 1024, 64)] * 3),
     "invariant_kernel": (invariant_kernel, [(500,)] * 2),
     "repeated_product": (repeated_product, [(1000, 500), (500, 500)]),
+    "product_by_dots": (product_by_dots, [(400, 400)] * 2),
     "symmetrised": (symmetrised, [(2048, 2048)]),
     "by_columns": (by_columns, [(2000, 2000)] * 2),
     "column_sweep": (column_sweep, [(2000, 2000)]),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from framejit import ir, shapes
 from framejit.compiler import tuning
-from framejit.compiler.analysis.cost import executions, likely_size, likely_trips
+from framejit.compiler.analysis.cost import estimate, executions, likely_size, likely_trips
 from framejit.compiler.analysis.footprint import MemoryBudget, bytes_of
 from framejit.compiler.expansion import expand_abstract_ops
 from framejit.compiler.expansion.offers import Takes, settle_offers
@@ -90,6 +90,8 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
         from framejit.compiler.passes.batching.shared_matrices import share_matrix_reads
 
         share_matrix_reads(graph)
+    if on_cpu:
+        _total_by_slabs(graph)
     if not on_cpu and sum(isinstance(node, ir.Nonzero) for node in graph.body.walk()) > 1:
         from framejit.compiler.passes.batching.selections import count_masks_together
 
@@ -192,6 +194,10 @@ def _block_factorisations(graph: Graph) -> None:
 
 
 def _batch_iterations(graph: Graph, on_cpu: bool) -> None:
+    if on_cpu and (nests := [x for x in nodes_within(graph.body, ir.For) if _nests_dots(x[1])]):
+        from framejit.compiler.passes.batching.nested_dots import gather_nested_dots
+
+        gather_nested_dots(graph, nests)
     nodes = [(node, likely_trips(loop)) for loop in _for_loops(graph) for node in loop.body.nodes]
     if any(
         max(map(likely_size, node.reads)) >= tuning.BATCHED_MATRIX_FROM
@@ -211,6 +217,37 @@ def _batch_iterations(graph: Graph, on_cpu: bool) -> None:
         from framejit.compiler.passes.batching.groups import sort_into_groups
 
         sort_into_groups(graph, on_cpu)
+
+
+def _nests_dots(outer: ir.For) -> bool:
+    least = tuning.BATCHED_WORK_FROM / likely_trips(outer)
+    return not outer.results and any(
+        likely_trips(inner) * likely_size(x.source) >= least
+        for inner in outer.body.nodes
+        if isinstance(inner, ir.For)
+        for x in inner.body.nodes
+        if isinstance(x, ir.Reduce) and x.fn == "add" and x.source.array.ndim == 1
+        if inner.index not in shapes.free_symbols(*x.source.shape)
+    )
+
+
+def _total_by_slabs(graph: Graph) -> None:
+    def suits(node: ir.Scatter) -> bool:
+        index, *others = node.indices
+        is_free = node.any_order or node.array.dtype.kind in "iu"
+        if others or not index.is_array or node.fn != "add" or node.flagged or not is_free:
+            return False
+        # A histogram's edges are as many as its bins. Any other totals may be huge and untouched.
+        size = node.array.array.size
+        bins = estimate(size) if node.any_order else shapes.value_range(size)[1]
+        least = tuning.MIN_BINNED_SLABS * tuning.ELEMENTS_PER_BIN * bins
+        is_tall = estimate(index.shape[0]) >= tuning.ROW_SLABS
+        return is_tall and likely_size(index) >= max(least, tuning.BINNED_FROM)
+
+    if found := [x for x in nodes_within(graph.body, ir.Scatter) if suits(x[1])]:
+        from framejit.compiler.passes.batching.binned_totals import total_by_slabs
+
+        total_by_slabs(graph, found)
 
 
 def _reduce_searches(graph: Graph) -> None:

@@ -178,6 +178,13 @@ SORTED_WORK_FROM = 1 << 24  # tests in the whole loop: fewer do not repay compil
 UNKNOWN_GROUPS = 64  # groups, where the data decide how many there are
 GPU_GROUP_TOTALS = 1 << 15  # totals, of all groups together, so that few threads queue for each
 
+# Counting into bins
+
+BINNED_FROM = 1 << 17  # elements: fewer do not repay compiling the slabs
+ELEMENTS_PER_BIN = 16  # of a slab, at least
+MIN_BINNED_SLABS = 4  # such slabs
+BINNED_BLOCK = 1024  # elements whose indices are computed at a time, and stay in L1
+
 # Operations folded into tiles
 
 MIN_TILE_ELEMENTS = 32  # elements: smaller tiles make poor vector loops

@@ -199,6 +199,7 @@ class Scatter(Assignment, Indexed, op="scatter", stages=_UNTIL_LAUNCHED):
     indices = operands(2)
     fn: str | None
     flagged = False
+    any_order = False  # whether floats may be added in another, as the terms of a sum may
 
     @property
     def reads(self) -> list[Value]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from framejit import ir
 from framejit.ir import Builder
 from framejit.ir.builder import MAX_EXTENT
 from framejit.ops.common.arrays import broadcast_to, copied, section
@@ -20,12 +21,12 @@ from framejit.ops.table import Traced, call, row, unsupported
 from framejit.shapes import Size
 
 
-def _binned(index: Traced, length: Size, weights: Traced | None) -> Traced:
-    """Totals by an index that is in range."""
+def _binned(index: Traced, length: Size, weights: Traced | None, by_blocks: bool = False) -> Traced:
+    """Totals by an index that is in range. `by_blocks` says that NumPy adds up partial ones."""
     b = index.b
     terms = cast(b, 1, INT64) if weights is None else broadcast_to(weights, index.shape)
     totals = b.fill(cast(b, 0, terms.dtype).value, [length])
-    b.scatter(totals, [index.value], terms.value, "add")
+    b.add(ir.Scatter([totals, terms.value, index.value], fn="add", any_order=by_blocks))
     return Traced(b, totals)
 
 
@@ -34,6 +35,7 @@ def bincount(b: Builder, x: Any, /, weights: Any = None, minlength: Any = 0) -> 
     index, least = operand(b, x), as_size(b, minlength)
     if index.ndim != 1 or not np.can_cast(index.dtype, INT64):
         raise unsupported("`bincount` takes a vector of integers")
+    limit = min(MAX_EXTENT, 256**index.dtype.itemsize)  # which the passes can see
     index = cast(b, index, INT64)
     require(b, least, "`minlength` is not negative")
     lowest, largest = (fold(fn, index, [0]) for fn in ("minimum", "maximum"))
@@ -41,7 +43,7 @@ def bincount(b: Builder, x: Any, /, weights: Any = None, minlength: Any = 0) -> 
     if weights is not None:
         weights = cast(b, operand(b, weights), FLOAT64)
         require(b, common_shape(b, weights.shape, index.shape)[0] - 1, "there are weights to add")
-    highest = apply("minimum", largest, MAX_EXTENT).value
+    highest = apply("minimum", largest, limit).value
     return _binned(index, b.size_function("maximum", b.size(highest) + 1, least), weights)
 
 
@@ -118,7 +120,8 @@ def histogram(
     else:
         count = as_size(b, bins)
         edges, index = _even_bins(x, count, range)
-    totals = _binned(index, count + 1, None if weights is None else cast(b, weights, FLOAT64))
+    wide = None if weights is None else cast(b, weights, FLOAT64)
+    totals = _binned(index, count + 1, wide, by_blocks=True)
     dtype = INT64 if weights is None else weights.dtype
     totals = copied(cast(b, section(totals, 0, 0, count), dtype))
     if density:

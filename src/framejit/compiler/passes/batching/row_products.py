@@ -19,8 +19,9 @@ It gains too if it is long, as in a large triangular solve, since threads can sh
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from framejit import ir, shapes
@@ -35,6 +36,7 @@ from framejit.compiler.passes.verdicts import log_verdict
 from framejit.compiler.schedule.element_expressions import Expander, Expr, Read
 from framejit.ir import PY_INT, Builder, Graph, Node, Region, Value, ViewMap, dataflow, size_of
 from framejit.ir.aliasing import Aliases
+from framejit.ir.builder import MAX_EXTENT
 from framejit.shapes import Size, SizeExpr
 
 
@@ -78,23 +80,62 @@ class _Room(NamedTuple):
 
 
 def batch_row_products(graph: Graph, on_cpu: bool) -> None:
-    b, aliases = Builder(graph), None
-    room = _Room(tuning.MAX_STRIP, tuning.MEMORY_ALLOWANCE)
-    room = room if on_cpu else _Room(tuning.GPU_STRIP, tuning.GPU_STRIP_BYTES)
+    b, aliases = Builder(graph), functools.cache(lambda: Aliases(graph))
     for region, loop in dataflow.nodes_within(graph.body, ir.For):
-        candidates = [x for x in loop.body.nodes if _is_large(x) or _is_triangular_dot(x, loop)]
-        if not candidates or not can_strip_mine(loop) or not _runs_to_its_end(loop):
-            continue
-        aliases = aliases or Aliases(graph)
-        finder = _Finder(loop, aliases, room)
-        products = [found for node in candidates if (found := finder.product(node))]
-        # On a GPU, the terms that are left to an iteration take as long as all of them.
-        products = [product for product in products if on_cpu or not product.terms.growth]
-        if products and _pays(loop, products, room):
-            _batch(b, region, loop, products, room)
+        if products := _products_to_batch(loop, aliases, on_cpu):
+            _batch(b, region, loop, products, _room(on_cpu))
             loop.stays_serial |= not on_cpu
-            aliases = None
+            aliases.cache_clear()
             log_verdict(loop, "multiplies many vectors at once")
+
+
+def can_batch(loop: ir.For, aliases: Aliases) -> bool:
+    """On a CPU."""
+    return bool(_products_to_batch(loop, lambda: aliases, True))
+
+
+def take_dots_at_once(b: Builder, region: Region, loop: ir.For, aliases: Aliases) -> bool:
+    """Puts one product ahead of the loop for each dot with a fixed vector. False if it has none."""
+    count, finder = size_of(loop.count), _Finder(loop, aliases, _Room(MAX_EXTENT, 0), True)
+    if not _runs_to_its_end(loop) or shapes.value_range(count)[0] < 0:
+        return False
+    found = (finder.product(node) for node in loop.body.nodes if _factors(node))
+    products = [x for x in found if x and not (x.terms.growth or x.copies_vectors)]
+    products = [x for x in products if _is_in_bounds(x.matrix, x.terms)]
+    for product in products:
+        with b.inserting(region, loop):
+            results = _strip_product(b, product, loop.index, 0, count)
+        with b.inserting(loop.body, product.node, replace=True):
+            b.add(ir.Load([results, loop.index, b.const(0)], product.node.results))
+    needed = dataflow.backward_slice(loop.body.nodes, lambda node: not isinstance(node, ir.Map))
+    loop.body.nodes = needed if products else loop.body.nodes
+    return bool(products)
+
+
+def _is_in_bounds(vector: Access, terms: _Range) -> bool:
+    """Even if the loop that reads it never runs."""
+    indices = vector.substituted({terms.symbol: SizeExpr.of(Axis(terms.first_length))}).indices
+    slacks = (x for k, n in zip(indices, vector.base.shape, strict=True) for x in (k, n - 1 - k))
+    return all(shapes.value_range(slack)[0] >= 0 for slack in (terms.first_length, *slacks))
+
+
+def _room(on_cpu: bool) -> _Room:
+    if on_cpu:
+        return _Room(tuning.MAX_STRIP, tuning.MEMORY_ALLOWANCE)
+    return _Room(tuning.GPU_STRIP, tuning.GPU_STRIP_BYTES)
+
+
+def _products_to_batch(
+    loop: ir.For, aliases: Callable[[], Aliases], on_cpu: bool
+) -> list[_Product]:
+    candidates = [x for x in loop.body.nodes if _is_large(x) or _is_triangular_dot(x, loop)]
+    if not candidates or not can_strip_mine(loop) or not _runs_to_its_end(loop):
+        return []
+    finder = _Finder(loop, aliases(), _room(on_cpu))
+    products = [found for node in candidates if (found := finder.product(node))]
+    # On a GPU, the terms that are left to an iteration take as long as all of them.
+    products = [product for product in products if on_cpu or not product.terms.growth]
+    return products if products and _pays(loop, products, _room(on_cpu)) else []
 
 
 def _factors(node: Node) -> list[Value]:
@@ -175,7 +216,8 @@ def _bytes_per_row(product: _Product, iteration: Size) -> Size:
 
 
 class _Finder:
-    def __init__(self, loop: ir.For, aliases: Aliases, room: _Room) -> None:
+    def __init__(self, loop: ir.For, aliases: Aliases, room: _Room, any_dot: bool = False) -> None:
+        self.any_dot = any_dot  # and not only those that gain by a strip
         self.loop, self.aliases, self.index, self.room = loop, aliases, loop.index, room
         self.inner = dataflow.defined_within(loop) - {loop.index}
         is_written = aliases.overlap_test(aliases.changed_by(loop))
@@ -211,7 +253,7 @@ class _Finder:
         ):
             return
         orders = [factors, factors[::-1]]
-        if not _is_long_dot(node):
+        if not (self.any_dot or _is_long_dot(node)):
             orders = [each for each in orders if _lies_across(each[0], self.index)][:1]
         ranges = self.ranges(factors[0].shape[0]), self.ranges(1)
         for (vector, fixed), terms, results in itertools.product(orders, *ranges):

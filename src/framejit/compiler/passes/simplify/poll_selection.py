@@ -17,8 +17,12 @@ def choose_polls(graph: Graph, target: str) -> None:
         _keep_polls_of_open_loops(graph)
         return
     for loop in [node for node in graph.body.walk() if isinstance(node, ir.For)]:
-        if _ends_soon(loop):
-            _remove_polls(loop.body)
+        choose_polls_of(loop)
+
+
+def choose_polls_of(loop: ir.For) -> None:
+    if _ends_soon(loop):
+        _remove_polls(loop.body)
 
 
 def _keep_polls_of_open_loops(graph: Graph) -> None:
