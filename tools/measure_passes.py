@@ -61,6 +61,8 @@ PASSES = {
     "absorb_private_stores": "schedule.scheduler",
     "reuse_buffers": "schedule.scheduler",
     "recompute_stencil_stages": "schedule.inlining",
+    "tile_in_time": "passes.steps.choice",
+    "block_pivots": "passes.steps.choice",
     "roll_rows": "passes.nests.rolling_rows",
     "fuse_rows": "passes.nests.row_fusion",
     "reorder_nests": "pipeline",

@@ -23,6 +23,7 @@ from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.simplify.flattening import simplify_control_flow
 from framejit.compiler.passes.simplify.masked_stores import restore_masks
 from framejit.compiler.passes.simplify.overflow_checks import remove_needless_overflow_checks
+from framejit.compiler.passes.steps.candidates import loops_of_large_steps
 from framejit.compiler.schedule.scheduler import schedule
 from framejit.ir import Graph, Stage, size_of, verify
 from framejit.ir.aliasing import Aliases
@@ -126,6 +127,7 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
 
     if on_cpu:
         large_zeros.decide_on_zeros_at_run_time(graph)
+        _block_steps(graph)
         _join_nests(graph)
         reorder_nests(graph)
         _lighten_vector_loops(graph)
@@ -317,6 +319,13 @@ def _sums_a_changing_length(node: ir.Node) -> bool:
 
 def _products(graph: Graph) -> list[ir.Matmul]:
     return [node for node in graph.body.walk() if isinstance(node, ir.Matmul)]
+
+
+def _block_steps(graph: Graph) -> None:
+    if loops := dict(loops_of_large_steps(graph.body)):
+        from framejit.compiler.passes.steps.choice import block_steps
+
+        block_steps(graph, loops)
 
 
 def _join_nests(graph: Graph) -> None:

@@ -277,6 +277,36 @@ ROLLED_BLOCKS = 16  # blocks that the rows are cut into, for as many threads
 ROLLED_BLOCK = 4, 32  # rows of a block, at least and at most, for each that it computes again
 MIN_ROLLED_BLOCKS = 8  # blocks: fewer would leave more threads idle than the rings save
 
+# Several steps of a stencil at a time
+
+TILED_FROM = 3 << 19  # bytes of a step's arrays: fewer stay in L2 as they are
+TILED_VECTORS_FROM = 1 << 17  # the same in one dimension, whose tiles stay in L1
+TILED_TRAFFIC_FROM = 1 << 25  # bytes in all the steps, to repay compiling the tiles
+TILED_BYTES = 640 << 10  # of the rows that a front has between its first and its last stage
+TILED_VISIT = 1024  # elements that a stage takes at a time, to repay finding its bounds
+TIME_BLOCKS = 16  # blocks, for as many threads
+TIME_STRIPS = 4, 8, 16, 32, 64  # blocks along a second axis, of which the best is taken
+NARROWEST_STRIP = 512  # elements of such a block's row or plane: the prefetcher needs a run
+ENOUGH_TILED_ROWS = 6  # rows of a front, from which a second axis would gain little
+SECOND_AXIS_GAIN = 2  # times the steps, to repay four launches and shorter runs
+MIN_TILED_STEPS = 2  # steps of a round
+MAX_TILED_STEPS = 32  # steps of a round: with more, no less is fetched that would show
+TILED_ROUND_COST = 1 << 32  # cost between two polls
+MAX_STEP_PERIOD = 3  # steps until the buffers are back in their places, each of which is compiled
+MAX_TILED_STAGES = 24  # each of which is compared with each other
+MAX_TIME_TILED_NODES = 800  # of all the steps of a period
+
+# Several pivots at a time
+
+PIVOTED_MATRIX_FROM = 1 << 16  # bytes: a smaller matrix is as good as in L1
+PIVOTED_TRAFFIC_FROM = 1 << 23  # bytes in all the steps, to repay compiling a step twice
+PIVOTS = 8  # of a round: one thread has their own rows, so more would hold up the others
+MORE_PIVOTS_FROM = 1500  # rows from which a round has twice as many, since they come from memory
+PIVOTED_STRIP = 4  # rows that share each load of a pivot: more would spill
+MAX_JAMMED_UPDATE = 16  # instructions of an update that is compiled for each of those
+MAX_PIVOTED_TURNS = 3  # of a loop that `split_at` has made
+MAX_PIVOTED_NODES = 300  # of a step
+
 # Work on a GPU or on its host
 
 GPU_LAUNCH_COST = 1 << 14  # cost of work that takes as long as a launch

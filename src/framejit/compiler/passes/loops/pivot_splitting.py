@@ -18,7 +18,7 @@ from framejit.compiler.analysis.dependence import Access
 from framejit.ir import PY_BOOL, PY_INT, Builder, Region, ScalarType, Value, size_of
 from framejit.ir.dataflow import nodes_within
 from framejit.ir.rewrite import replace_uses
-from framejit.shapes import Size, SizeExpr
+from framejit.shapes import Size
 
 _ON_ELEMENTS = (ir.PureScalar, ir.AnyView, ir.Load, ir.Put, ir.If, ir.Block, ir.Jump, ir.Checkpoint)
 
@@ -49,8 +49,8 @@ def split_at(b: Builder, region: Region, loop: ir.For, pivot: Size) -> Region:
 
         start = choice(0, before, through)
         length = b.size_value(choice(before, through - before, count - through))
-        if isinstance(count, SizeExpr) and length.node:
-            length.at_most = (count,)
+        if length.node:
+            length.at_most = count, count - start
         loop.count, body.params[0] = length, b.loop_index(size_of(length))
         with b.rebuilding(body) as nodes:
             position = b.size_value(start + size_of(loop.index))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from framejit import ir
 from framejit.compiler.analysis.rows import Sweep
-from framejit.ir import Builder, DType, Graph, Node, Value
+from framejit.ir import Builder, DType, Graph, Node, Region, Value, size_of
+from framejit.ir.dataflow import regions_within
 from framejit.shapes import Size
 
 
@@ -28,6 +29,17 @@ def add_row(b: Builder, sweep: Sweep, number: Size) -> list[Value]:
         return iteration(number)
     start = number * sweep.width
     return b.forall(sweep.width, lambda k: iteration(start + k), reductions_of([loop])).results
+
+
+def redirect(b: Builder, region: Region, moves: Mapping[Node, tuple[Value, Size]]) -> None:
+    """Give each of these accesses another array, and add so much to its offset."""
+    for inner in regions_within(region):
+        with b.rebuilding(inner) as nodes:
+            for node in nodes:
+                if isinstance(node, ir.AtOffset) and node in moves:
+                    node.array, further = moves[node]
+                    node.offset = b.size_value(size_of(node.offset) + further)
+                inner.nodes.append(node)
 
 
 def merge_fusions(graph: Graph, loops: Sequence[Node], merged: Node) -> None:

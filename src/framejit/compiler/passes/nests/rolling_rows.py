@@ -17,10 +17,10 @@ from framejit.compiler import tuning
 from framejit.compiler.analysis import rows
 from framejit.compiler.analysis.cost import estimate, iteration_cost, likely_size
 from framejit.compiler.analysis.footprint import bytes_of
-from framejit.compiler.passes.nests.nest_editing import add_row, merge_fusions
+from framejit.compiler.passes.nests.nest_editing import add_row, merge_fusions, redirect
 from framejit.ir import PY_BOOL, Builder, Graph, Node, Region, Value, size_of
 from framejit.ir.aliasing import Aliases
-from framejit.ir.dataflow import regions_within, ways_out
+from framejit.ir.dataflow import ways_out
 from framejit.shapes import Size
 
 
@@ -159,16 +159,10 @@ class _Pipeline:
 
 def _redirect(b: Builder, stage: _Stage, rings: dict[Value, Value], index: Size) -> None:
     """Make its accesses to the arrays that have rings go to those."""
-    moves: dict[Node, Size] = {}
+    moves: dict[Node, tuple[Value, Size]] = {}
     for access, (root, row, *_) in stage.nest.accesses.items():
         if root in rings:
             assert row is not None
             place = b.size_function("remainder", index + row, rings[root].shape[0])
-            moves[access] = (place - index - row) * rows.row_stride(root)
-    for region in regions_within(stage.nest.loop.body):
-        with b.rebuilding(region) as nodes:
-            for node in nodes:
-                if isinstance(node, ir.AtOffset) and node in moves:
-                    node.offset = b.size_value(size_of(node.offset) + moves[node])
-                    node.array = rings[node.array.root]
-                region.nodes.append(node)
+            moves[access] = rings[root], (place - index - row) * rows.row_stride(root)
+    redirect(b, stage.nest.loop.body, moves)
