@@ -299,7 +299,8 @@ def _may_be_shared(t: Trace, frame: Frame, iterator: Var) -> bool:
         return not (iterator.cls is type(iter(range(0))) and "range" in frame.code.co_names)
     if [step.op for step in steps] == [StepOp.LOAD_LOCAL, StepOp.GET_ITER]:
         source = frame.locals[steps[0].arg]
-        if type(source) is Outside and steps[0].arg not in program.loops[frame.pc].assigned:
+        loop = program.loops.get(frame.pc)  # None if its body always leaves it
+        if type(source) is Outside and not (loop and steps[0].arg in loop.assigned):
             t.iterated.append(source)
             return type(source.example) not in (list, tuple, range, str, bytes, np.ndarray)
     return True

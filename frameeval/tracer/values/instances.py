@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from framejit.frameeval.bytecode import FlowGraph, StepOp
 from framejit.frameeval.guesses import holdable
 from framejit.frameeval.guesses.classes import class_entry, is_builtin_class
 from framejit.frameeval.resume import iterator_polyfills, polyfills, rebuilding
@@ -39,6 +40,12 @@ _GENERIC_BASES = (object, types.SimpleNamespace, BaseException, tuple, list, int
 # Exceptions whose constructors do more than keep their arguments.
 _ELABORATE = (OSError, UnicodeError, SyntaxError, ImportError, SystemExit, BaseExceptionGroup)
 
+_MEASURING = "len", "int", "min", "max", "sum"
+_EFFECTS = (
+    *(StepOp.SET_ATTRIBUTE, StepOp.SET_ITEM, StepOp.STORE_GLOBAL, StepOp.STORE_CELL),
+    *(StepOp.DELETE_ATTRIBUTE, StepOp.DELETE_ITEM, StepOp.CALL_UNPACKED, StepOp.RAISE),
+)
+
 
 def has_instances(cls: type) -> bool:
     """Whether objects of this class are traced as an `Instance`."""
@@ -65,6 +72,13 @@ def _is_slot(t: Trace, entry: Var) -> bool:
     if entry is EMPTY or t.class_of(entry) is not types.MemberDescriptorType:
         return False
     return not is_builtin_class(t.constant(entry, "a slot").__objclass__)
+
+
+def _only_measures(program: FlowGraph) -> bool:
+    """Whether it stores nothing, raises nothing itself, and calls only built-ins such as `len`."""
+    counts = collections.Counter(step.op for step in program.steps)
+    known = (x for x in program.steps if x.op is StepOp.LOAD_GLOBAL and x.arg in _MEASURING)
+    return counts[StepOp.CALL] <= len(list(known)) and not any(counts[op] for op in _EFFECTS)
 
 
 def _as_outside(entry: Var) -> Outside:
@@ -202,7 +216,14 @@ class UserDefined(Model):
         return super().loop_iterator(t) if found is EMPTY else found
 
     def needs_loop(self, t: Trace) -> bool:
-        return class_entry(t.class_of(self.var), "__iter__") is not EMPTY
+        if class_entry(cls := t.class_of(self.var), "__iter__") is EMPTY:
+            return False
+        # `list` and others first ask how much room to make, which their polyfills do not.
+        for name in ("__len__", "__length_hint__"):
+            if type(entry := class_entry(cls, name)) is types.FunctionType:
+                if not _only_measures(t.feedback.program(entry.__code__)):
+                    refuse(f"`{cls.__name__}.{name}` may have an effect", "opaque-call")
+        return True
 
     def get_item(self, t: Trace, index: Var) -> Result:
         if self.python_method(t, "__getitem__") is EMPTY:

@@ -7,6 +7,7 @@ import textwrap
 
 import pytest
 
+import framejit
 from tests.frameeval.tracer.object_programs import judge, writer
 
 PROGRAM = """
@@ -236,3 +237,19 @@ def test_a_generator_is_closed_where_it_is_dropped(drop):
                 EVENTS.append("closed")
     """
     check(f"{drop}\nEVENTS.append('after')", definitions=definitions, backend="native")
+
+
+def test_a_loop_over_an_outside_iterator_that_always_breaks():
+    body = "total = 0\nfor _ in range(flags[2]):\n    for x in a:\n        total += x; break"
+    check(f"{body}\nreturn total", "a, b = iter(range(9)), None")
+
+
+@pytest.mark.parametrize("length", ["EVENTS.append(1) or 2", "len(self.items)"])
+def test_a_list_asks_an_iterable_for_its_length(length):
+    definitions = f"""
+        class Own(Shown):
+            items = 1, 2
+            __iter__, __len__ = lambda self: iter(self.items), lambda self: {length}
+    """
+    check("return list(a), [*a], sorted(a)", "a, b = Own(), None", definitions)
+    assert bool(framejit.stats().graph_breaks) == ("EVENTS" in length)
