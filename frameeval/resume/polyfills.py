@@ -227,6 +227,16 @@ def to_list(iterable):
 
 
 @resumable
+def to_list_of_at_most(iterable, count):
+    items = []
+    for item in iterable:
+        if len(items) == count:
+            raise ValueError(f"too many values to unpack (expected {count})")
+        items.append(item)
+    return items
+
+
+@resumable
 def to_set(iterable):
     members = set()
     add_all(members, iterable)
@@ -461,7 +471,7 @@ def all_(iterable, /):
 @stands_for(sorted)
 @resumable
 def sorted_(iterable, /, *, key=None, reverse=False):
-    items = to_list(iterable)
+    items = list(iterable)
     return sorted_by(items, items if key is None else [key(item) for item in items], reverse)
 
 

@@ -290,7 +290,12 @@ def _dict_add(t: Trace, frame: Frame, depth: int) -> None:
 @producer(StepOp.TO_SEQUENCE)
 def _to_sequence(t: Trace, frame: Frame, depth: int) -> Result:
     var = frame.stack.pop(-depth)
-    return polyfill(t, polyfills.to_list, var) if model(t, var).needs_loop(t) else var
+    if not model(t, var).needs_loop(t):
+        return var
+    following = frame.program.steps[frame.next_pc]
+    if following.op is StepOp.UNPACK and following.arg[1] is None:
+        return polyfill(t, polyfills.to_list_of_at_most, var, following.arg[0])
+    return polyfill(t, polyfills.to_list, var)
 
 
 @action(StepOp.UNPACK)

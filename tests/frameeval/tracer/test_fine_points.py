@@ -253,3 +253,8 @@ def test_a_list_asks_an_iterable_for_its_length(length):
     """
     check("return list(a), [*a], sorted(a)", "a, b = Own(), None", definitions)
     assert bool(framejit.stats().graph_breaks) == ("EVENTS" in length)
+
+
+@pytest.mark.parametrize("items", ["itertools.count()", "(a.append(x) for x in b)"])
+def test_unpacking_takes_only_one_item_too_many(items):
+    check(f"x, y = {items}", "a, b = deque(), list(range(70))", backend="native")
