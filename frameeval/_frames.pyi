@@ -33,6 +33,8 @@ class Continuation:
     runs: int
     foreseen: float
     guessed: float
+    began: int
+    ended: int
     rate: int
     least_rate: int
     was_put_off: bool

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType
 from typing import Any, TypeAlias
 
@@ -19,7 +19,10 @@ from framejit.float_errors.hazards import Hazards
 from framejit.guards.conditions import Guard
 from framejit.guards.sources import Source
 from framejit.ir import Graph, Node, Origin
-from framejit.structs import Struct
+from framejit.structs import Struct, slotted
+
+# Values that no program has. A paused polyfill may hold them, and so may a stored capture.
+MISSING, END = object(), object()
 
 
 class ResumePoint(Struct):
@@ -171,7 +174,7 @@ class BreakSite(Struct, eq=True):
     in_loop: bool = False
 
 
-@dataclass(eq=False, slots=True)
+@slotted
 class Exit:
     """What an exit number means. `effects` are evaluated first, in order, for their effect alone.
 
@@ -226,7 +229,7 @@ class Survey(Struct, eq=True):
     findings: Hashable
 
 
-@dataclass(eq=False, slots=True)
+@slotted
 class Capture:
     graph: Graph
     guards: list[Guard]

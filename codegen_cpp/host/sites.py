@@ -15,11 +15,12 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from framejit.ir import ArrayType, ScalarType, Type
 from framejit.ir.native import NativeFunction
+from framejit.structs import mutable
 
 ENTRY = "framejit_graph"
 CELL_WORDS = 4
@@ -59,7 +60,7 @@ def item_for(type_: Type, at: int = 0, link: int = 0) -> SiteItem:
     return SiteItem(ItemKind.OBJECT, at, link=link, detail=type_.cls)
 
 
-@dataclass
+@mutable
 class Site:
     target: Any = None  # an exit's number, or the function to call
     pure: bool = True

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 
 from framejit import ir
 from framejit.codegen_cpp.vectorise.function_plan import FunctionPlan
@@ -13,12 +12,13 @@ from framejit.llvm.primitives import Primitives
 from framejit.llvm.registers import INT64, Register, constant
 from framejit.llvm.targets import Target
 from framejit.llvm.writer import ModuleText
+from framejit.structs import mutable
 
 _FUEL = 1 << 17  # FJ_FUEL: estimated cycles between two looks for a poll
 _SHARED_FUEL = 16  # in a `Context`, in bytes
 
 
-@dataclass
+@mutable
 class GraphModule:
     """What the functions of one graph share."""
 

@@ -10,7 +10,7 @@ that one handles neither outer loops nor lanes with their own trip counts.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from framejit import ir, shapes
@@ -31,6 +31,7 @@ from framejit.compiler.analysis.choices import Extreme
 from framejit.ir import Const, Graph, Node, Value
 from framejit.ir.dataflow import defined_within
 from framejit.llvm.targets import Target
+from framejit.structs import mutable
 
 
 class Charge(NamedTuple):
@@ -41,7 +42,7 @@ class Charge(NamedTuple):
     polls: bool = True
 
 
-@dataclass
+@mutable
 class FunctionPlan:
     """A node that is in none of these is printed plainly, as those of the library are."""
 

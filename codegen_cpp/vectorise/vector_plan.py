@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from framejit import ir, shapes
@@ -33,6 +32,7 @@ from framejit.ir.ranges import range_of
 from framejit.llvm.registers import BOOL, FLOAT64, INT64, part_dtype
 from framejit.llvm.targets import Target
 from framejit.shapes import Size
+from framejit.structs import mutable
 
 MAX_LANES = 64  # so that a lane's number fits the narrowest mask
 _Access = TypeVar("_Access", bound=ir.AtOffset)
@@ -75,7 +75,7 @@ class AlignedSteps(NamedTuple):
     realigned: Sequence[Neighbours] = ()  # loads for which the full steps read whole lines too
 
 
-@dataclass
+@mutable
 class VectorPlan:
     divergence: Divergence
     item_bytes: int  # of the widest values

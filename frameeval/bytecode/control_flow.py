@@ -11,12 +11,13 @@ from __future__ import annotations
 import copy
 import re
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType
 
 from framejit.frameeval.bytecode.decoding import decode_steps
 from framejit.frameeval.bytecode.steps import Step, StepOp
 from framejit.frameeval.state import local_names
+from framejit.structs import slotted
 
 # Code that mentions one of these may read its own locals by name.
 _INTROSPECTING = frozenset(
@@ -31,7 +32,7 @@ _READING = frozenset(
 _ASSIGNING = frozenset({StepOp.STORE_LOCAL, StepOp.TAKE_LOCAL, StepOp.DELETE_LOCAL})
 
 
-@dataclass(eq=False, slots=True)
+@slotted
 class NaturalLoop:
     header: int
     repeat: int
@@ -46,6 +47,7 @@ class FlowGraph:
         # By a loop's header: where on the stack its iterator is, once the tracer has seen it.
         self.iterator_slots: dict[int, int] = {}
         self.names = local_names(code)
+        self.cells = frozenset(code.co_cellvars + code.co_freevars)
         self.introspects = not _INTROSPECTING.isdisjoint(code.co_names)
         self.steps, self.index_at = decode_steps(code)
         starts = (n for n, step in enumerate(self.steps) if step.op == StepOp.START_GENERATOR)
@@ -64,6 +66,20 @@ class FlowGraph:
         self.rank = self._order()
         # For each step, a bit per local that may still be read.
         self.live = self._liveness(finished)
+
+    def appended_in(self, loop: NaturalLoop) -> list[int]:
+        """The locals that a loop uses only to call their `append`, which it does on every trip."""
+        steps, rank = self.steps, self.rank
+        jumps = ((pc, steps[pc].target) for pc in loop.body if steps[pc].op is StepOp.BRANCH)
+        skipped = [(rank[pc], rank[to]) for pc, to in jumps if to is not None and to in loop.body]
+        always, others = set(), set(loop.assigned)
+        for pc in loop.body:
+            if (step := steps[pc]).op is StepOp.LOAD_LOCAL:
+                if steps[pc + 1].op is not StepOp.GET_ATTRIBUTE or steps[pc + 1].arg != "append":
+                    others.add(step.arg)
+                elif self.loop_of[pc] is loop and not any(a < rank[pc] < b for a, b in skipped):
+                    always.add(step.arg)
+        return sorted(always - others)
 
     def _successors(self, index: int) -> list[int]:
         step = self.steps[index]

@@ -5,8 +5,9 @@ included, so a frame can be handed over there.
 """
 
 import enum
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from framejit.structs import slotted
 
 # What each does, and what its argument means, is in the tracer's function of the same name.
 StepOp = enum.IntEnum(
@@ -34,7 +35,7 @@ class Handler(NamedTuple):
     pushes_offset: bool
 
 
-@dataclass(slots=True, eq=False)
+@slotted
 class Step:
     op: StepOp
     arg: Any

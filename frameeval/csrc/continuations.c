@@ -148,6 +148,8 @@ static PyMemberDef continuation_members[] = {
     {"runs", T_LONGLONG, offsetof(Continuation, heat.runs), READONLY},
     {"foreseen", T_DOUBLE, offsetof(Continuation, heat.foreseen), READONLY},
     {"guessed", T_DOUBLE, offsetof(Continuation, heat.guessed), READONLY},
+    {"began", T_LONGLONG, offsetof(Continuation, heat.began), READONLY},
+    {"ended", T_LONGLONG, offsetof(Continuation, heat.ended), READONLY},
     {"rate", T_LONGLONG, offsetof(Continuation, heat.rate)},
     {"least_rate", T_LONGLONG, offsetof(Continuation, heat.least_rate)},
     {"has_recursed", T_BOOL, offsetof(Continuation, heat.has_recursed), READONLY},

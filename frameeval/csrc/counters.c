@@ -32,6 +32,7 @@
 #define LONGEST_SIGHT 1024
 #define LEAST_SEEN 2000000 /* work; with less, even that sight falls short of a long loop's end */
 #define CALLEE_LAG 0.66 /* one review */
+#define LEAST_RATE_TO_WAIT 200
 #define UNSURE_SIGHT 16
 /* Where nothing says how many remain, so many are guessed. */
 #define GUESS 2
@@ -323,10 +324,11 @@ static void enter_or_repeat(Tally *tally, Continuation *header, const Frame *fra
         loop = &tally->loops[tally->depth++];
         loop->header = (Continuation *)Py_NewRef(header);
         loop->pauses = 0;
+        heat->began = own.work - heat->trip_work;
     } else {
         return;
     }
-    loop->mark = own.work;
+    heat->ended = loop->mark = own.work;
     loop->left = left;
     loop->lapses = tally->budget->lapses;
     if (++loop->pauses >= TRIPS_FOR_RENEWAL || tally->is_outermost)
@@ -335,13 +337,15 @@ static void enter_or_repeat(Tally *tally, Continuation *header, const Frame *fra
         budget_renew(tally, &heat->has_renewed_at_end);
     int long_guess = loop->pauses >= LONG_LOOP ? GUESS_IN_LONG_LOOP : 0;
     double ratio = Py_MIN((double)Py_MAX(left, 0) / heat->trips, LONGEST_SIGHT);
-    Outlook outlook = {ratio, ratio};
+    Outlook outlook = {ratio, ratio}, around = outlook_around(tally, tally->depth - 1);
+    /* If it is known how many more runs there will be, the guess is only about this one. */
+    double share = around.foreseen > 0 ? (double)loop->pauses / heat->trips : 1;
     if (left < 0)
-        outlook = (Outlook){0, Py_MAX(GUESS_IN_OPEN_LOOP, long_guess)};
+        outlook = (Outlook){0, share * Py_MAX(GUESS_IN_OPEN_LOOP, long_guess)};
     else if (header->may_leave_early)
         outlook = (Outlook){0, Py_MIN(ratio, Py_MAX(UNSURE_SIGHT, long_guess))};
     loop->own = outlook;
-    loop->outlook = further(outlook, outlook_around(tally, tally->depth - 1));
+    loop->outlook = further(outlook, around);
 }
 
 /* Tallies */
@@ -389,6 +393,7 @@ static void count_interval(Heat *heat)
 {
     heat->work += own.work - heat->mark;
     heat->mark = own.work;
+    heat->began = heat->opened, heat->ended = own.work;
 }
 
 /* The calls of a recursion are within the first, which need not end for them to be counted. */
@@ -397,7 +402,7 @@ static void begin_interval(Continuation **interval, Continuation *from)
     Heat *heat = &from->heat;
     if (!heat->opener) {
         heat->opener = &own;
-        heat->mark = own.work;
+        heat->opened = heat->mark = own.work;
         *interval = (Continuation *)Py_NewRef(from);
     } else if (heat->opener == &own) {
         heat->recursions++;
@@ -425,6 +430,7 @@ static void end_call(Tally *tally)
     if (has_spent_much(tally) && budget->lapses) {
         budget->long_calls++;
         budget->long_work = work;
+        budget->long_compiles = budget->compiles;
     }
     /* The graphs of callees are found by the hook, which counting helps to keep in. */
     if (budget->compiles != tally->compiles_before || budget->has_callees) {
@@ -496,11 +502,13 @@ void tally_leave_loop(Tally *tally)
 
 /* The rate is that since the last review, so that it forgets the first trips and what has been
  * compiled since. Reviews are far apart, so that a little more or less work seldom moves one. */
-static bool review(Tally *tally, Continuation *at)
+static bool review(Tally *tally, Continuation *at, bool has_news)
 {
     Heat *heat = &at->heat;
     int64_t rate = heat->work / (heat->arrivals - heat->reviewed);
-    bool is_outdated = heat->compiles != tally->budget->compiles && heat->reviewed;
+    /* Whatever this call has compiled before the news came here is not beneath it. */
+    int compiles = has_news ? tally->budget->long_compiles : tally->budget->compiles;
+    bool is_outdated = heat->compiles != compiles && heat->reviewed;
     bool saw_all = tally->budget->is_counting && heat->lapses == tally->budget->lapses;
     heat->rate = is_outdated ? 0 : saw_all ? rate : Py_MAX(rate, heat->rate);
     heat->rate = Py_MAX(heat->rate, heat->least_rate);
@@ -509,6 +517,7 @@ static bool review(Tally *tally, Continuation *at)
     heat->work = 0;
     heat->reviewed = heat->arrivals;
     heat->lapses = tally->budget->lapses;
+    heat->long_calls = tally->budget->long_calls;
 
     bool is_usual_call = at->offset == 0 && (tally->is_outermost || heat->arrivals >= MANY_CALLS);
     int guess = is_usual_call ? GUESS_OF_CALLS : GUESS;
@@ -529,7 +538,9 @@ static bool review(Tally *tally, Continuation *at)
         return true;
     /* A loop that does little but call a function has its turn first. */
     double work = heat->rate * (at->offset == 0 && own.outlook.guessed > 0 ? CALLEE_LAG : 1);
-    return work * heat->arrivals >= LEAST_SEEN && work * heat->guessed * keenness >= HOT;
+    /* If the counting can last that long, the code around it has its turn first too. */
+    double seen = work * heat->arrivals * (work >= LEAST_RATE_TO_WAIT ? keenness : 1);
+    return seen >= LEAST_SEEN && work * heat->guessed * keenness >= HOT;
 }
 
 /* CPython is to run on from here. Gives whether the policy should first be asked. */
@@ -544,7 +555,9 @@ bool tally_arrive(Tally *tally, Continuation *at)
     BEGIN_LOCKED(at)
     heat->work += heat->trip_work;
     heat->trip_work = 0;
-    is_hot = 2 * ++heat->arrivals >= 3 * heat->reviewed && review(tally, at);
+    /* When a long call is repeated there is far more to come, which outer code should hear first. */
+    bool has_news = heat->long_calls != tally->budget->long_calls && heat->long_calls < EARLY_CALLS - 1;
+    is_hot = (2 * ++heat->arrivals >= 3 * heat->reviewed || has_news) && review(tally, at, has_news);
     END_LOCKED
     return is_hot;
 }

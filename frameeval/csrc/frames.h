@@ -88,6 +88,7 @@ typedef struct {
     int64_t fruitless_work; /* of the longest fruitless call */
     int renewals;
     int compiles; /* each makes what was counted before it out of date */
+    int long_compiles; /* those up to the end of the last long call */
     int lapses;   /* how often `is_counting` has changed */
     bool is_counting;
     char waits_for_heat; /* nothing was decorated, so nothing is looked at for being met */
@@ -104,11 +105,13 @@ typedef struct {
     long long trips, runs;        /* of its loop, in graphs too */
     long long last_trip;          /* of a `while` loop's first run, if the policy foresees it */
     int lapses, compiles;         /* the budget's, at the last review */
+    long long long_calls;         /* likewise */
     char was_put_off;
     char saw_all; /* or else the rate is only a lower bound */
+    long long began, ended; /* the thread's work around its last call, or its last run of trips */
     /* While an interval from it is open: */
     const void *opener;   /* stands for the thread */
-    int64_t mark;         /* that thread's work, as far as it has been counted */
+    int64_t opened, mark; /* that thread's work then, and as far as it has been counted */
     long long recursions; /* the arrivals within it */
     char has_recursed;
     bool has_renewed, has_renewed_at_end;

@@ -9,6 +9,7 @@ from framejit.guards.sources import EMPTY
 
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
+_mro_of, _entries_of = (vars(type)[name].__get__ for name in ("__mro__", "__dict__"))
 
 
 def is_builtin_class(cls: type) -> bool:
@@ -17,8 +18,8 @@ def is_builtin_class(cls: type) -> bool:
 
 
 def class_entry(cls: type, name: str) -> Any:
-    for base in type.__dict__["__mro__"].__get__(cls):
-        if name in (entries := type.__dict__["__dict__"].__get__(base)):
+    for base in _mro_of(cls):
+        if name in (entries := _entries_of(base)):
             return entries[name]
     return EMPTY
 

@@ -357,13 +357,20 @@ def _by_length(items: list[Any]) -> list[Any]:
     return list({len(x): x for x in items if type(x) is tuple}.values())[: TUPLE_LENGTHS + 1]
 
 
+def _cached_attribute(instance: object, name: str) -> Any:
+    """What a descriptor such as `cached_property` has left in the `__dict__` that it has made."""
+    tables = (x for x in gc.get_referents(instance) if type(x) is dict)
+    items = (item for table in tables for item in itertools.islice(table.items(), SCANNED_ITEMS))
+    return next((value for key, value in items if type(key) is str and key == name), EMPTY)
+
+
 def _own_attribute(instance: object, name: str) -> Any:
     """Asking for its `__dict__` would make one, and slow every later access, CPython's too."""
     entry = class_entry(type(instance), name)
     is_slot = type(entry) is types.MemberDescriptorType
     if not is_slot and class_entry(type(entry), "__get__") is not EMPTY:
         if type(entry) is not types.FunctionType and type(entry) is not WRAPPER:
-            return EMPTY
+            return _cached_attribute(instance, name)
     try:
         found = object.__getattribute__(instance, name)
     except AttributeError:

@@ -12,8 +12,9 @@ import operator
 
 import numpy as np
 
-from framejit.frameeval.resume.polyfills import END, MISSING, stands_for
+from framejit.frameeval.resume.polyfills import stands_for
 from framejit.frameeval.resume.stand_ins import iterates_as
+from framejit.frameeval.state import END, MISSING
 from framejit.shapes import HIGHEST
 
 

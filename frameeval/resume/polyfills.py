@@ -15,8 +15,8 @@ import sys
 from types import FunctionType
 
 from framejit.frameeval._frames import recall, remember, tally
+from framejit.frameeval.state import MISSING
 
-MISSING, END = object(), object()  # values that no program has
 # `sum` carries the rounding error along: from 3.12 for floats, from 3.14 for all Python's numbers.
 COMPENSATES_FLOATS, COMPENSATES_ALL = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
 STANDS_FOR: dict[int, FunctionType] = {}  # by the identity of the built-in

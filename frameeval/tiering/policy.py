@@ -15,7 +15,7 @@ from one run to the next.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any, NoReturn
 
@@ -42,6 +42,7 @@ _LOADING = 0.05 * SECOND  # of the tracer, which a `main` pays for in place of t
 _RESERVE = 8_000_000  # for the hook to find a callee's graph, before that has saved anything
 _SHARE_FOR_TRACING = 0.5  # of what the whole compile may cost
 _SHORTEST_TRACE = 0.005 * SECOND
+_EFFORT_PER_INSTRUCTION = 4  # that has run; most traces take more
 _RETRY = 3  # times as long as the trace that was given up
 _LAST_RETRY = 2  # in a call that outlasts the counting, for which there may be no other
 _PER_ELEMENT = 20  # the work that a first call is taken to do on its arrays
@@ -58,7 +59,8 @@ _SHARE_OF_LLVM = 0.3  # in the time from a graph to its code
 _LEAST_RATE_FOR_DELAY = 15_000  # with less work, counting the arrivals would cost more than waiting
 _MARGIN = 2  # on the cost of reaching a graph, which is surer than what the graph saves
 _NEARLY_ALL = 0.85
-_CATCHING = 400  # of a call by the hook, which then has to make frames for the rest of it
+_CATCHING = 300  # of a call by the hook, which slows the calls around it too
+_MAKING_FRAMES = 100  # for the rest of such a call
 _GROWTH = 8  # in the work per arrival, past which an appraisal is out of date
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
@@ -136,6 +138,7 @@ class Record:
     promised: float = 0  # the saving that its last graph was foreseen to make
     graphs: int = 0
     attempts: int = 0  # that were put off
+    instructions: int = 0  # the most that have been seen to run from it
     pace: Pace | None = None
 
 
@@ -174,7 +177,9 @@ class CountedInvestment(Investment):
         budget: Budget,
         record: Record,
         is_decorated: bool,
+        size: Callable[[], int],
     ) -> None:
+        """`size` gives the number of instructions that a trace from there would meet."""
         self._at, self._budget, self._record = at, budget, record
         self._is_start = at.outer is None and at.offset == 0
         self._is_decorated = is_decorated
@@ -213,14 +218,21 @@ class CountedInvestment(Investment):
         at.was_put_off = True
         self._inherit_appraisal()
         self._for_tracing = self._share_for_tracing(slots)
-        self.is_begun = self._for_tracing > 0
+        self.is_begun = self._for_tracing > 0 and (self._is_small or self._may_finish(size))
+
+    def _may_finish(self, size: Callable[[], int]) -> bool:
+        """Code that is far too large for what may be spent on it is not even looked at."""
+        record = self._record
+        record.instructions = max(record.instructions, size())
+        is_known = record.graphs or (record.appraisal and not record.appraisal.given_up_at)
+        return bool(is_known) or self.most_effort >= _EFFORT_PER_INSTRUCTION * record.instructions
 
     def _inherit_appraisal(self) -> None:
         """A function that is nearly all of its caller's work would be nearly as dear."""
         record = self._record
         if self._is_start and self._budget.too_dear and not (record.attempts or record.graphs):
             caller, appraisal = self._budget.too_dear
-            if caller.is_running() and self._rate >= _NEARLY_ALL * appraisal.rate > 0:
+            if caller.is_running() and self._rate >= _NEARLY_ALL * caller.rate > 0:
                 record.appraisal = record.appraisal or appraisal
 
     def _measure_pace(self, slots: Sequence[Any]) -> bool:
@@ -253,6 +265,9 @@ class CountedInvestment(Investment):
             known = None
         if known and not self._repays(known.cost, known.share * rate):
             return 0
+        is_caught_call = self._is_start and not (self._is_decorated or self._at.has_recursed)
+        if is_caught_call and rate < _MARGIN * (_CATCHING - profit.overhead(Work.REAL, 1)):
+            return 0  # No graph could save what it takes to reach it.
         most = 0.0
         if self._is_hot:
             covered = self._funds + self._trust * rate * self._foreseen
@@ -264,7 +279,9 @@ class CountedInvestment(Investment):
             # A trace that has begun is let go on for as much again.
             can_afford = to_waste > 0 and self._funds >= _FIRST_LOOK
             fallback = _FIRST_LOOK if budget.owes_a_look and self._is_start else 0
-            most = min(most, min(to_waste + allowed, self._funds) if can_afford else fallback)
+            most = min(
+                most, min(2 * to_waste + _FIRST_LOOK, self._funds) if can_afford else fallback
+            )
         if self._is_small:
             arrays = [value.size for value in slots if isinstance(value, np.ndarray)]
             at_first = _SHARE_FOR_TRACING * (self._funds + _PER_ELEMENT * sum(arrays))
@@ -334,9 +351,10 @@ class CountedInvestment(Investment):
             budget.top_up()  # What calls it has to be counted anew.
         if not prospect.breaks and self._rate:
             self.saving_per_run = int(saving * self._trips_per_run)
-        # Where the saving is sure, the sooner the better, and a later process need not wait at all.
+        # Where the trips are sure, the sooner the better, and a later process need not wait at all.
         if not is_kernel and foreseen < cost and self._rate >= _LEAST_RATE_FOR_DELAY:
-            self.delay = int(min(_SHARE_OF_LLVM * cost / self._rate, self._guessed / 4))
+            delay = int(min(_SHARE_OF_LLVM * cost / self._rate, self._guessed / 4))
+            self.delay = delay if delay > self._foreseen else 0
         return verdict
 
     def _put_off(self, spent: float, appraisal: Appraisal, is_too_dear: bool) -> None:
@@ -360,7 +378,8 @@ class CountedInvestment(Investment):
         trips = self._trips_per_run
         if prospect.breaks:
             share, trips = share / 2, 1  # the rest is for other graphs, or for CPython
-            overhead += _CATCHING * (self._is_start and not self._is_decorated)
+        if self._is_start and not self._is_decorated:
+            overhead += _CATCHING + _MAKING_FRAMES * prospect.breaks
         return max(max(least, min(share * self._rate, most)) - _MARGIN * overhead / trips, 0)
 
     @property

@@ -109,7 +109,7 @@ def savings(capture: Capture, is_whole_call: bool) -> dict[int, Saving]:
                 visit(inner, saved, loop or (node if _repeats(node) else None))
             saved += _saving(node, spared)
 
-    visit(graph.body, 0, None)
+    visit(graph.body, _saving_in_prologue(graph), None)
     trip_savings = cache(lambda loop: _TRIP + saving_of(loop.regions[0], spared))
     inner_values, trips = cache(defined_within), cache(iteration_number)
 
@@ -133,6 +133,13 @@ def savings(capture: Capture, is_whole_call: bool) -> dict[int, Saving]:
     inner = (node.snapshot for function in graph.functions for node in function.walk())
     unseen = {each.exit: Saving(0) for each in inner if each and each.exit >= 0}
     return unseen | {exit_: saving_at(exit_) for exit_ in least}
+
+
+def _saving_in_prologue(graph: Graph) -> int:
+    """Arithmetic on the inputs alone is done there. That on integers is mostly for the guards."""
+    nodes = (node for node in graph.prologue.nodes if isinstance(node, ir.Scalar))
+    inexact = (node for node in nodes if node.result.dtype.kind in "fc")
+    return sum(_own_saving(node) for node in inexact if not node.applies("convert"))
 
 
 def _repeats(node: Node) -> bool:
@@ -227,8 +234,17 @@ class Forecast(NamedTuple):
 def forecast(capture: Capture) -> Forecast:
     breaks = {number for number, exit_ in capture.exits.items() if exit_.kind is ExitKind.BREAK}
 
+    @cache
     def can_break(node: Node) -> bool:
-        return any(isinstance(n, ir.Exit) and n.snapshot.exit in breaks for n in node.walk())
+        return bool(breaks) and any(
+            isinstance(n, ir.Exit) and n.snapshot.exit in breaks for n in node.walk()
+        )
+
+    @cache
+    def times_of(node: Node) -> tuple[float, float]:
+        elements = _elements(node, _size)
+        saved = _own_saving(node) + elements * _per_element(node, elements)
+        return saved, elements * _PER_ELEMENT + _extern_times(node)[1]
 
     def times(region: Region, unknown_trips: int, weight: float = 1) -> tuple[float, float]:
         """The time that is saved, and the time that stays."""
@@ -250,9 +266,8 @@ def forecast(capture: Capture) -> Forecast:
                 kept += weight * chance * _extern_times(node)[1]
                 continue
             if not node.regions:
-                elements = _elements(node, _size)
-                saved += chance * (_own_saving(node) + elements * _per_element(node, elements))
-                kept += chance * (elements * _PER_ELEMENT + _extern_times(node)[1])
+                own_saved, own_kept = times_of(node)
+                saved, kept = saved + chance * own_saved, kept + chance * own_kept
                 continue
             runs, is_loop, may_break = chance / len(node.regions), _repeats(node), can_break(node)
             if is_loop and not may_break:
@@ -270,14 +285,19 @@ def forecast(capture: Capture) -> Forecast:
     # A loop that goes round inside the graph, and breaks only now and then.
     if any(_repeats(node) and can_break(node) for node in capture.graph.walk()):
         fixed //= _UNKNOWN_TRIPS
-    least, least_kept = times(capture.graph.body, _FEWEST_TRIPS)
-    most, kept = times(capture.graph.body, _UNKNOWN_TRIPS if breaks else _MOST)
+
+    def in_all(unknown_trips: int) -> tuple[float, float]:
+        saved, kept = times(capture.graph.body, unknown_trips)
+        return saved + _saving_in_prologue(capture.graph), kept
+
+    least, least_kept = in_all(_FEWEST_TRIPS)
+    most, kept = in_all(_UNKNOWN_TRIPS if breaks else _MOST)
     share = _share(most, kept)
     is_slight = max(share, _share(least, least_kept)) < _LEAST_SHARE_WITH_OPS
     is_lost = not _frames.HAS_GIL and any(map(_needs_layout, capture.graph.walk_with_functions()))
     if is_lost or (is_slight and any(map(_is_object_op, capture.graph.walk()))):
         return Forecast(0, 0, 0, 0, -fixed, may_lose=True)
-    utmost = times(capture.graph.body, _MOST)[0] if breaks else most
+    utmost = in_all(_MOST)[0] if breaks else most
     return Forecast(least, most, utmost, share, -fixed)
 
 

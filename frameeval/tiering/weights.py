@@ -38,6 +38,6 @@ def weight_of(opcodes: bytes) -> int:
     return int(sum(opcodes.translate(_WEIGHTS)) / math.sqrt(1 + branches / 4))
 
 
-def instructions_in(code: CodeType) -> int:
-    opcodes = code.co_code[::2]
+def instructions_in(code: CodeType, start: int = 0, end: int | None = None) -> int:
+    opcodes = code.co_code[start:end:2]
     return len(opcodes) - opcodes.count(dis.opmap["CACHE"])

@@ -228,7 +228,7 @@ def _capture(t: Trace, points: Sequence[ResumePoint], slots: Sequence[Any]) -> C
     noted = lower_hazards(graph)
     numbers = (node.snapshot.exit for node in graph.walk_with_functions() if node.snapshot)
     exits = {number: t.exits[number] for number in numbers if number >= 0}
-    observed, effort = t.inputs.observed, t.feedback.effort
+    observed, effort = t.inputs.observed, max(t.feedback.effort, t.feedback.foreseen_effort)
     spared = {node: t.spared[node] for node in graph.walk() if node in t.spared}
     notes = t.assumptions, noted, sums, effort, spared, atomic_updates.needs_solitude(t)
     return Capture(graph, guards, inputs, exits, observed, *notes, survey_of(t.heap_types))

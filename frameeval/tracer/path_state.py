@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType
 from typing import TypeAlias
 
@@ -23,6 +23,7 @@ from framejit.frameeval.tracer.variables import (
 )
 from framejit.guards.sources import EMPTY
 from framejit.ir import Node, Origin, Unsupported, Value
+from framejit.structs import mutable, slotted
 
 _IDLE = StepOp.POP, StepOp.JUMP, StepOp.REPEAT
 
@@ -90,7 +91,7 @@ class Calling(Suspended):
         return Application(paused_generator, (self.function, *place))
 
 
-@dataclass(eq=False, slots=True)
+@slotted
 class Frame:
     program: FlowGraph
     function: Var
@@ -117,8 +118,9 @@ class Frame:
 
     @property
     def next_pc(self) -> int:
-        assert self.step.next is not None
-        return self.step.next
+        following = self.program.steps[self.pc].next
+        assert following is not None
+        return following
 
     @property
     def code(self) -> CodeType:
@@ -126,7 +128,7 @@ class Frame:
 
     @property
     def site(self) -> Site:
-        return self.program, self.step.offset
+        return self.program, self.program.steps[self.pc].offset
 
     def saved(self, pc: int, has_yielded: bool) -> Suspended:
         """The contents of the generator whose frame this is, when it is to go on at that step."""
@@ -143,7 +145,7 @@ class Frame:
         )  # fmt: skip
 
 
-@dataclass(eq=False, slots=True)
+@slotted
 class State:
     """Only the innermost frame is changed in place: outer frames and the heap may be shared."""
 
@@ -170,7 +172,8 @@ class State:
         return is_handled or self.frames[0].is_caught
 
     def copy(self, scope: Segment | None = None) -> State:
-        frames = [*self.frames[:-1], self.frame.copy()]
+        frames = self.frames[:]
+        frames[-1] = frames[-1].copy()
         return State(
             frames, scope or self.scope, self.heap, self.handling, self.contexts, self.floor,
             self.at_iteration, self.has_next,
@@ -210,7 +213,7 @@ class Inline:
 Result: TypeAlias = Var | Inline
 
 
-@dataclass(eq=False)
+@mutable
 class RolledLoop:
     """A loop whose body is being traced."""
 

@@ -9,18 +9,15 @@ segment's fork in one `block` per join, for the paths to `break` out of.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from framejit import ir
 from framejit.frameeval.tracer.known_reads import KnownReads
 from framejit.ir import PY_BOOL, Builder, Node, Region, ScalarType, Snapshot, Value, routines
+from framejit.ir.nodes import next_serial
 from framejit.ir.scalar_builder import Scope
-
-
-def next_serial() -> int:
-    """A number above every existing value's serial, and below every later one's."""
-    return Value(ir.OBJECT).serial
+from framejit.structs import mutable
 
 
 class LastPoll(NamedTuple):
@@ -34,7 +31,7 @@ class LastPoll(NamedTuple):
 _NO_POLL = LastPoll()
 
 
-@dataclass(eq=False)
+@mutable
 class Segment(Scope):
     depth: int = 0
     last_poll: LastPoll = _NO_POLL

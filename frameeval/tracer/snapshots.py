@@ -7,6 +7,7 @@ written, slot by slot, and a poll does the same with its exit's first effects (`
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import types
 from collections import defaultdict
@@ -53,11 +54,12 @@ from framejit.frameeval.tracer.path_state import (
 )
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.variables import Fields, Obj, Outside, Union, Var, Vars
-from framejit.guards.sources import EMPTY, Slot
+from framejit.guards.sources import EMPTY, Slot, Source
 from framejit.ir import Snapshot, Unsupported, Value
 
 _EMPTY = Constant(EMPTY)
 _NONE = Constant(None)
+_output = functools.lru_cache(1024)(Output)
 # Breaks after which the code that CPython runs may read the frames' locals by name.
 _MAY_INTROSPECT = ("opaque-call", "library-call", "explicit")
 
@@ -197,12 +199,16 @@ class _Recorder:
         return tuple(map(self.recipe, parts))
 
     def recipe(self, var: Var) -> Recipe:
+        if var is EMPTY:
+            return _EMPTY
+        if type(var) is Outside and type(var.example) is not enumerate:
+            return self._original(var.source)
         if variables.is_atom(var):
             source = self.t.inputs.pinned.get(id(var))
             if source is None and issubclass(type(var), np.dtypes.VoidDType):
                 copy = Call(array_forms.private_copy, (Constant(var),))
                 return self._recipes.setdefault(id(var), copy) or copy
-            return Constant(var) if source is None else Original(source)
+            return Constant(var) if source is None else self._original(source)
         if id(var) not in self._recipes:
             self._kept_alive.append(var)
             self._recipes[id(var)] = None
@@ -211,6 +217,10 @@ class _Recorder:
         if found is None:
             raise self._cycle(var)
         return found
+
+    def _original(self, source: Source) -> Original:
+        known = self.t.originals
+        return known.get(id(source)) or known.setdefault(id(source), Original(source))
 
     def _cycle(self, var: Var) -> Restart:
         site = var.site if isinstance(var, Obj) and var.site else self.t.site()
@@ -226,10 +236,10 @@ class _Recorder:
                     return self.recipe(inputs.realise(var))  # which may have moved on
                 return Original(var.source)
             case Value() if var in inputs.source_of:
-                return Original(inputs.source_of[var])
+                return self._original(inputs.source_of[var])
             case Value():
                 self.values.append(var)
-                return Output(len(self.values) - 1)
+                return _output(len(self.values) - 1)
             case Union():
                 if (narrowed := self.t.narrow(var)) is not var:
                     return self.recipe(narrowed)
@@ -242,7 +252,7 @@ class _Recorder:
             case Obj():
                 contents = self.t.contents(var, self.state)
                 if var.source is not None and not contents.replaces_object:
-                    return Original(var.source)
+                    return self._original(var.source)
                 return self._object(var, contents)
         if id(var) in inputs.tuples:
             return Original(inputs.tuples[id(var)])
@@ -363,11 +373,11 @@ class _Recorder:
 
     def add_frame(self, exit_: Exit, frame: Frame, live: int, depth: int | None = None) -> None:
         """The slots on its stack from `depth` up are about to be dropped."""
-        slots = [self.recipe(frame.function)]
-        cells = frame.code.co_cellvars + frame.code.co_freevars
+        slots, is_break = [self.recipe(frame.function)], exit_.kind is ExitKind.BREAK
+        cells = frame.program.cells
         for index, (name, var) in enumerate(zip(frame.program.names, frame.locals, strict=True)):
             is_kept = live >> index & 1 or self._needs_no_graph(var)
-            if is_kept or self._is_missed(var, frame, exit_.kind is ExitKind.BREAK):
+            if is_kept or (var is not EMPTY and self._is_missed(var, frame, is_break)):
                 slots.append(self.recipe(var))
             else:
                 slots.append(Call(types.CellType, ()) if name in cells else _EMPTY)

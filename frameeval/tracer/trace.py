@@ -5,7 +5,7 @@ from __future__ import annotations
 import types
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NoReturn, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
@@ -18,16 +18,18 @@ from framejit.frameeval.guesses.classes import class_entry
 from framejit.frameeval.guesses.heap_types import HeapTypes
 from framejit.frameeval.guesses.holdable import is_tree
 from framejit.frameeval.guesses.places import Kinds, Place, Referent
-from framejit.frameeval.state import Assumption, Exit, ResumePoint, TraceOptions
+from framejit.frameeval.state import Assumption, Exit, Original, ResumePoint, TraceOptions
 from framejit.frameeval.tracer import limits, path_state, variables
 from framejit.frameeval.tracer.outside_values import Inputs, Realiser
 from framejit.frameeval.tracer.path_state import Frame, Role, State
-from framejit.frameeval.tracer.segments import Segment, TraceBuilder, next_serial
+from framejit.frameeval.tracer.segments import Segment, TraceBuilder
 from framejit.frameeval.tracer.variables import Boxed, Obj, Outside, Site, Union, Var
 from framejit.guards.sources import EMPTY, Item, Slot, Source
 from framejit.ir import PY_BOOL, ArrayType, Origin, ScalarType, Snapshot, Unsupported, Value
+from framejit.ir.nodes import next_serial
 from framejit.shapes import Size
 from framejit.signals import reraise_interrupt
+from framejit.structs import mutable
 
 # What a list that the graph holds is expected to contain. An array's size is None where it varies,
 # and None is anything else, of which `heap_types` knows more.
@@ -39,7 +41,7 @@ _NO_FIELDS = variables.Fields((), ())
 _NOTHING_APPENDED = variables.Appended(())
 
 
-@dataclass
+@mutable
 class Feedback:
     """What one attempt at a capture passes on to the next."""
 
@@ -71,6 +73,7 @@ class Feedback:
     confines_ops: bool = False  # to inert ones
     guesses: dict[variables.Site, Place] = field(default_factory=dict)
     most_effort: int = 0
+    foreseen_effort: int = 0  # see `Trace.check_effort`
     _first_serial: int = field(default_factory=next_serial)
 
     @property
@@ -122,6 +125,7 @@ class Trace:
         # In a graph on a GPU's arrays: each of NumPy's functions that was called, and its operands.
         self.numpy_calls: list[tuple[object, list[Value]]] = []
         self.exits: dict[int, Exit] = {}
+        self.originals: dict[int, Original] = {}  # that exits share, by their source's identity
         self.state: State
         self.before: State  # the state from before the step, for CPython to run it instead
         self.loops: list[path_state.RolledLoop] = []
@@ -199,11 +203,12 @@ class Trace:
     def origin(self, frame: Frame) -> Origin | None:
         if frame.role is Role.POLYFILL:
             return frame.caller
-        code, line = frame.code, frame.step.line
-        if (key := (frame.program, line, frame.call, id(frame.caller))) not in self._origins:
-            where = code.co_filename, line, code.co_name
-            self._origins[key] = Origin(*where, frame.caller, frame.call)
-        return self._origins[key]
+        program = frame.program
+        line = program.steps[frame.pc].line
+        if not (origin := self._origins.get(key := (program, line, frame.call, id(frame.caller)))):
+            where = program.code.co_filename, line, program.code.co_name
+            origin = self._origins[key] = Origin(*where, frame.caller, frame.call)
+        return origin
 
     @property
     def is_in_entry_frame(self) -> bool:
@@ -224,13 +229,23 @@ class Trace:
         if node := next(lasting, None):
             self.spared[node] += nanoseconds
 
-    def check_effort(self) -> None:
+    def effort(self) -> int:
         self.b.operations += 1  # Asking takes a serial, which must not count as a value.
-        if self.feedback.effort > self.feedback.most_effort:
+        return self.feedback.effort
+
+    def check_effort(self, repeated: int = 0) -> None:
+        """Tracing that took `repeated` is to be done again, if perhaps more cheaply.
+
+        What is foreseen counts towards the capture's effort. So a stored capture is within a limit
+        only if a new trace would be.
+        """
+        feedback = self.feedback
+        feedback.foreseen_effort = max(feedback.foreseen_effort, self.effort() + repeated * 2 // 3)
+        if feedback.foreseen_effort > feedback.most_effort:
             raise path_state.OutOfEffort
 
     def graph_size(self) -> int:
-        self.b.operations += 1  # as in `check_effort`
+        self.b.operations += 1  # as in `effort`
         return next_serial() - self.first_serial - self.b.operations - self.discarded_values
 
     # Decisions

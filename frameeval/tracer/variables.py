@@ -22,7 +22,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType, ModuleType, UnionType
 from typing import Any, ClassVar, Self, TypeAlias, TypeGuard, dataclass_transform
 
@@ -32,7 +32,7 @@ from framejit.frameeval.bytecode import FlowGraph
 from framejit.guards.sources import Source
 from framejit.ir import Const, DType, ObjectType, ScalarType, Value
 from framejit.ir.types import scalar_type_of
-from framejit.structs import Struct
+from framejit.structs import Struct, mutable
 
 
 class Symbolic:
@@ -67,7 +67,7 @@ class Union(Symbolic, Struct):
     payloads: dict[DType, Value] = field(default_factory=dict)
 
 
-@dataclass(eq=False)
+@mutable
 class Obj(Symbolic):
     cls: type
     source: Source | None = None  # of an outside object

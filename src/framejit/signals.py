@@ -35,11 +35,18 @@ def is_interrupt(error: BaseException) -> bool:
     while entry:
         frames.append(entry.tb_frame)
         entry = entry.tb_next
+    if all(map(_is_ours, frames)):
+        return False  # which spares asking for every signal's handler
     handlers: list[Any] = [signal.getsignal(number) for number in signal.valid_signals()]
     codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]
     return any(frame.f_code in codes for frame in frames) or any(
         map(_was_given, frames[1:], frames)
     )
+
+
+def _is_ours(frame: FrameType) -> bool:
+    name = frame.f_globals.get("__name__")
+    return type(name) is str and name.startswith("framejit.")
 
 
 def _was_given(frame: FrameType, caller: FrameType) -> bool:

@@ -1,5 +1,6 @@
 """A stored capture spares the tracer, and is never used for a program that has changed."""
 
+import itertools
 import json
 import marshal
 import os
@@ -431,3 +432,18 @@ def test_a_capture_that_cannot_be_stored_is_not_traced_only_to_be_declined_again
         verdicts += [text for _, text in messages if "stays in CPython" in text]
         assert any("in each process" in text for _, text in messages) == (len(verdicts) == 1)
     assert len(traces) == 1 and verdicts == [verdicts[0]] * 2
+
+
+def test_a_capture_with_a_paused_built_in_is_stored(traces):
+    def tagged(items):
+        tags, found = itertools.count(), {}
+        for item in items:
+            found[next(tags)] = max(x * 2 for x in item)
+        return found
+
+    items = [[k, 1, -k] for k in range(99)]
+    for is_traced in 1, 0:
+        framejit.reset()
+        traces.clear()
+        assert framejit.compile(tagged)(items) == tagged(items)
+        assert (len(traces), framejit.stats().graphs) == (is_traced, 1)

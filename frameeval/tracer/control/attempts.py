@@ -7,18 +7,20 @@ same loop is met, which keeps the work on a nest of loops about linear in its de
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from framejit import ir
 from framejit.frameeval.tracer import limits
 from framejit.frameeval.tracer.path_state import State
 from framejit.frameeval.tracer.trace import Trace
+from framejit.structs import mutable
 
 
-@dataclass
+@mutable
 class LoopPlan:
     too_large: bool = False  # to unroll by choice
+    too_large_if_forced: bool = False  # although it is over the items of a Python container
     must_unroll: bool = False
     cannot_unroll: bool = False
     peeled: int = 0

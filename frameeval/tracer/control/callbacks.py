@@ -34,7 +34,7 @@ from framejit.frameeval.tracer.path_state import (
     RolledLoop,
     State,
 )
-from framejit.frameeval.tracer.segments import RegionAssembler, Segment, next_serial
+from framejit.frameeval.tracer.segments import RegionAssembler, Segment
 from framejit.frameeval.tracer.trace import Trace, refuse
 from framejit.frameeval.tracer.values import op_calls
 from framejit.frameeval.tracer.variables import Real, Var, children, same
@@ -42,6 +42,7 @@ from framejit.installation import is_polyfill_file
 from framejit.ir import PY_FLOAT, ArrayType, Const, Node, Region, Snapshot, Value, routines
 from framejit.ir.dataflow import incoming_values, reachable, regions_within
 from framejit.ir.nesting import mapped
+from framejit.ir.nodes import next_serial
 from framejit.ir.rewrite import defined_values
 from framejit.ir.types import free_symbols
 from framejit.shapes import Size

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 
 from framejit import ir
+from framejit.frameeval.bytecode import StepOp
 from framejit.frameeval.tracer import escapes, lifetimes, limits, snapshots, variables
 from framejit.frameeval.tracer.control import poll_points, stepping
 from framejit.frameeval.tracer.control.attempts import Attempt, LoopPlan
@@ -16,13 +17,14 @@ from framejit.frameeval.tracer.control.path_order import Outcome
 from framejit.frameeval.tracer.joins import forms
 from framejit.frameeval.tracer.joins.forms import Form, Kept, Parts, Predecessor
 from framejit.frameeval.tracer.joins.merging import StateForm, predecessor_of, receiver, slots_of
-from framejit.frameeval.tracer.path_state import Mismatch, RolledLoop, State
+from framejit.frameeval.tracer.path_state import Mismatch, RolledLoop, State, Suspended
 from framejit.frameeval.tracer.real_objects import boxing, item_types
-from framejit.frameeval.tracer.segments import Segment, next_serial
+from framejit.frameeval.tracer.segments import Segment
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.values import iterators
-from framejit.frameeval.tracer.variables import Fields, Heap, Obj, Real, Var
+from framejit.frameeval.tracer.variables import Fields, Heap, Obj, Outside, Real, Var
 from framejit.ir import PY_INT, Const, Region, Type, Value
+from framejit.ir.nodes import next_serial
 from framejit.shapes import Size
 
 RunBody = Callable[[list[State]], Outcome]
@@ -67,6 +69,10 @@ def _first_guess(t: Trace, plan: LoopPlan, side: Predecessor) -> State:
             keys = tuple(dict.fromkeys((*t.fields(obj), *(keys if obj.source else ()))))
             fields = tuple(remembered((_label(obj), key), t.field(obj, key)) for key in keys)
             objects[obj] = Parts(Fields, (keys,), fields)
+        elif type(saved := t.contents(obj)) is Suspended and obj in state.heap:
+            places = ((_label(obj), saved.static, index) for index in range(len(saved.parts)))
+            parts = tuple(map(remembered, places, saved.parts))
+            objects[obj] = Parts(Suspended, saved.static, parts)
     guess = StateForm(slots, objects).build(t, state, state.scope.child(), _new_value)
     frame, first = guess.frame, state.frame
     for index in frame.program.loops[frame.pc].assigned:
@@ -98,6 +104,33 @@ def _remember(t: Trace, plan: LoopPlan, layout: StateForm, side: Predecessor) ->
             for key, inner in zip(form.keys, form.forms, strict=True):
                 side.enter()
                 note((_label(obj), key), t.field(obj, key), inner)
+        elif isinstance(form, Parts) and form.cls is Suspended:
+            side.enter()
+            for index, (part, inner) in enumerate(
+                zip(t.contents(obj).parts, form.forms, strict=True)
+            ):
+                note((_label(obj), form.static, index), part, inner)
+
+
+def _expect_growth(t: Trace, plan: LoopPlan, state: State) -> None:
+    """A pass that finds out only that a list grows, as the code plainly shows, is a pass wasted."""
+    frame = state.frame
+    loop, steps = frame.program.loops[frame.pc], frame.program.steps
+    growing = [frame.locals[index] for index in frame.program.appended_in(loop)]
+    if any(
+        steps[pc].op is StepOp.ADD_TO_COLLECTION and steps[pc].arg[0] == "append"
+        for pc in loop.body
+    ):
+        growing += [var for var in frame.stack if isinstance(var, Obj) and var.cls is list][-1:]
+    t.resume(state)
+    for var in growing:
+        if type(var) is Outside and type(var.example) is list:
+            var = t.peek(var)
+        if isinstance(var, Obj) and var.cls is list and not isinstance(t.contents(var), Real):
+            if t.heap_types.is_object_code and escapes.can_escape(t, var):
+                plan.escaping.add(var.birth)
+            else:
+                plan.real_lists.add(_label(var))
 
 
 def _materialise_lists(t: Trace, plan: LoopPlan, state: State) -> None:
@@ -253,9 +286,13 @@ def roll(
     for index in frame.program.loops[frame.pc].assigned:
         if not frame.program.live[frame.pc] >> index & 1:
             frame.locals[index] = lifetimes.remains_of(t, entry, frame.locals[index])
+    _expect_growth(t, plan, entry)
     layout, inherit = None, True
     assumed_outside = t.assumed_item_types
-    for _ in range(limits.FIXED_POINT_PASSES):
+    began = t.effort()
+    for number in range(limits.FIXED_POINT_PASSES):
+        if number:
+            t.check_effort((t.effort() - began) // number)
         _materialise_lists(t, plan, entry)
         attempt = Attempt(t, entry)
         current = _Pass(t, attempt.state, iterator, count)

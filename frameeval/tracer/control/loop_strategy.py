@@ -73,13 +73,16 @@ def trace(t: Trace, state: State) -> list[State]:
             elif lists := [x for x in _containers_under(t, iterator) if x.cls is list]:
                 forced = not all(escapes.can_escape(t, x) for x in lists)
         most = limits.FORCED_UNROLLED_COUNT if forced else most
-        if count <= most and (forced or not plan.too_large):
+        if count <= most and not (plan.too_large_if_forced if forced else plan.too_large):
             attempt = Attempt(t, state)
             try:
                 left = _unroll(t, attempt, span, count, forced)
             except _GiveUp:
                 attempt.discard()
                 plan.too_large = True
+                t.resume(state)
+                can_roll = count > 1 and iterators.progress(t, iterator).is_over_numbers(t)
+                plan.too_large_if_forced = forced and can_roll
             else:
                 _log(t, state, f"is unrolled: it has {max(count, 0)} iterations")
                 return left
@@ -192,6 +195,7 @@ def _unroll(
     states, left = [attempt.state], []
     most = limits.SELECTED_ITEMS if count is None else limits.FORCED_UNROLLED_COUNT
     for done in range(1, most + 2):
+        began = t.effort()
         states, leaving = _iterate(t, states, span)
         left += leaving
         if not states:
@@ -206,6 +210,8 @@ def _unroll(
             break
         if count is None and (len(left) > limits.PEELED_ITERATIONS or attempt.cost() > budget):
             break
+        if done > limits.PEELED_ITERATIONS:  # The first may have found out much, once and for all.
+            t.check_effort((t.effort() - began) * max(expected - done, 0))
     raise _GiveUp
 
 

@@ -15,7 +15,7 @@ import re
 import time
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -34,6 +34,7 @@ from framejit.frameeval.tracer.variables import Obj, Outside, Union, Var
 from framejit.guards.sources import EMPTY
 from framejit.ir import PY_BOOL, PY_FLOAT, PY_INT, ObjectType, ScalarType, Value
 from framejit.ir.routines import Act, ObjectOp
+from framejit.structs import mutable
 
 # Their Python code is never compiled, and does not read its callers' variables.
 QUIET_MODULES = frozenset(
@@ -82,7 +83,7 @@ _METHOD_RESULTS: dict[tuple[type | None, str], Gives] = {
 }
 
 
-@dataclass
+@mutable
 class Operation:
     act: Act
     function: Var

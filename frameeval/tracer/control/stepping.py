@@ -72,8 +72,9 @@ def advance(t: Trace, state: State) -> list[State]:
                     identities.note_dropped_slots(t, state)
                 if t.before.frame.step.handler is not None:
                     poll_points.after_step(t, state)
-                must_stop |= state.frame.pc in state.frame.program.joins
-                if must_stop and not _is_decided(state.frame):
+                frame = state.frame
+                must_stop |= frame.pc in frame.program.joins
+                if must_stop and not _is_decided(frame):
                     reached.append(state)
                     break
         except path_state.Fork as fork:

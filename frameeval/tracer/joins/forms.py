@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -37,10 +37,10 @@ from framejit.ir import (
 )
 from framejit.ir.types import scalar_type_of
 from framejit.shapes import Size, SizeExpr
-from framejit.structs import Struct
+from framejit.structs import Struct, slotted
 
 
-@dataclass(eq=False, slots=True)
+@slotted
 class Kept:
     """The same on every path, and so not passed."""
 

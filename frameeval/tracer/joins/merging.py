@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from framejit import ir
 from framejit.frameeval.tracer import escapes, lifetimes
@@ -18,6 +18,7 @@ from framejit.frameeval.tracer.variables import Heap, Obj, Var, children, leaves
 from framejit.guards.sources import EMPTY
 from framejit.ir import PY_INT, Const, Type, Value
 from framejit.ir.ranges import range_of
+from framejit.structs import Struct
 
 _UNBOUND = Kept(EMPTY)
 _REMAINS = forms.Passed(ir.OBJECT)  # see `lifetimes`
@@ -47,8 +48,7 @@ def predecessor_of(t: Trace, state: State) -> Predecessor:
     return Predecessor(t, state, roots)
 
 
-@dataclass
-class StateForm:
+class StateForm(Struct, eq=True):
     """The form of a whole state."""
 
     slots: list[Form]

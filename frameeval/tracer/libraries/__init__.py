@@ -10,15 +10,14 @@ import functools
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import FunctionType
 
 from framejit.frameeval.guesses.classes import package_of
 from framejit.frameeval.tracer.libraries.support import Support
+from framejit.structs import Struct
 
 
-@dataclass(frozen=True)
-class Library:
+class Library(Struct):
     """`oldest` and `newest` are the releases that it is tested with, as (major, minor)."""
 
     oldest: tuple[int, int]

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import FunctionType
 
 from framejit.frameeval.tracer.data_model import Handler
 from framejit.frameeval.tracer.outside_values import Inputs
 from framejit.frameeval.tracer.variables import Outside, Var
+from framejit.structs import Struct
 
 
-@dataclass(frozen=True)
-class Support:
+class Support(Struct):
     """`realise` gives the variable for an instance, and `recognise` the handler of a function."""
 
     realise: Callable[[Inputs, Outside], Var | None] = lambda inputs, outside: None

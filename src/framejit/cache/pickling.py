@@ -39,20 +39,28 @@ class Pickler(pickle.Pickler):
 
     def __init__(self, positions: Mapping[int, int], writer: ExactWriter | None = None) -> None:
         self.file, self.positions, self._writer = io.BytesIO(), positions, writer
+        # What is known of each class, by identity: a metaclass may have its own `__hash__`.
+        self._are_records: dict[int, bool] = {}
+        self._arguments: dict[int, list[str]] = {}
         super().__init__(self.file)
 
     def persistent_id(self, item: Any) -> int | None:
-        if self._writer is not None and is_record(type(item)):
-            return ~self._writer.number(item)
+        if self._writer is not None:
+            if (is_one := self._are_records.get(id(type(item)))) is None:
+                is_one = self._are_records[id(type(item))] = is_record(type(item))
+            if is_one:
+                return ~self._writer.number(item)
         return self.positions.get(id(item))
 
     def reducer_override(self, item: Any) -> Any:
         cls: type = type(item)
+        if names := self._arguments.get(id(cls)):
+            return cls, tuple([getattr(item, name) for name in names])
         if cls in _COPIED or is_ours(item):
             return NotImplemented
         if is_ours(cls) and cls is not NativeFunction:
-            if names := _arguments_of(cls):
-                return cls, tuple(getattr(item, name) for name in names)
+            if self._arguments.setdefault(id(cls), _arguments_of(cls)):
+                return Pickler.reducer_override(self, item)
             if dataclasses.is_dataclass(cls) or issubclass(cls, tuple | enum.Enum):
                 return NotImplemented
         # NumPy's own pickles would give a copy of a dtype, and `long` for `long long`.

@@ -5,11 +5,11 @@ While tracing, each is a `HazardNote` in its place. No pass or back end ever see
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from framejit.ir import Node, Stage
 from framejit.ir.fields import operand, operands
-from framejit.structs import Struct
+from framejit.structs import Struct, slotted
 
 
 class Hazard(Struct, eq=True):
@@ -29,7 +29,7 @@ class HazardNote(Node, op="hazard", stages=Stage.NONE):
     hazard: Hazard
 
 
-@dataclass(slots=True)
+@slotted
 class Hazards:
     """Those of one graph that may warn, in order, each with the node that came after it."""
 

@@ -9,14 +9,21 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar, TypeVar, cast
+
+import numpy as np
 
 from framejit.ir.types import ArrayType, DType, ObjectType, ScalarType, Type
 from framejit.shapes import Size, SizeExpr, Symbol
-from framejit.structs import Struct
+from framejit.structs import Struct, slotted
 
 _serials = itertools.count()
+# A number above every existing value's serial, and below every later one's.
+next_serial = _serials.__next__
+_BOUNDS = {"?": (0, 1)} | {
+    code: (np.iinfo(code).min, np.iinfo(code).max) for code in np.typecodes["AllInteger"]
+}
 AnyNode = TypeVar("AnyNode", bound="Node")
 
 
@@ -33,12 +40,8 @@ class Value(Symbol):
         # A scalar that depends on the inputs alone is "backed": this is its value in the call that
         # is being compiled. Otherwise None.
         self.hint: Any = None
-        if isinstance(type_, ScalarType) and type_.dtype.kind in "biu":
-            bits = 8 * type_.dtype.itemsize
-            if type_.dtype.kind == "i":
-                self.low, self.high = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
-            else:
-                self.low, self.high = 0, 1 if type_.dtype.kind == "b" else 2**bits - 1
+        if type(type_) is ScalarType and type_.dtype.kind in "biu":
+            self.low, self.high = _BOUNDS[type_.dtype.char]
 
     @property
     def is_array(self) -> bool:
@@ -107,7 +110,7 @@ class Origin(Struct, eq=True):
         return f"{self.filename}:{self.line}"
 
 
-@dataclass(eq=False, slots=True)
+@slotted
 class Snapshot:
     """A way out of the graph: the run ends with `(exit, *values)`.
 
@@ -243,7 +246,7 @@ class Node:
         return f"<{self.results} = {self.title} {self.args}>"
 
 
-@dataclass(eq=False, slots=True)
+@slotted
 class Region:
     """A list of nodes, of which the last and only the last is a terminator."""
 
@@ -258,8 +261,9 @@ class Region:
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
             yield node
-            for region in node.regions:
-                yield from region.walk()
+            if node.regions:
+                for region in node.regions:
+                    yield from region.walk()
 
 
 def renumber(values: Iterable[Value]) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -17,18 +17,19 @@ from framejit import shapes
 from framejit.ir import functions, ops, types
 from framejit.ir.errors import InvalidGraph, Unsupported
 from framejit.ir.graph import Graph
-from framejit.ir.nodes import Const, Node, Origin, Region, Snapshot, Value, size_of
+from framejit.ir.nodes import Const, Node, Origin, Region, Snapshot, Value, next_serial, size_of
 from framejit.ir.ops import is_fresh
 from framejit.ir.ranges import exact_relation, infer_range, relation_of
 from framejit.ir.types import OBJECT, PY_BOOL, PY_INT, DType, ScalarType, Type
 from framejit.shapes import Facts, Size, SizeExpr
+from framejit.structs import mutable
 
 _SMALL_EXTENT = 16
 # A product of k sums has 2**k terms, and LLVM's loop analysis can take minutes over a thousand.
 _MAX_TERMS = 160
 
 
-@dataclass(eq=False)
+@mutable
 class Scope:
     """What is known at the end of a region under construction."""
 
@@ -384,7 +385,7 @@ class ScalarBuilder:
 
     def begin_operation(self) -> None:
         """Start a step that CPython could run instead. All its checks must precede its effects."""
-        self._operation_serial = Value(OBJECT).serial
+        self._operation_serial = next_serial()
         self.operation_had_effect = False
 
     def replay_snapshot(self) -> Snapshot:
@@ -393,11 +394,11 @@ class ScalarBuilder:
             raise InvalidGraph("a check follows an effect of the same operation")
         if self.scope.resume is None:
             self.scope.resume = self.take_snapshot()
-            self.scope.resume_serial = self._operation_serial or Value(OBJECT).serial
+            self.scope.resume_serial = self._operation_serial or next_serial()
         return self.scope.resume
 
     def replay_from(self, snapshot: Snapshot) -> None:
-        self.scope.resume, self.scope.resume_serial = snapshot, Value(OBJECT).serial
+        self.scope.resume, self.scope.resume_serial = snapshot, next_serial()
 
     def checkpoint(self, snapshot: Snapshot) -> ops.Checkpoint:
         """Offer a snapshot to the checks that follow, and to those that a pass moves here."""

@@ -21,10 +21,11 @@ import hashlib
 import itertools
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from framejit.compiler import tuning
 from framejit.llvm.writer import FEW_PASSES, FunctionText
+from framejit.structs import mutable
 
 _TYPE = r"(?<![%@\w.])(?:<\d+ x \w+>|\{[^}]*\}|(?:ptr|double|float|half|i\d+)\b)"
 _TYPED = re.compile(rf"({_TYPE})(?: align \d+)?(?: (%[\w.]+))?")
@@ -41,7 +42,7 @@ _NAMED_BITS = {"ptr": 64, "double": 64, "float": 32, "half": 16}
 Instruction = tuple[str, str, list[str]]  # the name of its result or "", the rest, and its operands
 
 
-@dataclass(eq=False)
+@mutable
 class _Block:
     label: str
     is_cold: bool

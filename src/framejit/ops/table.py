@@ -12,7 +12,6 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from types import EllipsisType, NoneType
 from typing import Any, TypeVar
 
@@ -21,10 +20,12 @@ import numpy as np
 from framejit import ir, shapes
 from framejit.ir import PY_BOOL, Builder, Const, DType, ObjectType, ScalarType, Unsupported, Value
 from framejit.ir.nesting import leaves, mapped
+from framejit.ir.nodes import next_serial
 from framejit.ops.common import layout_uses
 from framejit.ops.common.hazards import warns_as_numpy_does
 from framejit.shapes import Size, SizeExpr
 from framejit.signals import reraise_interrupt
+from framejit.structs import Struct
 
 FUSED, EXTERN = "fused", "extern"
 _Trace = TypeVar("_Trace", bound=Callable[..., Any])
@@ -73,8 +74,7 @@ def _owning(b: Builder, result: Value) -> Value:
     return b.map("identity", [result], result.dtype) if result.array.is_dense() else result
 
 
-@dataclass(frozen=True, eq=False)
-class Row:
+class Row(Struct):
     """What one or more equivalent callables mean.
 
     `samples` holds argument lists, separated by semicolons, over the names of `samples.py`.
@@ -93,7 +93,7 @@ class Row:
                 return b.size_value(b.size(item))
             return item.value if isinstance(item, Traced) else item
 
-        older, nodes = Value(PY_BOOL).serial, b.scope.region.nodes
+        older, nodes = next_serial(), b.scope.region.nodes
         start = len(nodes)
         b.warns = warns_as_numpy_does(self.name, self.functions)
         with np.errstate(all="ignore"):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import CodeType
 from typing import Any
 
 from framejit.frameeval.resume.continuations import Continuation, notes_on
 from framejit.frameeval.tiering.policy import Budget, Record
+from framejit.frameeval.tiering.weights import instructions_in
 from framejit.guards.cache import Observations
 from framejit.locks import compile_lock
 from framejit.runtime.compile_options import CompileOptions
+from framejit.structs import mutable
 
 _in_use: weakref.WeakSet[CodeCache] = weakref.WeakSet()
 
@@ -22,11 +24,14 @@ def start_of(
     """Called from C, the first time that this code runs under these options."""
     notes = notes_on(code)
     budget = budget or Budget(None if options.fullgraph else options)
-    start = Continuation(CodeCache(options, notes.starts, budget), None, notes.patcher, {}, 0, 0)
+    # Code with no file may live only until the collector runs, which must decide nothing.
+    instructions = 0 if code.co_filename.startswith("<") else instructions_in(code)
+    cache = CodeCache(options, notes.starts, budget, instructions)
+    start = Continuation(cache, None, notes.patcher, {}, 0, 0)
     return notes.starts.setdefault(options, start)
 
 
-@dataclass
+@mutable
 class History:
     observations: Observations = field(default_factory=Observations)
     captures: int = 0
@@ -35,9 +40,14 @@ class History:
 
 class CodeCache:
     def __init__(
-        self, options: CompileOptions, home: dict[Any, Continuation[Any]], budget: Budget
+        self,
+        options: CompileOptions,
+        home: dict[Any, Continuation[Any]],
+        budget: Budget,
+        instructions: int,
     ) -> None:
         self.options = options
+        self.instructions = instructions
         self.budget = budget
         self._home = home
         _in_use.add(self)
@@ -68,6 +78,16 @@ class CodeCache:
         # The garbage collector cannot see through a code object to a back end that refers to it.
         if callable(self.options.backend):
             self._home.pop(self.options, None)
+
+
+def instructions_run_from(at: Continuation[CodeCache]) -> int:
+    """In its last call or run: its own, and those of each function that was last called then."""
+    if not (at.is_start or at.loop_end):
+        return 0
+    starts = (cache.start for cache in list(_in_use) if cache.options is at.owner.options)
+    callees = (x for x in starts if x and x is not at and at.began <= x.began < x.ended <= at.ended)
+    own = instructions_in(at.patcher.code, at.offset, at.loop_end or None)
+    return own + sum(callee.owner.instructions for callee in callees)
 
 
 def forget_all() -> None:

@@ -30,7 +30,7 @@ from framejit.ir import Stage, verify
 from framejit.options import config
 from framejit.runtime import backends, events, giving_up, watches
 from framejit.runtime.backends import PendingGraph
-from framejit.runtime.code_caches import CodeCache
+from framejit.runtime.code_caches import CodeCache, instructions_run_from
 from framejit.runtime.compile_options import CompileOptions
 from framejit.runtime.counters import counters
 from framejit.runtime.events import Compilation
@@ -114,7 +114,10 @@ def handle_miss(
     caught = budget is not cache.budget or budget.waits_for_heat
     investment = Investment()
     if _warms_up(cache.options, slots):
-        investment = CountedInvestment(continuation, slots, budget, history.record, not caught)
+        size = partial(instructions_run_from, continuation)
+        investment = CountedInvestment(
+            continuation, slots, budget, history.record, not caught, size
+        )
         if not investment.is_begun:
             return
     with _compiling_for(continuation):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from framejit.frameeval import _frames
+from framejit.structs import mutable
 
 if TYPE_CHECKING:
     from framejit.frameeval.resume.entries import Entry
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from framejit.runtime.compile_options import CompileOptions
 
 
-@dataclass(eq=False)
+@mutable
 class Compilation:
     """One miss. Its fields are filled in as it goes. It refers to the user's objects."""
 

@@ -44,7 +44,7 @@ from framejit.structs import Struct
 _LOGS_OF_THE_TRACER = "shapes", "loops", "bytecode"
 _NOT_STORED = NotStorable, pickle.PicklingError, RecursionError, ValueError
 _SCANNED_ITEMS = 2**14
-_GIVEN = EMPTY, sys.modules, ..., NotImplemented
+_GIVEN = EMPTY, state.MISSING, state.END, sys.modules, ..., NotImplemented
 
 
 class Sketch(Struct):

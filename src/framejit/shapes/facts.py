@@ -26,9 +26,15 @@ def _interval(size: Size) -> tuple[int, int]:
     for monomial, coefficient in size.terms.items():
         least = most = coefficient
         for symbol in monomial:
-            corners = [end * bound for end in (least, most) for bound in (symbol.low, symbol.high)]
-            least, most = min(corners), max(corners)
-        low, high = low + least, high + most
+            if least == most:
+                least, most = least * symbol.low, least * symbol.high
+                if least > most:
+                    least, most = most, least
+            else:
+                corners = [end * x for end in (least, most) for x in (symbol.low, symbol.high)]
+                least, most = min(corners), max(corners)
+        low += least
+        high += most
     return low, high
 
 
@@ -107,8 +113,10 @@ class Facts(Struct, eq=True):
     def nonnegative(self, size: Size) -> bool:
         if not isinstance(size, SizeExpr):
             return size >= 0
-        if _lower_bound(size) >= 0:
+        if _interval(size)[0] >= 0 or _lower_bound(size) >= 0:
             return True
+        if not self.known:
+            return False
         symbols = set(free_symbols(size))
         for symbol in list(symbols):
             symbols.update(free_symbols(*symbol.at_least, *symbol.at_most))

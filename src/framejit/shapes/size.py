@@ -11,6 +11,7 @@ up to or seen by the program has to fit. Whoever builds it proves or checks that
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -39,8 +40,7 @@ Monomial: TypeAlias = tuple[Any, ...]
 _Powers: TypeAlias = tuple[tuple[tuple[int, ...], int], ...]  # exponents, and a coefficient
 
 
-def _serial(symbol: Symbol) -> int:
-    return symbol.serial
+_serial = operator.attrgetter("serial")
 
 
 class SizeExpr:
@@ -70,20 +70,26 @@ class SizeExpr:
         return sorted(self.terms.items(), key=lambda t: [s.serial for s in reversed(t[0])])
 
     def __add__(self, other: Size) -> Size:
-        if not isinstance(other, SizeExpr) and other == 0:
-            return self
-        terms = dict(self.terms)
-        for monomial, coefficient in _terms(other).items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return from_terms(terms)
+        return self._plus(other, 1)
 
     __radd__ = __add__
+
+    def _plus(self, other: Size, sign: int) -> Size:
+        if not isinstance(other, SizeExpr) and other == 0:
+            return self
+        terms = self.terms.copy()
+        for monomial, coefficient in _terms(other).items():
+            if total := terms.get(monomial, 0) + sign * coefficient:
+                terms[monomial] = total
+            else:
+                del terms[monomial]
+        return SizeExpr(terms) if len(terms) > (() in terms) else terms.get((), 0)
 
     def __neg__(self) -> SizeExpr:
         return SizeExpr({monomial: -c for monomial, c in self.terms.items()})
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other
+        return self._plus(other, -1)
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other
@@ -155,13 +161,10 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def free_symbols(*sizes: Size) -> list[Any]:
     """The symbols in these sizes, oldest first."""
-    found = {
-        symbol
-        for size in sizes
-        if isinstance(size, SizeExpr)
-        for monomial in size.terms
-        for symbol in monomial
-    }
+    found: set[Symbol] = set()
+    for size in sizes:
+        if isinstance(size, SizeExpr):
+            found.update(*size.terms)
     return sorted(found, key=_serial)
 
 
@@ -172,15 +175,18 @@ def split_linear(size: Size, symbol: Symbol) -> tuple[Size, Size] | None:
     slope: dict[Monomial, int] = {}
     rest: dict[Monomial, int] = {}
     for monomial, coefficient in size.terms.items():
-        others = tuple(s for s in monomial if s is not symbol)
+        if symbol not in monomial:
+            rest[monomial] = coefficient
+            continue
+        others = tuple([s for s in monomial if s is not symbol])
         if len(others) < len(monomial) - 1:
             return None
-        (rest if len(others) == len(monomial) else slope)[others] = coefficient
+        slope[others] = coefficient
     return from_terms(slope), from_terms(rest)
 
 
 def substitute(size: Size, replacements: Mapping[Any, Size]) -> Size:
-    if not isinstance(size, SizeExpr):
+    if not (replacements and isinstance(size, SizeExpr)):
         return size
     if not any(symbol in replacements for monomial in size.terms for symbol in monomial):
         return size

@@ -8,7 +8,6 @@ import json
 import os
 import subprocess
 import sys
-import textwrap
 import traceback
 
 import numpy as np
@@ -285,8 +284,12 @@ pause.__code__ = pause.__code__.replace(co_filename="/x/site-packages/tqdm/std.p
 def step(x):
     return np.sin(x * 3) + np.tanh(x) * 0.1
 
-def large(x):
-{large}    return x
+def large(x):  # Its code is short, so only tracing shows its size.
+    for function in FUNCTIONS:
+        x = function(x) * 0.9
+    return x
+
+FUNCTIONS = (np.cos, np.tanh) * 250
 
 @framejit.compile
 def main():
@@ -307,7 +310,7 @@ print(json.dumps([checksum, framejit.stats().graphs, "framejit.frameeval.tracer"
 
 def test_a_warm_run_decides_as_the_cold_one_did_and_repeats_no_attempt(tmp_path):
     script = tmp_path / "script.py"
-    script.write_text(SCRIPT.format(large=textwrap.indent("x = np.cos(x) * 0.9\n" * 600, "    ")))
+    script.write_text(SCRIPT)
     environment = {k: v for k, v in os.environ.items() if not k.startswith("FRAMEJIT_")}
     environment |= {"FRAMEJIT_CACHE_DIR": str(tmp_path / "cache"), "FRAMEJIT_LOGS": "warmup"}
     cold, warm = (
@@ -513,3 +516,49 @@ def test_counting_winds_down_when_calls_bring_no_graph():
     x = np.arange(5000.0)
     seen = [mostly_numpy(x) for _ in range(8)]
     assert seen[0] > 150 and seen[-1] < 100
+
+
+def in_a_file(source, name):
+    exec(compile(source, "generated.py", "exec"), scope := {"np": np})
+    return scope[name]
+
+
+def test_code_that_is_plainly_too_large_is_not_traced(decisions):
+    parts = "".join(
+        f"def part{k}(x):\n" + "    x = x * 0.5 + 1\n" * 8 + "    return x\n" for k in range(60)
+    )
+    calls = "".join(f"        x = part{k}(x)\n" for k in range(60))
+    source = f"{parts}def run(x):\n    for _ in range(150):\n{calls}    return x"
+    main = main_with(in_a_file(source, "run"), X)
+    np.testing.assert_array_equal(framejit.compile(main)(), main())
+    assert not decisions("run at")
+
+
+def test_a_loop_whose_trips_are_known_changes_over_at_once(monkeypatch):
+    """Even if they only just repay the compile."""
+    monkeypatch.setattr(PendingGraph, "result", lambda pending: pytest.fail("it went on"))
+
+    def damp(x):
+        for _ in range(500):
+            x = np.sin(x) * 0.5 + np.cos(x) * 0.25 - x / 8
+        return x
+
+    main = main_with(damp, np.linspace(0, 1, 10_000))
+    np.testing.assert_allclose(framejit.compile(main)(), main())
+    assert framejit.stats().graphs == 1
+
+
+def test_a_repeated_long_call_compiles_a_large_callee_before_its_parts(decisions):
+    parts = "".join(
+        f"def part{k}(x):\n" + "    x = x * 0.5 + 1\n" * 12 + "    return x\n" for k in range(20)
+    )
+    calls = "".join(f"    x = part{k}(x)\n" for k in range(20))
+    whole = in_a_file(f"{parts}def whole(x):\n{calls}    return x", "whole")
+
+    def drive():
+        return opaquely(list, map(whole, [0.5] * 8000))
+
+    compiled = framejit.compile(main_with(drive))
+    for _ in range(3):
+        assert compiled() == drive()
+    assert [line.split()[1] for line in decisions("Compiling") if "generated" in line] == ["whole"]

@@ -11,21 +11,21 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from framejit import ir
 from framejit.ir import Graph, Node, Value
 from framejit.ir.aliasing import Aliases
+from framejit.structs import Struct, mutable
 
 
-@dataclass(frozen=True)
-class ViewOrCopy:
+class ViewOrCopy(Struct, eq=True):
     source: Value
     result: Value
     earlier_writes: int
 
 
-@dataclass
+@mutable
 class LayoutUses:
     shown: list[Value] = field(default_factory=list)  # their layout decides some value
     choices: list[ViewOrCopy] = field(default_factory=list)
