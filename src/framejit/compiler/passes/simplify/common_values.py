@@ -100,9 +100,12 @@ class _Merger:
                 if left is right and left.dtype.kind == "i":  # two lengths that turned out as one
                     return True
             return self.available.setdefault((ir.Check, node.condition), node) is not node
-        if not ir.is_pure(node) or node.result in self.pinned:
+        if not ir.is_pure(node):
             return False
         result = node.result
+        # A float has no identity, and `if abs(x) > m: m = abs(x)` is a maximum only once merged.
+        if result in self.pinned and not (result.is_scalar and result.dtype.kind == "f"):
+            return False
         type_ = substitute_type(result.type, self.sizes) if self.sizes else result.type
         operands = (self.twins.get(arg, arg) for arg in node.args)
         key = (node.op, type_, *operands, *node.attrs.items())
