@@ -168,10 +168,19 @@ def test_the_bits_are_the_same_for_any_number_of_threads():
 
 
 @pytest.mark.parametrize(
-    "update", ["top = max(top, v)", "top = min(v, top)", "if v >= top: top = v", "top += v"]
+    ("update", "has_waves"),
+    [
+        ("top = max(top, v)", False),
+        ("top = max(top, v)", True),
+        ("top = min(top, v)", True),
+        ("top = min(v, top)", False),
+        ("if v >= top: top = v", False),
+        ("top += v", False),
+    ],
 )
-def test_a_tally_keeps_its_type_its_zeros_and_its_nans(update, monkeypatch):
-    lower_thresholds(monkeypatch)
+def test_a_tally_keeps_its_type_its_zeros_and_its_nans(update, has_waves, monkeypatch):
+    waits = update == "top = max(top, v)" and not has_waves
+    lower_thresholds(monkeypatch, **({"WAVES_FROM": 2**60} if waits else {}))
     function = defined(
         "def f(a, terms, top):\n"
         "    for i in range(1, len(a)):\n"
@@ -181,9 +190,58 @@ def test_a_tally_keeps_its_type_its_zeros_and_its_nans(update, monkeypatch):
         f"            {update}\n"
         "    return top\n"
     )
-    assert "together" in check(function, RNG.random((19, 20)), RNG.random((19, 20)), 0.5)
-    compiled = framejit.compile(function)
-    for values in ([0.0, -0.0], [-0.0, 0.0, -1.0], [0.0, -0.0, 1.0], [np.nan, 1.0, 2.0], [1.0]):
-        for top in (-5.0, 0.0, 1.0, 5.0, np.nan):
+    log = check(function, RNG.random((19, 20)), RNG.random((19, 20)), 0.5)
+    assert ("in waves" in log) if has_waves else ("together" in log and "in waves" not in log)
+    compiled, odd = framejit.compile(function), ([np.nan], [-np.inf], [np.inf, np.nan])
+    for values in (
+        [0.0, -0.0],
+        [-0.0, 0.0, -1.0],
+        [0.0, -0.0, 1.0],
+        [np.nan, 1.0, 2.0],
+        [1.0],
+        *odd,
+    ):
+        for top in (-5.0, 0.0, 1.0, 5.0, np.nan, -np.inf, np.inf):
             args = RNG.random((19, 20)), RNG.choice(values, (19, 20)), top
-            assert repr(compiled(*copy_arguments(args))) == repr(function(*args))
+            with np.errstate(invalid="ignore"):
+                assert repr(compiled(*copy_arguments(args))) == repr(function(*args))
+
+
+def relax_until_settled(a, tolerance):
+    for sweep in range(6):  # noqa: B007
+        worst = 0.0
+        for i in range(1, len(a) - 1):
+            for j in range(1, a.shape[1] - 1):
+                old = a[i, j]
+                a[i, j] = (a[i - 1, j] + a[i + 1, j] + a[i, j - 1] + a[i, j + 1]) / 4
+                if abs(a[i, j] - old) > worst:
+                    worst = abs(a[i, j] - old)
+        if worst < tolerance:
+            break
+    return sweep, worst
+
+
+@pytest.mark.parametrize(("rows", "dynamic"), [(16, False), (16, True), (64, False)])
+def test_sweeps_with_a_test_of_convergence_run_in_waves(rows, dynamic, monkeypatch):
+    lower_thresholds(monkeypatch, MAX_PEAKS=rows)
+    a = RNG.random((37, 30))
+    assert "in waves" in check(relax_until_settled, a, 0.08, dynamic=dynamic)
+    nodes = nodes_after_loops(relax_until_settled, a, 0.08)
+    assert any(isinstance(node, ir.Forall) and node.parallel for node in nodes)
+
+
+def test_a_poll_finds_a_sweep_with_a_tally_between_two_rows(monkeypatch):
+    def sweeps(a, steps):
+        for _ in range(steps):
+            top = 0.0
+            for i in range(1, len(a)):
+                for j in range(1, len(a)):
+                    a[i, j] = (a[i, j - 1] * 0.0 + a[i - 1, j] * 0.0) + a[i, j] + 1
+                    top = max(top, a[i, j])
+            a[0, 0] = top
+
+    lower_thresholds(monkeypatch, MAX_PEAKS=32, ROUND_COST=1 << 24)
+    a = np.zeros((70, 70))
+    assert "in waves" in check(sweeps, a, 2)
+    for seen in seen_during(sweeps, [a], lambda: a[1:, 1:].flatten()):
+        assert (np.diff(seen) <= 0).all() and seen[0] - seen[-1] <= 1

@@ -17,7 +17,7 @@ from framejit.compiler.passes.recurrences.tile_products import TileProducts
 from framejit.compiler.passes.recurrences.wavefronts import Tiling
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.verdicts import log_verdict
-from framejit.ir import Builder, Graph, Region, dataflow
+from framejit.ir import Builder, Graph, Node, Region, dataflow
 from framejit.ir.aliasing import Aliases
 
 
@@ -88,17 +88,23 @@ class _Chooser:
     def visit(self, region: Region, times: int, foralls: Sequence[ir.Forall]) -> None:
         """The region is likely to run so many times, within these loops."""
         for node in [node for node in region.nodes if node.regions]:
-            if isinstance(node, ir.CountedLoop) and _inner_loops(node):
-                following = region.nodes[region.nodes.index(node) + 1]
-                if isinstance(node, ir.For) and not foralls and self.tile(region, node, times):
-                    node, self.has_changed = region.nodes[region.nodes.index(following) - 1], True
-                elif self.interleave(region, node, times, foralls):
-                    self.has_changed = True
-                    continue
-            trips = likely_trips(node) if isinstance(node, ir.AnyLoop) else 1
-            around = (*foralls, node) if isinstance(node, ir.Forall) else foralls
-            for inner in node.regions:
-                self.visit(inner, times * trips, around)
+            self.reorder(region, node, times, foralls)
+
+    def reorder(self, region: Region, node: Node, times: int, foralls: Sequence[ir.Forall]) -> None:
+        if isinstance(node, ir.CountedLoop) and _inner_loops(node):
+            following = region.nodes[region.nodes.index(node) + 1]
+            outermost = node if isinstance(node, ir.For) and not foralls else None
+            if outermost and self.tile(region, outermost, times):
+                node, self.has_changed = region.nodes[region.nodes.index(following) - 1], True
+            elif (outermost and self.free_of_tally(region, outermost, times)) or self.interleave(
+                region, node, times, foralls
+            ):
+                self.has_changed = True
+                return
+        trips = likely_trips(node) if isinstance(node, ir.AnyLoop) else 1
+        around = (*foralls, node) if isinstance(node, ir.Forall) else foralls
+        for inner in node.regions:
+            self.visit(inner, times * trips, around)
 
     def chain_in(self, loop: ir.CountedLoop) -> ir.For | None:
         """An inner loop that would gain by running beside others."""
@@ -153,17 +159,8 @@ class _Chooser:
         return True
 
     def tile(self, region: Region, loop: ir.For, times: int) -> bool:
-        columns = _inner_loops(loop)
-        serial = [inner for inner in columns if isinstance(inner, ir.For)]
-        if loop.stays_serial or loop.results or not serial or not can_reorder(loop, columns):
-            return False
-        nest = RowNest(loop, columns, self.aliases)
-        if not wavefronts.can_tile(nest):
-            return False
-        work = likely_trips(loop) * sum(map(likely_trips, columns)) * wavefronts.cell_work(nest)
-        if times * work < tuning.WAVES_FROM:
-            return False
-        if not (tiling := self.tiling_for(nest, serial[0], work >= tuning.THREADED_WAVES_FROM)):
+        nest = None if loop.results else self.long_nest(loop, times)
+        if not nest or not wavefronts.can_tile(nest) or not (tiling := self.tiling_for(nest)):
             return False
         wavefronts.run_in_waves(self.b, region, nest, tiling)
         log_verdict(
@@ -171,9 +168,39 @@ class _Chooser:
         )
         return True
 
-    def tiling_for(self, nest: RowNest, cells: ir.For, is_long: bool) -> Tiling | None:
+    def free_of_tally(self, region: Region, loop: ir.For, times: int) -> bool:
+        """Lets a sweep that keeps its largest change, for a test of convergence, run in waves."""
+        cells, *others = _inner_loops(loop)
+        if others or not loop.results or not isinstance(cells, ir.For):
+            return False
+        if not (nest := self.long_nest(loop, times)) or _inner_loops(cells):
+            return False
+        tally = Tally(loop, cells)
+        if not (comparison := tally.can_wait() and tally.strict_comparison()):
+            return False
+        if not self.tiling_for(nest):
+            return False
+        with self.b.inserting(region, loop):
+            height, trips = wavefronts.strip_height(self.b, nest, tuning.MAX_PEAKS)
+        strip, nest_loop = tally.keep_by_rows(self.b, region, comparison, height, trips)
+        self.aliases = Aliases(self.b.graph)
+        self.reorder(strip, nest_loop, times * max(likely_trips(loop) // trips, 1), ())
+        return True
+
+    def long_nest(self, loop: ir.For, times: int) -> RowNest | None:
+        """One of the shape for waves, with the work to repay compiling them."""
+        columns = _inner_loops(loop)
+        has_serial = any(isinstance(inner, ir.For) for inner in columns)
+        if loop.stays_serial or not has_serial or not can_reorder(loop, columns):
+            return None
+        nest = RowNest(loop, columns, self.aliases)
+        is_long = times * wavefronts.nest_work(nest) >= tuning.WAVES_FROM
+        return nest if is_long and wavefronts.has_straight_edges(nest) else None
+
+    def tiling_for(self, nest: RowNest) -> Tiling | None:
         """A tile has to leave its chains some others to run beside."""
         rows = tuning.INTERLEAVED_ROWS
+        cells = next(x for x in _inner_loops(nest.loop) if isinstance(x, ir.For))
         if not _inner_loops(cells):
             smallest = Tiling(0, rows, 1)
             if not dataflow.contains(cells, ir.Map):
@@ -189,7 +216,7 @@ class _Chooser:
             tiling = wavefronts.grown(nest, Tiling(skew, rows, rows, by_columns=True))
             return tiling if wavefronts.likely_threads(nest, tiling) else None
         threads = wavefronts.likely_threads(nest, wavefronts.grown(nest, smallest))
-        if not is_long or threads < tuning.MIN_WAVE:
+        if wavefronts.nest_work(nest) < tuning.THREADED_WAVES_FROM or threads < tuning.MIN_WAVE:
             return None
         if (skew := nest.least_skew()) is None:
             return None

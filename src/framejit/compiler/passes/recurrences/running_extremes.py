@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from framejit import ir
 from framejit.ir import Const, Node, Value, dataflow
@@ -22,8 +23,15 @@ class _Unknown(Exception):
     """The tally does something else."""
 
 
-def extreme_kept(nodes: Sequence[Node], variables: dict[Value, Value], term: Value) -> str | None:
-    """Which reduction it is. `variables` has each one's value after a step of these nodes."""
+class Extreme(NamedTuple):
+    reduction: str
+    comparison: str | None  # by which a term beats what is kept; None if NumPy's function decides
+
+
+def extreme_kept(
+    nodes: Sequence[Node], variables: dict[Value, Value], term: Value
+) -> Extreme | None:
+    """`variables` has each one's value after a step of these nodes."""
     floats = [value for value in variables if value.dtype.kind == "f"]
     if [x.dtype for x in floats] != [term.dtype] or len(variables) > 1 + _MAX_TAGS:
         return None
@@ -38,8 +46,8 @@ def extreme_kept(nodes: Sequence[Node], variables: dict[Value, Value], term: Val
         outcomes = {(trial.step(start, True), trial.step(start, False)) for start in starts}
         (won,) = {tuple(_KEPT if x == _TERM else x for x in each) for each, _ in outcomes}
         is_kept = all(_TERM in a and _KEPT in b and trial.step(b, False) == b for a, b in outcomes)
-        ((reduction, _),) = trial.tests
-        return reduction if is_kept and trial.step(won, False) == won else None
+        (extreme,) = trial.tests
+        return extreme if is_kept and trial.step(won, False) == won else None
     except (_Unknown, ValueError):
         return None
 
@@ -47,7 +55,7 @@ def extreme_kept(nodes: Sequence[Node], variables: dict[Value, Value], term: Val
 class _Trial:
     def __init__(self, nodes: Sequence[Node], variables: dict[Value, Value], term: Value) -> None:
         self.nodes, self.variables, self.term = nodes, variables, term
-        self.tests: set[tuple[str, bool]] = set()  # which way a term wins, and whether a tie does
+        self.tests: set[Extreme] = set()
 
     def step(self, state: Sequence[_Known], wins: bool) -> tuple[_Known, ...]:
         self.wins = wins
@@ -86,10 +94,11 @@ class _Trial:
         if set(operands) != {_TERM, _KEPT}:
             raise _Unknown
         if fn in ("maximum", "minimum"):
-            self.tests.add((fn, False))
+            self.tests.add(Extreme(fn, None))
             return _TERM if self.wins else _KEPT
         if not fn.startswith(("less", "greater")):
             raise _Unknown
         is_larger = fn.startswith("greater") == (first == _TERM)
-        self.tests.add(("maximum" if is_larger else "minimum", fn.endswith("equal")))
+        reduction, comparison = ("maximum", "greater") if is_larger else ("minimum", "less")
+        self.tests.add(Extreme(reduction, comparison + "_equal" * fn.endswith("equal")))
         return int(self.wins)

@@ -3,11 +3,13 @@
 Such a variable passes through every cell in order, and so would forbid any other order. But nothing
 that is stored depends on it. So a strip of rows first runs without it, and leaves its terms in a
 buffer. Then the tally takes them in the order that the program has, and keeps every bit. Of a
-maximum's terms it needs only each row's largest.
+maximum's terms it needs only each row's largest. Python's `max` lets a row keep just that as it
+goes, so that a strip can be tall enough for waves.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from framejit import ir, shapes
@@ -15,11 +17,12 @@ from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import likely_trips
 from framejit.compiler.passes.recurrences.copies import Copy, add_strips, ends_at_its_foot
 from framejit.compiler.passes.recurrences.loop_bounds import choice, least
-from framejit.compiler.passes.recurrences.running_extremes import extreme_kept
+from framejit.compiler.passes.recurrences.running_extremes import Extreme, extreme_kept
 from framejit.ir import PY_BOOL, Builder, Node, Region, Value, ViewMap, dataflow, size_of
 from framejit.shapes import Size
 
 _PURE = (ir.PureScalar, ir.If, ir.Block, ir.Break)
+_WORST = {"greater": -math.inf, "less": math.inf}  # which beats nothing by that comparison
 
 
 class Tally:
@@ -75,10 +78,10 @@ class Tally:
         def steps_of_tally(k: Size) -> Size:
             """Among zeros, or with a NaN, the order of the terms matters."""
             own = [term for term in terms if term in in_cells]
-            if len(own) != 1 or not (reduction := self._extreme(own[0])):
+            if len(own) != 1 or not (extreme := self._extreme(own[0])):
                 return count
             row = b.view(buffers[own[0]], [count], ViewMap((k, 0), ((1, 0, 1),)))
-            peak, type_ = b.reduce(reduction, row, [0]), ir.ScalarType(row.dtype)
+            peak, type_ = b.reduce(extreme.reduction, row, [0]), ir.ScalarType(row.dtype)
             size = b.scalar("absolute", [peak], type_)
             is_clear = b.scalar("greater", [size, b.const(0, type_)], PY_BOOL)
             with b.when(is_clear):
@@ -98,7 +101,51 @@ class Tally:
             add_strips(b, loop, height, strip, likely_trips(loop) // height)
         return found[0]
 
-    def _extreme(self, term: Value) -> str | None:
+    def strict_comparison(self) -> str | None:
+        """If all that the nest carries is the first of its best terms, in which no NaN counts."""
+        _, terms = self._inputs()
+        is_all = self.values.issuperset(self.inner.results)
+        if not is_all or len(terms) != 1 or terms[0].node not in self.inner.body.nodes:
+            return None
+        extreme = self._extreme(terms[0])
+        return extreme.comparison if extreme and extreme.comparison in _WORST else None
+
+    def keep_by_rows(
+        self, b: Builder, region: Region, comparison: str, height: Size, trips: int
+    ) -> tuple[Region, ir.For]:
+        """Returns the nest of one strip, of `trips` rows, each of which stores its best term."""
+        again, (term,) = self._inputs()
+        found = []
+
+        def sweep(copy: Copy, nodes: list[Node], made: list[Value], position: list[Size]) -> None:
+            copy.add([node for node in nodes if node in self.operands and node not in self.nodes])
+            if term in made:
+                new, kept = copy.values[term], b.load(peaks, [position[0], 0])
+                wins = b.scalar(comparison, [new, kept], PY_BOOL)
+                b.put(peaks, [position[0], 0], b.scalar("where", [wins, new, kept], scalar))
+
+        def tally(copy: Copy, nodes: list[Node], made: list[Value], position: list[Size]) -> None:
+            if term in made:
+                place = [peaks, b.size_value(position[0]), b.const(0)]
+                copy.values[term] = b.emit(ir.Load, place, term.type)
+            copy.add([node for node in nodes if node in again or node in self.nodes])
+
+        def strip(first: Size, rows: Size, carried: list[Value]) -> list[Value]:
+            b.forall(rows, lambda k: b.put(peaks, [k, 0], worst), vector=False)
+            nest, _ = self._add_rows(b, first, rows, None, sweep, lambda k: count)
+            nest.trips = trips
+            found.append(nest)
+            steps = least(b, count, 1)
+            return self._add_rows(b, first, rows, carried, tally, lambda k: steps)[0].results
+
+        with b.inserting(region, self.loop, replace=True):
+            count, scalar = size_of(self.inner.count), ir.ScalarType(term.dtype)
+            worst = b.const(_WORST[comparison], scalar)
+            peaks = b.empty(term.dtype, [height, tuning.PEAK_BYTES // term.dtype.itemsize])
+            add_strips(b, self.loop, height, strip, likely_trips(self.loop) // trips)
+        return next(pair for pair in dataflow.nodes_within(region, ir.For) if pair[1] in found)
+
+    def _extreme(self, term: Value) -> Extreme | None:
         variables = {
             param: following for param, _, following in self.variables if param in self.values
         }

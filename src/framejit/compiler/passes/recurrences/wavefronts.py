@@ -72,11 +72,15 @@ def _outline(nest: RowNest) -> tuple[_Edge, _Edge] | None:
     return (left, right) if left and right and all(others) else None
 
 
+def has_straight_edges(nest: RowNest) -> bool:
+    return _outline(nest) is not None
+
+
 def can_tile(nest: RowNest) -> bool:
     """Given a skew. A tile has no values from the one to its left."""
     loops = [nest.loop, *(stretch.loop for stretch in nest.stretches if stretch.loop)]
     hands_on = any(map(nest.handed_on, nest.stretches)) or any(loop.results for loop in loops)
-    return not hands_on and _outline(nest) is not None
+    return not hands_on and has_straight_edges(nest)
 
 
 def _columns(nest: RowNest) -> int:
@@ -88,6 +92,10 @@ def cell_work(nest: RowNest) -> int:
     on_arrays = dataflow.contains(nest.loop, ir.Map, ir.Forall)
     row = cost.estimate(cost.running_cost(nest.loop.body.nodes))
     return max(row // _columns(nest), 1) * (tuning.VECTOR_WORK if on_arrays else tuning.SCALAR_WORK)
+
+
+def nest_work(nest: RowNest) -> int:
+    return cost.likely_trips(nest.loop) * _columns(nest) * cell_work(nest)
 
 
 def _rows_in_round(nest: RowNest) -> int:
@@ -102,6 +110,13 @@ def _row_cost(nest: RowNest) -> Size:
     if most is None or not 0 < cost.estimate(-most) < 64 * cost.estimate(cost_by_index):
         return cost.iteration_cost(nest.loop)
     return -most
+
+
+def strip_height(b: Builder, nest: RowNest, most: int) -> tuple[Size, int]:
+    """How many rows may run between two polls, and how many that is likely to be."""
+    row_cost = b.size_function("maximum", _row_cost(nest), 1)
+    fitting = b.size_function("floor_divide", tuning.ROUND_COST, row_cost)
+    return greatest(b, least(b, fitting, most), 1), max(min(_rows_in_round(nest), most), 1)
 
 
 def grown(nest: RowNest, tiling: Tiling) -> Tiling:
