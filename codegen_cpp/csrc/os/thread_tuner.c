@@ -9,7 +9,7 @@
  * Where other processes want the cores, a worker now and then loses its own for many windows. The
  * caller then waits for its chunk, or does its share as well. A trial is too short to judge that,
  * so such time is added up apart, and makes us retreat to half the threads. Two processes that both
- * do so end up with cores of their own, and each retreat lasts longer so that they stay there.
+ * do so end up with cores of their own, and the one that tries for more gives way first.
  *
  * A loop outside any time loop is too rare for trials, and gets threads by its estimated work. The
  * estimate knows nothing of cache misses, so we also remember which of them took long.
@@ -27,8 +27,9 @@
 #define LONGEST_STALL 3000000 /* that counts, so that one pause of the machine decides nothing */
 #define MOST_STALLED 6000000  /* beyond a quarter of the time */
 #define CALM_LOOPS 32 /* before a stall: a wait that comes more often is that for uneven work */
-#define FIRST_RETREAT 64 /* windows; each further one is four times as long */
-#define MOST_RETREATS 3  /* that lengthen the next */
+#define FIRST_RETREAT 64 /* windows; each further one is twice as long */
+#define MOST_RETREATS 2  /* that lengthen the next, since the other work may be over by then */
+#define PROBATION 4500000 /* counted as stalled already, on coming back from a retreat */
 #define HEAVY_NANOSECONDS 40000 /* which repay waking every worker */
 #define LIGHT_NANOSECONDS 6000
 #define HEAVY_WEIGHT 2 /* so that the page faults of one run do not decide */
@@ -67,6 +68,7 @@ static void judge(ThreadTuner *tuner, double rate, int threads) {
     tuner->phase = RESTING;
     tuner->windows = tuner->has_won ? -REST_BETWEEN_WINS : 0;
     if (takes_over) {
+        if (is_higher && tuner->retreats) tuner->stalled = PROBATION;
         tuner->level = tuner->rival;
         tuner->rest = 0;
         choose_rival(tuner, is_higher ? DOUBLE : HALF, threads);
@@ -86,7 +88,7 @@ static void count_stall(ThreadTuner *tuner, int64_t nanoseconds) {
                            .level = (int8_t)(tuner->level + 1),
                            .retreats = (int8_t)(retreats + (retreats < MOST_RETREATS)),
                            .rest = LONGEST_LIMITED_REST,
-                           .windows = -(FIRST_RETREAT << 2 * retreats)};
+                           .windows = -(FIRST_RETREAT << retreats)};
     choose_rival(tuner, DOUBLE, tuner->threads);
 }
 
