@@ -29,7 +29,8 @@
 #define CALM_LOOPS 32 /* before a stall: a wait that comes more often is that for uneven work */
 #define FIRST_RETREAT 64 /* windows; each further one is twice as long */
 #define MOST_RETREATS 2  /* that lengthen the next, since the other work may be over by then */
-#define PROBATION 4500000 /* counted as stalled already, on coming back from a retreat */
+#define PROBATION 4500000 /* nanoseconds that count as stalled on coming back from a retreat */
+
 #define HEAVY_NANOSECONDS 40000 /* which repay waking every worker */
 #define LIGHT_NANOSECONDS 6000
 #define HEAVY_WEIGHT 2 /* so that the page faults of one run do not decide */
