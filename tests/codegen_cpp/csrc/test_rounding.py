@@ -31,7 +31,8 @@ def assert_rounds_as_written(library):
     code = subprocess.check_output(["objdump", "-d", library], text=True)
     functions = dict(re.findall(r"<([^>]+)>:\n(.*?)\n\n", code, re.DOTALL))
     fusing = {name for name, text in functions.items() if re.search(r"vfn?m(add|sub)", text)}
-    assert fusing and all(name.startswith(("strip_", "dots_")) for name in fusing), fusing
+    kernels = "strip_", "dots_", "complex_narrow_", "complex_matrices_"
+    assert fusing and all(name.startswith(kernels) for name in fusing), fusing
     assert "set_fast_math" not in functions
 
 

@@ -130,7 +130,10 @@ def _takes_shorter_steps(outer: ir.Forall, inner: ir.Forall) -> bool:
 
     pairs = zip(strides(outer), strides(inner), strict=True)
     is_long = likely_trips(inner) >= min(likely_trips(outer), tuning.COLLAPSED_BELOW)
-    return is_long and all(x and y and abs(estimate(x)) < abs(estimate(y)) for x, y in pairs)
+    return is_long and all(
+        x is not None and y is not None and 0 < abs(estimate(x)) < abs(estimate(y))
+        for x, y in pairs
+    )
 
 
 def _interchange(b: Builder, outer: ir.Forall, inner: ir.Forall) -> None:
