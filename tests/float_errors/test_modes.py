@@ -385,6 +385,26 @@ def test_only_the_first_call_looks_through_large_arguments_and_only_those_it_cha
     assert [[item is a for item in items] for items in scanned] == [[True]]
 
 
+def invert_positive(a):
+    a[a > 0] = 1 / np.sqrt(a[a > 0])
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        invert_positive,
+        lambda a: np.sum(np.log(a[a > 0])),
+        lambda a: np.divide(1, a, out=np.zeros_like(a), where=a != 0),
+    ],
+)
+@pytest.mark.usefixtures("must_compile")
+def test_elements_that_a_mask_leaves_out_start_no_search(monkeypatch, fn):
+    searches = []
+    monkeypatch.setattr(watches._Keeper, "search", lambda *args: searches.append(args))
+    framejit.compile(fn)(RAMP.copy())
+    assert not searches
+
+
 @pytest.mark.parametrize("fn", [lambda a: np.fft.fft(a), lambda a: np.linalg.det(a)])
 def test_routines_that_run_natively_raise_too(fn):
     assert assert_same_errors(fn, np.eye(8) * 1.7e308 + np.eye(8, k=1) * 1e308, all="raise")

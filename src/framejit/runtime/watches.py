@@ -183,7 +183,11 @@ class _Keeper:
             self._shadows[warned] = Shadow(self._graph, self._hazards, self._footprint, warned)
         shadow = self._shadows[warned]
         if shadow not in self._compiled:
+            from framejit.compiler.analysis.cost import likely_size
+
             elements = sum(x.size for x in inputs if type(x) is np.ndarray)
+            made = (x for node in self._graph.walk() for x in node.results if x.is_array)
+            elements = max([elements, *map(likely_size, made)])
             if self.has_loops or elements > _INTERPRETED_ELEMENTS or self._interpreting < 0:
                 self._compiled[shadow] = self._compile(shadow.graph)
         return shadow, self._compiled.get(shadow, shadow.graph)

@@ -23,6 +23,7 @@ from framejit.ops.common.hazards import quietly
 from framejit.ops.common.layout import iteration_order, named_order
 from framejit.ops.common.operands import apply, cast, operand, require_all, weak_operand
 from framejit.ops.common.outputs import arranged, may_repeat, require_writeable, store
+from framejit.ops.common.poles import safe_outside
 from framejit.ops.common.sizes import broadcast_shapes, common_shape
 from framejit.ops.externs import call_routine, call_unchanged
 from framejit.ops.table import EXTERN, FUSED, Row, Traced, attempt, raises, row, unsupported
@@ -114,7 +115,7 @@ def call_ufunc(
         loop = _loop(ufunc, dtype, casting, *dtypes)
         operands = [cast(b, x, wanted) for x, wanted in zip(inputs, loop, strict=False)]
         with quietly(b):
-            results = _compute(ufunc, name, operands, loop[ufunc.nin :])
+            results = _compute(ufunc, name, safe_outside(mask, name, operands), loop[ufunc.nin :])
             # An overflow in the cast to `out` is the ufunc's too.
             if given and len(outs) == 1 and given[0].dtype.kind == results[0].dtype.kind == "f":
                 results = [cast(b, results[0], given[0].dtype)]

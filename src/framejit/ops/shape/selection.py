@@ -20,6 +20,7 @@ from framejit.ops.common.dtypes import INT64
 from framejit.ops.common.layout import iteration_order, named_order
 from framejit.ops.common.operands import apply, cast, require_all, without_leading_ones
 from framejit.ops.common.outputs import store
+from framejit.ops.common.poles import safe_outside
 from framejit.ops.common.sizes import broadcast_shapes
 from framejit.ops.table import Traced, raises
 from framejit.shapes import Size
@@ -93,6 +94,7 @@ class _MaskHistory:
 
             def recompute() -> Value:
                 operands = [Traced(self.b, source()) for source in sources]
+                operands = safe_outside(self.mask, node.fn, operands)
                 return apply(node.fn, *operands, dtype=node.result.dtype).value
 
             known[node.result] = functools.cache(recompute)
