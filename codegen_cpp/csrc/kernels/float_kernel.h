@@ -80,6 +80,32 @@ static TARGET void NAME(matrices)(const Product *p) {
     leave_room(&room);
 }
 
+/* A few rows take each part of b as it comes from memory. Packing it first would leave the
+ * multipliers idle meanwhile, and then the memory. The rows of b and out are contiguous. */
+static TARGET void NAME(few_rows)(const Product *p) {
+    Strip s = {.a_row = p->a_row, .a_column = p->a_column, .b_row = p->b_row,
+               .out_row = p->out_row, .out_column = 1};
+    int64_t whole = p->n / LANES * LANES;
+    for (int64_t band = 0; band < whole; band += STREAMED_BAND) {
+        for (int64_t k = 0; k < p->k; k += STREAMED_DEPTH) {
+            s.depth = least(STREAMED_DEPTH, p->k - k), s.adds = k > 0;
+            for (int64_t j = band; j < least(band + STREAMED_BAND, whole); j += s.columns) {
+                s.columns = least(2 * VECTORS * LANES, whole - j);
+                s.b = (const Scalar *)p->b + k * p->b_row + j;
+                for (int64_t i = 0, rows; i < p->m; i += rows) {
+                    rows = tile_rows(p->m - i);
+                    s.a = (const Scalar *)p->a + i * p->a_row + k * p->a_column;
+                    s.out = (T *)p->out + i * p->out_row + j;
+                    NAME(strip)(&s, (int)rows);
+                }
+            }
+        }
+    }
+    Product rest = *p;
+    rest.b += whole * (int64_t)sizeof(T), rest.out += whole * (int64_t)sizeof(T), rest.n -= whole;
+    if (rest.n) NAME(matrices)(&rest);
+}
+
 #include "vector_kernel.h"
 
 #undef T

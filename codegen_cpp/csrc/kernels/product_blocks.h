@@ -22,6 +22,8 @@
 #define DEPTH 384 /* the most rows of a panel */
 #define COMPLEX_ROWS 4   /* of a tile of complex numbers, which have two sums each */
 #define COMPLEX_DEPTH 64 /* the most terms of such a sum */
+#define STREAMED_DEPTH 32  /* rows of b that are read side by side, where it is not packed */
+#define STREAMED_BAND 2048 /* columns of out that stay in cache meanwhile */
 #define CACHE_LINE 64
 #define PACKED_ROWS 8 /* of b, across all the panels, so that its memory is read in order */
 

@@ -33,6 +33,7 @@ typedef struct {
     ProductKernel dots;      /* with a vector, if its terms and the matrix's are contiguous */
     ProductKernel multiples; /* the same, if the results and their elements of the matrix are */
     ProductKernel complex_matrices; /* for small ones: see `is_small_complex` */
+    ProductKernel few_rows;         /* see `has_few_rows` */
 } FloatKernels;
 
 /* The compiler may not contract, so the kernels fuse by name where the instruction set can. */
@@ -143,6 +144,12 @@ static int is_small_complex(int dtype, const Product *p) {
     return p->k <= COMPLEX_DEPTH && p->n <= 1024 && p->k * p->n <= 1024;
 }
 
+/* Whether it takes as long as fetching b from beyond the level-2 cache does. */
+static int has_few_rows(const Product *p, int64_t size) {
+    if (p->m > 16 || p->n < 256 || p->b_column != 1 || p->b_row <= 0 || p->out_column != 1) return 0;
+    return (double)p->k * (double)p->n * (double)size >= 4e6;
+}
+
 /* We never pack a, so its rows have to be contiguous. */
 static int beats_blas(const Product *p, double terms) {
     if (p->a_column != 1) return 0;
@@ -174,5 +181,6 @@ ProductKernel fj_product_kernel(int dtype, const Product *p, int has_numpy) {
     ProductKernel streaming = vector_kernel(kernels, p);
     if (streaming && terms > 512 && terms < VECTOR_TERMS) return streaming;
     int is_better = terms <= 512 || (p->m > 1 && p->n > 1 && (terms <= 2e5 || beats_blas(p, terms)));
-    return !has_numpy || is_better ? kernels->matrices : NULL;
+    if (has_numpy && !is_better) return NULL;
+    return has_few_rows(p, dtype == FJ_FLOAT64 ? 8 : 4) ? kernels->few_rows : kernels->matrices;
 }

@@ -69,4 +69,4 @@ static TARGET void NAME(multiples)(const Product *p) {
 }
 
 static const FloatKernels NAME(kernels) = {NAME(matrices), NAME(dots), NAME(multiples),
-                                           NAME(complex_matrices)};
+                                           NAME(complex_matrices), NAME(few_rows)};

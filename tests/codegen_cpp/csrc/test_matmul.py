@@ -51,6 +51,18 @@ def test_sizes_and_layouts(dtype, left, right, threads):
     )
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_few_rows_stream_a_large_matrix_with_the_same_bits_for_any_threads(dtype, threads):
+    sizes = [(2, 3001, 341), (13, 250, 4133)]
+    check([(sample(dtype, (m, k)), sample(dtype, (k, n), 1)) for m, k, n in sizes])
+    rng, product, results = np.random.default_rng(0), framejit.compile(lambda a, b: a @ b), []
+    a, b = rng.random((16, 999), dtype), rng.random((999, 1111), dtype)
+    for count in (1, 5):
+        threads(count)
+        results.append(product(a, b))
+    np.testing.assert_array_equal(*results)
+
+
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 def test_small_complex_products_of_every_width(dtype, threads):
     threads(3)
