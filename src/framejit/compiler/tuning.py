@@ -111,6 +111,7 @@ SWAP_COPIED_WHOLE = 1 << 18  # bytes: one short loop compiles sooner than one pe
 
 BLOCKED_MIN_STEPS = 4  # steps: fewer do not repay loading a block
 MIN_BLOCKS = 12  # blocks: fewer would leave threads idle
+NARROWEST_BLOCK = 32  # lanes that lie side by side: fewer would make short vectors
 BLOCK_STREAMS = 8  # elements across memory, over all arrays: the prefetcher follows only so many
 BLOCK_FOR_COSTLY = 8  # elements across memory that fill the vectors of a costly function
 BLOCK_COSTLY_FROM = 18  # cost of such a function

@@ -63,3 +63,15 @@ def test_a_stack_of_vectors_is_one_matrix(function):
     assert_matches_numpy(function, x, m)
     graph = lower(framejit.capture(function, x, m).graph, has_blas=True)
     assert [node.left.shape[-2:] for node in graph.walk() if node.op == "matmul"] == [(17, 20)]
+
+
+def test_a_convolution_with_channels_first_has_a_vector_of_pixels():
+    def convolve(x, w):
+        out = np.empty((len(x), len(w), 20, 24), x.dtype)
+        for i in range(20):
+            for j in range(24):
+                out[:, :, i, j] = np.sum(x[:, None, :, i : i + 3, j : j + 3] * w, axis=(2, 3, 4))
+        return out
+
+    plan = Plan(convolve, whole_numbers("f4", 14, 16, 22, 26), whole_numbers("f4", 18, 16, 3, 3))
+    assert vector_lengths(plan.graph) == {24}

@@ -8,6 +8,7 @@ import pytest
 import framejit
 from framejit.compiler import tuning
 from framejit.compiler.passes.loops import cache_blocking
+from framejit.ir.ranges import range_of
 from tests.compiler.schedule.plans import Plan
 from tests.support import ANY, assert_matches_numpy
 
@@ -135,6 +136,31 @@ def test_lanes_may_be_spread_out_and_read_what_none_writes():
 def test_arguments_that_overlap_stay_in_step():
     both = LONG.copy()
     assert not is_blocked(springs, both[1:], both[:-1], 10)
+
+
+def narrowest_vector_loop(plan):
+    return min(range_of(loop.count)[1] for loop in plan.nodes("forall") if loop.vector)
+
+
+def test_blocks_of_columns_stay_wide_enough_for_vectors():
+    def eliminate(u, b):
+        for i in range(len(u) - 1, -1, -1):
+            b[:i] -= np.outer(u[:i, i], b[i])
+
+    assert (
+        narrowest_vector_loop(Plan(eliminate, RNG.random((300, 300)) / 99, RNG.random((300, 400))))
+        >= 32
+    )
+
+
+def test_a_broadcast_column_does_not_make_a_sweep_across_memory():
+    def product(a, b):
+        c = np.zeros((len(a), b.shape[1]))
+        for k in range(len(b)):
+            c += np.outer(a[:, k], b[k])
+        return c
+
+    assert narrowest_vector_loop(Plan(product, WIDE, RNG.random((300, 250)))) == 250
 
 
 def test_small_arrays_are_left_alone():

@@ -70,10 +70,20 @@ def _blocker_for(loop: ir.For, size: int, aliases: Aliases, lives: Lifetimes) ->
         count = estimate(lanes.count)
         per_lane = max(_largest(loop) // max(count, 1), 1)
         width = 1 << max((size // per_lane).bit_length() - 1, 0)
+        if _follows_memory(loop, lanes):
+            width = max(width, tuning.NARROWEST_BLOCK)
         if count >= tuning.MIN_BLOCKS * width:
             is_unseen = _gives_new_arrays(loop, lives)
             return _Blocker(aliases, loop, lanes, width, per_lane) if is_unseen else None
     return None
+
+
+def _follows_memory(loop: ir.For, lanes: IndependentAxis) -> bool:
+    """Whether the steps' vectors run along the lanes, so that narrow blocks would break them up."""
+    stored = [(x.array, lanes.axes[x]) for x in loop.body.nodes if isinstance(x, ir.Store)]
+    carried = [(x, lanes.axes[x]) for x in carried_params(loop) if x.is_array]
+    array, axis = max(stored + carried, key=lambda pair: likely_size(pair[0]))
+    return axis is not None and array.array.ndim > 1 and array.array.strides[axis] == 1
 
 
 def _largest(loop: ir.For) -> int:
@@ -91,13 +101,19 @@ def _elements_per_block(loop: ir.For) -> int:
     operands = (x for node in body.nodes for x in node.reads + node.writes)
     large = (array for array in operands if likely_size(array) >= largest)
     moving = {array for array in large if loop.index in shapes.free_symbols(array.array.offset)}
-    across = {array.root for array in moving if _least_stride_bytes(array) >= tuning.CACHE_LINE}
+    whole = (array for array in moving if not _is_broadcast(array))
+    across = {array.root for array in whole if _least_stride_bytes(array) >= tuning.CACHE_LINE}
     if across and largest * steps * sum(a.dtype.itemsize for a in across) > tuning.BLOCKED_FROM:
         maps = (node for node in body.nodes if isinstance(node, ir.Map))
         is_costly = any(node_cost(node) >= tuning.BLOCK_COSTLY_FROM for node in maps)
         return tuning.BLOCK_FOR_COSTLY if is_costly else max(tuning.BLOCK_STREAMS // len(across), 2)
     elements = tuning.BLOCK_STREAMING if moving else tuning.BLOCK_IN_PLACE
     return elements if largest >= tuning.MIN_BLOCKS * elements else 0
+
+
+def _is_broadcast(array: Value) -> bool:
+    pairs = zip(array.shape, array.array.strides, strict=True)
+    return any(stride == 0 and estimate(extent) > tuning.SHORT_AXIS for extent, stride in pairs)
 
 
 def _least_stride_bytes(array: Value) -> int:

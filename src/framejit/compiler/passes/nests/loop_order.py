@@ -15,10 +15,10 @@ from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, likely_trips
 from framejit.compiler.analysis.strides import count_accesses, stride_along, varying_values
 from framejit.compiler.passes.nests.transposition import jam_rows, rows_at_once
-from framejit.ir import Builder, Const, Graph, Region, Value, size_of
+from framejit.ir import Builder, Const, Graph, Node, Region, Value, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.ir.builder import MAX_EXTENT
-from framejit.ir.dataflow import defined_within
+from framejit.ir.dataflow import contains, defined_within
 from framejit.ir.functions import identity_of
 from framejit.shapes import Size, SizeExpr
 
@@ -77,7 +77,7 @@ def _rearrange(
             _interchange(b, outer, inner)
             return False
         is_short = outermost and estimate(rows) < tuning.COLLAPSED_BELOW
-        if not is_short or _may_be_endless(rows, columns):
+        if not is_short or _may_be_endless(rows, columns) or _suits_lanes(inner, body):
             return False
         _collapse(b, outer, inner, rows, columns)
         return True
@@ -115,6 +115,13 @@ def _belongs_innermost(outer: ir.Forall, inner: ir.Forall, aliases: Aliases) -> 
     contiguous, scattered = count_accesses(outer, body)
     is_long = estimate(size_of(outer.count)) >= tuning.INTERCHANGED_FROM
     return is_long and contiguous > 0 and not scattered and count_accesses(innermost, body)[1] > 0
+
+
+def _suits_lanes(loop: ir.Forall, body: list[Node]) -> bool:
+    """Whether it follows memory in all the loops inside, which it would not once collapsed."""
+    contiguous, scattered = count_accesses(loop, body)
+    is_long = likely_trips(loop) >= tuning.INTERCHANGED_FROM
+    return is_long and contiguous > 0 and not scattered and not contains(loop, ir.NewArray)
 
 
 def _takes_shorter_steps(outer: ir.Forall, inner: ir.Forall) -> bool:
