@@ -69,6 +69,7 @@ PASSES = {
     "reduce_to_best": "passes.loops.best_of_terms",
     "sink_steps": "passes.nests.step_sinking",
     "compare_squares": "passes.nests.squared_distances",
+    "work_on_copies": "passes.loops.working_copies",
     "copy_transposed": "passes.loops.transposed_copies",
     "follow_the_rows": "pipeline",
 }

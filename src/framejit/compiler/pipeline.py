@@ -275,6 +275,10 @@ def _reduce_searches(graph: Graph) -> None:
 
 
 def _copy_transposed(graph: Graph, budget: MemoryBudget) -> None:
+    if any(map(_sums_and_updates_columns, _inner_loops(graph))):
+        from framejit.compiler.passes.loops.working_copies import work_on_copies
+
+        work_on_copies(graph, budget)
     if any(
         times * likely_size(x) >= tuning.TRANSPOSED_WORK_FROM and 1 not in x.array.strides
         if isinstance(node, ir.Map)
@@ -288,6 +292,12 @@ def _copy_transposed(graph: Graph, budget: MemoryBudget) -> None:
         from framejit.compiler.passes.loops.transposed_copies import copy_transposed
 
         copy_transposed(graph, budget)
+
+
+def _sums_and_updates_columns(loop: ir.CountedLoop) -> bool:
+    stored = (node.array.array for node in loop.body.walk() if isinstance(node, ir.Store))
+    has_columns = any(array.ndim == 1 and array.strides != (1,) for array in stored)
+    return has_columns and any(isinstance(node, ir.Reduce) for node in loop.body.walk())
 
 
 def _shorten_recurrences(graph: Graph) -> None:

@@ -146,6 +146,7 @@ SUNK_ROWS = 16  # steps that each read a row of their own: the prefetcher follow
 
 TRANSPOSED_READS_FROM = 8  # reads of each element, to repay a copy in the other order
 TRANSPOSED_WORK_FROM = 1 << 18  # reads in all, to repay compiling it
+TURNED_COLUMN_FROM = 48  # elements of a column that is summed: a shorter one is mostly its fold
 
 # Products of many vectors with one matrix
 

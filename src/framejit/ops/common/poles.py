@@ -1,7 +1,7 @@
 """Keeping the elements that a mask leaves out away from a function's poles.
 
 `r[r > 0] = 1 / r[r > 0]` is computed for every element, and the mask then chooses. The zeros would
-raise a status flag, and a search would have to be compiled only to find that NumPy gives no warning.
+raise a status flag, and a search would be compiled only to find that NumPy gives no warning.
 """
 
 from __future__ import annotations

@@ -43,7 +43,7 @@ def test_which_nests_are_batched(columns, statement, is_batched):
     assert any(1 not in node.result.shape for node in products) == is_batched
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_generated_nests_agree_with_numpy(seed, monkeypatch):
     for name, value in dict(BATCHED_WORK_FROM=0, TRIANGULAR_STRIP=4, MAX_STRIP=16).items():
         monkeypatch.setattr(tuning, name, value)

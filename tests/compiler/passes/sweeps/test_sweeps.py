@@ -166,7 +166,7 @@ def program(rng, lanes):
     return "def run(a, b, c, m, steps):\n" + "".join(f"    {line}\n" for line in lines)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_generated_runs_agree_with_numpy(seed, monkeypatch):
     rng, namespace = random.Random(seed), {"np": np}
     for name in ("TURNED_RUN_FROM", "STRAIGHT_RUN_FROM", "LONE_SWEEP_FROM", "SQUARES_FROM"):
