@@ -52,7 +52,10 @@ class Elements(PrinterPart):
             word = self.code.pure(f"bitcast {flags.typed} to i{node.bits}")
             self.values[node.result] = Register(node.result.dtype, word)
         elif node in self.realigned:
-            self.values[node.result] = self.realigned[node]()[node]
+            value, mask = self.realigned[node]()[node], self.lanes.mask
+            # Like a masked load, it gives idle lanes nothing that could raise a flag.
+            zeros = constant(0, value.dtype)
+            self.values[node.result] = self.ops.select(mask, value, zeros) if mask else value
         elif variable is None:
             square = self.plan.square_loads.get(node)
             if square and fills_squares(offset, len(square), self.lanes.mask):

@@ -13,6 +13,7 @@ from framejit.codegen_cpp.llvm.realigned_loads import RealignedRow, address_of
 from framejit.codegen_cpp.llvm.reciprocals import Reciprocal
 from framejit.codegen_cpp.vectorise.divergence import UNIFORM
 from framejit.codegen_cpp.vectorise.function_plan import FunctionPlan
+from framejit.codegen_cpp.vectorise.joined_rows import JoinedRows
 from framejit.codegen_cpp.vectorise.vector_plan import (
     AlignedSteps,
     DynamicSteps,
@@ -59,6 +60,8 @@ class Foralls(PrinterPart):
         nested, self.lanes.in_forall = self.lanes.in_forall, True
         if plan := self.plan.vector_loops.get(loop):
             totals = _VectorLoop(self, loop, plan, begin, end.text).run()
+        elif joined := self.plan.joined_rows.get(loop):
+            totals = self._as_one_row(loop, joined, begin, count)
         else:
             totals = self._one_at_a_time(loop, begin, end)
         self.lanes.in_forall = nested
@@ -71,6 +74,16 @@ class Foralls(PrinterPart):
             return self.flow.terms(loop, nodes)
         self.printer.run(nodes[:-1])
         return list(map(self.get, terms))
+
+    def _as_one_row(
+        self, loop: ir.Forall, joined: JoinedRows, begin: str, count: Register
+    ) -> list[Register]:
+        ops, row = self.ops, joined.row
+        self.values[loop.index] = Register(INT64, begin)
+        self.printer.run(loop.body.nodes[:-2])
+        end = ops.binary("mul", ops.intrinsic("smax", [count, constant(0, INT64)]), joined.stride)
+        end = ops.binary("sub", end, joined.stride - joined.length)
+        return _VectorLoop(self, row, self.plan.vector_loops[row], "0", end.text).run()
 
     def _one_at_a_time(self, loop: ir.Forall, begin: str, end: Register) -> list[Register]:
         """For every lane of an enclosing vector loop, if there is one."""
@@ -130,6 +143,14 @@ class _VectorLoop:
         numbers = Register(bound.dtype, listed(bound.type, range(lanes)), lanes)
         return self.ops.compare("less", numbers, bound)
 
+    def _lanes_in_rows(self, joined: JoinedRows, index: Register) -> Register:
+        code, lanes, stride = self.code, index.lanes, joined.stride
+        items = ", ".join(f"i{lanes} {bits}" for bits in joined.masks(lanes))
+        table = code.module.define("rows", "", f" = private constant [{stride} x i{lanes}] [{items}]")
+        ahead = code.pure(f"add i64 {index.text}, {stride * lanes}")  # The first step starts early.
+        place = code.offset(table, code.pure(f"urem i64 {ahead}, {stride}"), f"i{lanes}")
+        return Register(BOOL, code.pure(f"load <{lanes} x i1>, ptr {place}, align 1"), lanes)
+
     def _step(self, step: VectorStep) -> None:
         foralls, plan, width = self.foralls, self.plan, step.width
         index = Register(INT64, str(step.first), width, step=1 if width > 1 else None)
@@ -138,6 +159,9 @@ class _VectorLoop:
         if step.skipped is not None:
             started = self.ops.binary("xor", self._lanes_below(step.skipped, width), True)
             mask = self.ops.binary("and", mask, started) if mask else started
+        if isinstance(plan.steps, AlignedSteps) and plan.steps.joined:
+            in_rows = self._lanes_in_rows(plan.steps.joined, index)
+            mask = self.ops.binary("and", mask, in_rows) if mask else in_rows
         with foralls.lanes.on(width, plan.divergence if width > 1 else UNIFORM, mask):
             terms = foralls.iteration(self.loop, plan.body, plan.terms)
         if step.repeated is not None and terms:

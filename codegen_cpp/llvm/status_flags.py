@@ -20,7 +20,7 @@ from framejit.ir import Const
 from framejit.ir.ranges import range_of
 from framejit.ir.types import is_narrow_float
 from framejit.llvm.primitives import Primitives
-from framejit.llvm.registers import FLOAT64, Register, literal, spread
+from framejit.llvm.registers import FLOAT64, Register, Variable, constant, halves, literal, spread
 from framejit.mathlib.constant_powers import is_few_products
 
 # The quotients that raise each flag.
@@ -43,10 +43,19 @@ def _is_plain_product(node: ir.Scalar) -> bool:
     return exponent.value > 0 and is_few_products(float(exponent.value))
 
 
+def _may_wrap(node: ir.Scalar) -> bool:
+    apply = {"add": int.__add__, "subtract": int.__sub__, "multiply": int.__mul__}[node.fn]
+    (left, right), info = map(range_of, node.arguments), np.iinfo(node.result.dtype)
+    corners = [apply(a, b) for a in left for b in right]
+    return min(corners) < info.min or max(corners) > info.max
+
+
 class StatusFlags:
     def __init__(self, ops: Primitives, lanes: LaneState, in_short_arms: Set[ir.Scalar]) -> None:
         self.code, self.ops, self.lanes, self._in_short_arms = ops.code, ops, lanes, in_short_arms
         self._cells: dict[tuple[int, bool], str] = {}  # whether to raise some kinds
+        # For each type of vector, an element that is negative once a sum in its lane has wrapped.
+        self._signs: dict[str, Variable] = {}
 
     def prepared(self, node: ir.Scalar, given: Sequence[Register]) -> list[Register]:
         """A scalar node's operands, in a form that raises the flags of live lanes and no others."""
@@ -71,11 +80,32 @@ class StatusFlags:
 
     def test(self, node: ir.Scalar, operands: list[Register], result: Register) -> None:
         type_ = node.result.type
-        if not (isinstance(type_, ir.ScalarType) and type_.python):
-            for condition, kinds in self._conditions(node, operands, result):
-                # A branch is cheapest, but would keep LLVM from making the user's own a selection.
-                branches = self.lanes.count == 1 and node not in self._in_short_arms
-                self._raise_if(condition, kinds, branches)
+        if isinstance(type_, ir.ScalarType) and type_.python:
+            return
+        is_sum = node.flagged and node.applies("add", "subtract") and result.dtype.kind == "i"
+        if is_sum and result.lanes > 1:
+            if _may_wrap(node):
+                self._gather_signs(node.fn, operands, result)
+            return
+        for condition, kinds in self._conditions(node, operands, result):
+            # A branch is cheapest, but would keep LLVM from making the user's own a selection.
+            branches = self.lanes.count == 1 and node not in self._in_short_arms
+            self._raise_if(condition, kinds, branches)
+
+    def _gather_signs(self, fn: str, operands: list[Register], result: Register) -> None:
+        """Testing each vector would take several times as long as adding it."""
+        code, ops, dtype = self.code, self.ops, result.dtype
+        x, y, total = (spread(code, each, result.lanes) for each in (*operands, result))
+        other = ops.binary("xor", y, total if fn == "add" else x)
+        signs = ops.binary("and", ops.binary("xor", x, total), other)
+        if self.lanes.mask:
+            signs = ops.select(self.lanes.mask, signs, constant(0, dtype))
+        while signs.lanes * dtype.itemsize > ops.target.vector_bytes:
+            signs = ops.binary("or", *halves(code, signs))
+        if signs.type not in self._signs:
+            self._signs[signs.type] = Variable(code, dtype, signs.lanes)
+        gathered = self._signs[signs.type]
+        gathered.store(ops.binary("or", gathered.load(), signs))
 
     def _conditions(
         self, node: ir.Scalar, operands: list[Register], result: Register
@@ -119,10 +149,7 @@ class StatusFlags:
             if dtype.kind == "u":
                 return ops.binary("icmp ne", x, 0) if fn == "negative" else None
             return ops.binary("icmp eq", x, info.min)
-        apply = {"add": int.__add__, "subtract": int.__sub__, "multiply": int.__mul__}[fn]
-        left, right = map(range_of, node.arguments)
-        corners = [apply(a, b) for a in left for b in right]
-        if info.min <= min(corners) and max(corners) <= info.max:
+        if not _may_wrap(node):
             return None
         (y,) = others
         is_fixed = any(isinstance(arg, Const) for arg in node.arguments)
@@ -155,11 +182,13 @@ class StatusFlags:
 
     def finish(self) -> None:
         """Once all of the function's returns have been written."""
-        if not self._cells:
+        if not self._cells and not self._signs:
             return
         code = self.code
         cell = code.stack("double")
         with code.before_returning():
+            for signs in self._signs.values():
+                self._raise_if(self.ops.binary("icmp slt", signs.load(), 0), OVER, branches=False)
             for (kinds, _), flag in self._cells.items():
                 with code.when(code.load("i1", flag), False):
                     for cause in (cause for kind, cause in _CAUSES.items() if kind & kinds):

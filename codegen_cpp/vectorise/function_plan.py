@@ -17,10 +17,12 @@ from framejit import ir, shapes
 from framejit.codegen_cpp.vectorise import recurrences
 from framejit.codegen_cpp.vectorise.access_patterns import AliasClasses
 from framejit.codegen_cpp.vectorise.divergence import UNIFORM, Divergence
+from framejit.codegen_cpp.vectorise.joined_rows import JoinedRows, joined_rows
 from framejit.codegen_cpp.vectorise.roots import Roots
 from framejit.codegen_cpp.vectorise.squares import square_loads, square_stores
 from framejit.codegen_cpp.vectorise.vector_plan import (
     MAX_LANES,
+    AlignedSteps,
     VectorPlan,
     can_vectorise,
     plan_vector_loop,
@@ -49,6 +51,7 @@ class FunctionPlan:
     alias_classes: AliasClasses = field(default_factory=dict)
     kernels: dict[ir.Forall, KernelPlan] = field(default_factory=dict)
     vector_loops: dict[ir.Forall, VectorPlan] = field(default_factory=dict)
+    joined_rows: dict[ir.Forall, JoinedRows] = field(default_factory=dict)  # by the outer loop
     records: dict[ir.StoreAt, list[ir.StoreAt]] = field(default_factory=dict)
     square_loads: dict[ir.LoadAt, list[ir.LoadAt]] = field(default_factory=dict)
     square_stores: dict[ir.StoreAt, list[ir.StoreAt]] = field(default_factory=dict)
@@ -202,6 +205,8 @@ class _Planner:
         self.plan.forwarded[loop] = forwarded
 
     def _forall(self, loop: ir.Forall, place: _Enclosure, is_chunked: bool) -> None:
+        if place.divergence is UNIFORM and not loop.vector and self._joins_rows(loop, place):
+            return
         place = self._charge(loop, place)._replace(in_forall=True)
         if place.divergence is UNIFORM and loop.vector and can_vectorise(loop):
             vector = plan_vector_loop(loop, self.target, self.plan.alias_classes, is_chunked)
@@ -212,6 +217,19 @@ class _Planner:
             if vector.lanes > 1:
                 place = place._replace(divergence=vector.divergence)
         self.visit(loop.body.nodes, place)
+
+    def _joins_rows(self, loop: ir.Forall, place: _Enclosure) -> bool:
+        joined = joined_rows(loop) if self.target.has_mask_registers else None
+        if joined is None or joined.row.parallel or not can_vectorise(joined.row):
+            return False
+        vector = plan_vector_loop(joined.row, self.target, self.plan.alias_classes, False, joined)
+        if not isinstance(vector.steps, AlignedSteps) or not vector.steps.joined:
+            return False
+        self.plan.joined_rows[loop], self.plan.vector_loops[joined.row] = joined, vector
+        if not self.costs.is_short(loop):
+            polls = not (place.in_forall or place.in_charged_loop)
+            self.plan.charges[loop] = Charge(self.costs.iteration(loop)[0], True, polls)
+        return True
 
     def _kernel(self, loop: ir.Forall) -> KernelPlan:
         captured = _captured(loop)

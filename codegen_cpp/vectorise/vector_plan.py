@@ -21,6 +21,7 @@ from framejit.codegen_cpp.vectorise.access_patterns import (
     records,
 )
 from framejit.codegen_cpp.vectorise.divergence import Divergence
+from framejit.codegen_cpp.vectorise.joined_rows import JoinedRows
 from framejit.compiler import tuning
 from framejit.compiler.analysis import cost
 from framejit.compiler.analysis.dependence import distance
@@ -73,6 +74,7 @@ class AlignedSteps(NamedTuple):
     first_offset: Size
     width: int  # of the masked steps, and of a line
     realigned: Sequence[Neighbours] = ()  # loads for which the full steps read whole lines too
+    joined: JoinedRows | None = None
 
 
 @mutable
@@ -131,7 +133,7 @@ def sole_terms(loop: ir.Forall) -> list[Value] | None:
 
 
 def plan_vector_loop(
-    loop: ir.Forall, target: Target, alias_classes: AliasClasses, is_chunked: bool
+    loop: ir.Forall, target: Target, alias_classes: AliasClasses, is_chunked: bool, joined: JoinedRows | None = None
 ) -> VectorPlan:
     """A chunk starts at a multiple of the lanes, and ends at another or at the count."""
     nodes, common = loop.body.nodes, list(_common_nodes(loop.body.nodes))
@@ -176,9 +178,11 @@ def plan_vector_loop(
     may_align = updates and body.is_light and not loop.results and lanes >= native
     streamable = dict(_streamable(loop, lanes) if is_chunked and target.is_x86 else ())
     may_realign = target.has_mask_registers and item_bytes >= 4 and not streamable
+    vectors = (joined.likely_trips if joined else cost.likely_trips(loop)) // native
+    may_realign = may_realign and vectors >= tuning.REALIGNED_FROM
     if may_realign and (aligned := _realigned_steps(loop, body, changing, written_roots, native)):
-        is_long = cost.likely_trips(loop) >= tuning.PAIRED_FROM * native
-        steps, lanes = aligned, native * (2 if is_long and not body.is_heavy else 1)
+        is_paired = vectors >= tuning.PAIRED_FROM and not body.is_heavy
+        steps, lanes = aligned._replace(joined=joined), native * (1 + is_paired)
     elif may_align and (aligned := _aligned_steps(loop, updates[0], changing, native)):
         steps = aligned
     elif count is None:
@@ -298,8 +302,6 @@ def _realigned_steps(
 ) -> AlignedSteps | None:
     """For a loop that would wait for its loads. A sum's order must not depend on addresses."""
     if body.scattered or body.calls or body.has_loops or loop.results or sole_terms(loop) is None:
-        return None
-    if cost.likely_trips(loop) < tuning.REALIGNED_FROM * width:
         return None
 
     def moving(op: type[_Access], nodes: list[Node]) -> dict[_Access, Size]:

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+import framejit
 from framejit import ir
 from framejit.ir import PY_INT, Node, Region, Value, size_of
 from tests.codegen_cpp.nests import Nest, assert_matches_interpreter, sample
@@ -151,3 +152,29 @@ def test_an_element_has_the_same_bits_wherever_it_lies():
     whole = function(x)[1]
     for start in range(49):
         np.testing.assert_array_equal(function(x[start:])[1], whole[start:])
+
+
+def sums(out, a, b):
+    for k in range(len(a)):
+        if b[k] != 7:
+            out[k] = a[k] + b[k]
+
+
+def differences(out, a, b):
+    for k in range(len(a)):
+        if b[k] != 7:
+            out[k] = a[k] - b[k]
+
+
+@pytest.mark.filterwarnings("always")
+@pytest.mark.parametrize("dtype", ["i1", "i4", "i8"])
+@pytest.mark.parametrize("function", [sums, differences])
+def test_an_integer_that_wraps_warns_from_any_live_lane(function, dtype, recwarn):
+    info = np.iinfo(dtype)
+    for place, number in [(0, 1), (70, 1), (149, 1), (70, 7), (70, -1)]:
+        framejit.reset()
+        out, a, b = np.zeros((3, 150), dtype)
+        a[place], b[place] = info.max if function is sums else info.min, number
+        recwarn.clear()
+        framejit.compile(function)(out, a, b)
+        assert framejit.stats().graphs and len(recwarn) == (number == 1), (place, number)

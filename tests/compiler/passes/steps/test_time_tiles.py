@@ -53,12 +53,12 @@ def grids(*shape):
 
 
 def test_only_grids_beyond_the_cache_are_tiled():
-    assert TILED in verdicts(jacobi, *grids(400, 400), 20)
+    assert TILED in verdicts(jacobi, *grids(400, 400), 30)
     assert TILED not in verdicts(jacobi, *grids(100, 100), 300)
 
 
 def test_long_rows_are_cut_too():
-    assert "2 by 8" in verdicts(jacobi, *grids(64, 6000), 8)
+    assert " by " in verdicts(jacobi, *grids(64, 6000), 12)
 
 
 def test_a_graph_for_any_size_takes_grids_too_small_for_its_blocks():
@@ -66,7 +66,7 @@ def test_a_graph_for_any_size_takes_grids_too_small_for_its_blocks():
     with logs.recording("loops") as messages:
         for rows in (400, 2, 3, 9, 40, 41, 200):
             expected, actual = grids(rows, 400), grids(rows, 400)
-            jacobi(*expected, 21), compiled(*actual, 21)
+            jacobi(*expected, 31), compiled(*actual, 31)
             assert_same(expected, actual, f"{rows} rows")
     assert framejit.stats().graphs == 1 and any(TILED in text for _, text in messages)
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, likely_trips
-from framejit.compiler.analysis.strides import count_accesses, stride_along, varying_values
+from framejit.compiler.analysis.strides import count_accesses, is_thin, stride_along, varying_values
 from framejit.compiler.passes.nests.transposition import jam_rows, rows_at_once
 from framejit.ir import Builder, Const, Graph, Node, Region, Value, size_of
 from framejit.ir.aliasing import Aliases
@@ -77,6 +77,8 @@ def _rearrange(
             _interchange(b, outer, inner)
             return False
         is_short = outermost and estimate(rows) < tuning.COLLAPSED_BELOW
+        if estimate(rows) >= tuning.WHOLE_PLANES_FROM and _has_rows_with_gaps(inner):
+            return False
         if not is_short or _may_be_endless(rows, columns) or _suits_lanes(inner, body):
             return False
         _collapse(b, outer, inner, rows, columns)
@@ -145,6 +147,16 @@ def _takes_shorter_steps(outer: ir.Forall, inner: ir.Forall) -> bool:
 
 def _interchange(b: Builder, outer: ir.Forall, inner: ir.Forall) -> None:
     _nest(b, outer, inner, [size_of(inner.count), size_of(outer.count)], lambda j, i: (i, j))
+
+
+def _has_rows_with_gaps(plane: ir.Forall) -> bool:
+    """Whether it is over the interior of a plane, whose rows a back end may run as one."""
+    rows = (node for node in plane.body.nodes if isinstance(node, ir.Forall))
+    for row, store in ((row, x) for row in rows for x in row.body.nodes if isinstance(x, ir.StoreAt)):
+        stride, _ = shapes.split_linear(size_of(store.offset), plane.index) or (0, 0)
+        if is_thin(gap := stride - size_of(row.count)) and estimate(gap) > 0:
+            return True
+    return False
 
 
 def _may_be_endless(*counts: Size) -> bool:
