@@ -245,3 +245,22 @@ def test_a_poll_finds_a_sweep_with_a_tally_between_two_rows(monkeypatch):
     assert "in waves" in check(sweeps, a, 2)
     for seen in seen_during(sweeps, [a], lambda: a[1:, 1:].flatten()):
         assert (np.diff(seen) <= 0).all() and seen[0] - seen[-1] <= 1
+
+
+            assert repr(compiled(*copy_arguments(args))) == repr(function(*args))
+
+
+@pytest.mark.parametrize(("shape", "rows"), [((75, 70), 8), ((40, 150), 4)])
+def test_a_long_chain_gets_more_rows_where_there_are_many(shape, rows):
+    def over_relax(u, sweeps):
+        for _ in range(sweeps):
+            largest = 0.0
+            for i in range(1, u.shape[0] - 1):
+                for j in range(1, u.shape[1] - 1):
+                    around = u[i, j - 1] + u[i - 1, j] + u[i + 1, j] + u[i, j + 1]
+                    change = 1.5 * (around / 4 - u[i, j])
+                    u[i, j] += change
+                    largest = max(largest, abs(change))
+        return largest
+
+    assert f"through {rows} of" in check(over_relax, RNG.random(shape), 30)

@@ -51,16 +51,16 @@ def _latency(node: Node) -> int:
     return max(node_cost(node), tuning.FLOAT_LATENCY // (1 + is_half))
 
 
-def waits_for_itself(loop: ir.For, ignored: Container[Value] = ()) -> bool:
-    """Whether it is a light loop whose time is set by the chain from one iteration to the next."""
+def waiting_time(loop: ir.For, ignored: Container[Value] = ()) -> int:
+    """The cycles of the chain from one iteration to the next, or 0 unless that sets its time."""
     nodes = [x for x in loop.body.walk() if not any(value in ignored for value in x.results)]
     on_arrays = [node for node in nodes if not isinstance(node, _CELL_WORK)]
     if not all(isinstance(x, (ir.Map, ir.Reduce)) and is_tiny(x.reads[0].shape) for x in on_arrays):
-        return False
+        return 0
     instructions = sum(map(node_cost, filter(_is_instruction, nodes)))
     instructions += estimate(running_cost(on_arrays))
     if instructions > tuning.MAX_INTERLEAVED_COST:
-        return False
+        return 0
     previous = {loop.index: size_of(loop.index) - 1}
     puts = [node for node in nodes if isinstance(node, ir.Put)]
     # How long after the start of an iteration each element and each value on the chain is ready.
@@ -77,7 +77,7 @@ def waits_for_itself(loop: ir.For, ignored: Container[Value] = ()) -> bool:
         elif isinstance(node, ir.Scalar) and (late := [ready[x] for x in node.args if x in ready]):
             ready[node.result] = max(late) + _latency(node)
     chain = max([0, *elements.values(), *(ready.get(x, 0) for x in loop.body.passed_on)])
-    return chain >= max(tuning.FLOAT_LATENCY, instructions * tuning.LATENCY_BOUND_FROM)
+    return chain * (chain >= max(tuning.FLOAT_LATENCY, instructions * tuning.LATENCY_BOUND_FROM))
 
 
 def can_interleave(nest: RowNest) -> bool:
@@ -86,12 +86,12 @@ def can_interleave(nest: RowNest) -> bool:
     return all(value.is_scalar for value in handed_on) and nest.has_known_columns()
 
 
-def interleave_rows(b: Builder, region: Region, nest: RowNest, skew: int) -> None:
+def interleave_rows(b: Builder, region: Region, nest: RowNest, skew: int, height: int) -> None:
     """The nest has one inner loop, and carries nothing from row to row."""
-    loop, height = nest.loop, tuning.INTERLEAVED_ROWS
+    loop = nest.loop
 
     def strip(first: Size, rows: Size, *_: object) -> list[Value]:
-        _Strip(b, nest, skew, first, rows).add()
+        _Strip(b, nest, skew, height, first, rows).add()
         return []
 
     with b.inserting(region, loop, replace=True):
@@ -111,9 +111,9 @@ def interleave_rows(b: Builder, region: Region, nest: RowNest, skew: int) -> Non
 
 
 class _Strip:
-    def __init__(self, b: Builder, nest: RowNest, skew: int, first: Size, rows: Size) -> None:
+    def __init__(self, b: Builder, nest: RowNest, skew: int, height: int, first: Size, rows: Size) -> None:
         self.b, self.nest, self.skew, self.first, self.rows = b, nest, skew, first, rows
-        self.height = tuning.INTERLEAVED_ROWS
+        self.height = height
         (self.cells,) = (stretch for stretch in nest.stretches if stretch.loop)
         assert isinstance(self.cells.loop, ir.For)
         self.loop, position = self.cells.loop, nest.stretches.index(self.cells)

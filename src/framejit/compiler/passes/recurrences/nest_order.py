@@ -70,6 +70,11 @@ def _is_recurrence(loop: ir.CountedLoop) -> bool:
     return any(meet_across(a, b, loop.index, inner) for a, b in pairs)
 
 
+def _waiting_time(loop: ir.CountedLoop, cells: ir.For) -> int:
+    ignored = Tally(loop, cells).values if isinstance(loop, ir.For) else ()
+    return interleaving.waiting_time(cells, ignored)
+
+
 def _suits_vectors(loop: ir.Forall, cells: ir.For) -> bool:
     """Whether its lanes could take a chain each, since their elements lie side by side."""
     inner = dataflow.defined_within(loop)
@@ -114,8 +119,7 @@ class _Chooser:
             last = inner.body.nodes[-1]
             goes_on = isinstance(last, ir.Continue) and last.target is inner
             if goes_on and usual_trips(inner) >= tuning.INTERLEAVED_CELLS_FROM:
-                ignored = Tally(loop, inner).values if isinstance(loop, ir.For) else ()
-                if interleaving.waits_for_itself(inner, ignored):
+                if _waiting_time(loop, inner):
                     return inner
         return None
 
@@ -152,10 +156,13 @@ class _Chooser:
             return False
         if (skew := self.skew_to_interleave(loop, cells)) is None:
             return False
-        log_verdict(loop, f"steps through {tuning.INTERLEAVED_ROWS} of its iterations together")
+        height = tuning.INTERLEAVED_ROWS
+        if _waiting_time(loop, cells) >= tuning.LONG_CHAIN and not has_threads:
+            height *= 1 + (min(rows, usual_trips(cells)) >= tuning.MORE_INTERLEAVED_FROM)
+        log_verdict(loop, f"steps through {height} of its iterations together")
         if isinstance(loop, ir.For) and loop.results:
-            region, loop, cells = Tally(loop, cells).defer(self.b, region)
-        interleaving.interleave_rows(self.b, region, RowNest(loop, [cells], self.aliases), skew)
+            region, loop, cells = Tally(loop, cells).defer(self.b, region, height)
+        interleaving.interleave_rows(self.b, region, RowNest(loop, [cells], self.aliases), skew, height)
         return True
 
     def tile(self, region: Region, loop: ir.For, times: int) -> bool:

@@ -55,9 +55,9 @@ class Tally:
             and not any(map(dataflow.ways_out, self.nodes))
         )
 
-    def defer(self, b: Builder, region: Region) -> tuple[Region, ir.For, ir.For]:
+    def defer(self, b: Builder, region: Region, height: int) -> tuple[Region, ir.For, ir.For]:
         """Returns the nest of one strip without the tally: its region and its two loops."""
-        loop, inner, height = self.loop, self.inner, tuning.INTERLEAVED_ROWS
+        loop, inner = self.loop, self.inner
         again, terms = self._inputs()
         in_cells, found = dataflow.defined_within(inner) - set(inner.results), []
 
