@@ -146,7 +146,9 @@ class _VectorLoop:
     def _lanes_in_rows(self, joined: JoinedRows, index: Register) -> Register:
         code, lanes, stride = self.code, index.lanes, joined.stride
         items = ", ".join(f"i{lanes} {bits}" for bits in joined.masks(lanes))
-        table = code.module.define("rows", "", f" = private constant [{stride} x i{lanes}] [{items}]")
+        table = code.module.define(
+            "rows", "", f" = private constant [{stride} x i{lanes}] [{items}]"
+        )
         ahead = code.pure(f"add i64 {index.text}, {stride * lanes}")  # The first step starts early.
         place = code.offset(table, code.pure(f"urem i64 {ahead}, {stride}"), f"i{lanes}")
         return Register(BOOL, code.pure(f"load <{lanes} x i1>, ptr {place}, align 1"), lanes)

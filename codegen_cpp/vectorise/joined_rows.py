@@ -54,7 +54,9 @@ def joined_rows(rows: ir.Forall) -> JoinedRows | None:
     for node in work:
         if isinstance(node, ir.AtOffset):
             rest = size_of(node.offset) - (flat if node.offset in moving else 0)
-            if not inner.isdisjoint(shapes.free_symbols(rest)) or not places.isdisjoint(node.args[2:]):
+            if not inner.isdisjoint(shapes.free_symbols(rest)) or not places.isdisjoint(
+                node.args[2:]
+            ):
                 return None
         elif not places.isdisjoint(node.args):
             if node.as_size() is None:

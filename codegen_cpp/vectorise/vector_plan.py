@@ -133,7 +133,11 @@ def sole_terms(loop: ir.Forall) -> list[Value] | None:
 
 
 def plan_vector_loop(
-    loop: ir.Forall, target: Target, alias_classes: AliasClasses, is_chunked: bool, joined: JoinedRows | None = None
+    loop: ir.Forall,
+    target: Target,
+    alias_classes: AliasClasses,
+    is_chunked: bool,
+    joined: JoinedRows | None = None,
 ) -> VectorPlan:
     """A chunk starts at a multiple of the lanes, and ends at another or at the count."""
     nodes, common = loop.body.nodes, list(_common_nodes(loop.body.nodes))

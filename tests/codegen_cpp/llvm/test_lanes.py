@@ -1,6 +1,7 @@
 """Random control flow in a vector loop agrees with running it one iteration at a time."""
 
 import random
+import warnings
 
 import numpy as np
 import pytest
@@ -166,11 +167,11 @@ def differences(out, a, b):
             out[k] = a[k] - b[k]
 
 
-@pytest.mark.filterwarnings("always")
 @pytest.mark.parametrize("dtype", ["i1", "i4", "i8"])
 @pytest.mark.parametrize("function", [sums, differences])
 def test_an_integer_that_wraps_warns_from_any_live_lane(function, dtype, recwarn):
     info = np.iinfo(dtype)
+    warnings.simplefilter("always")
     for place, number in [(0, 1), (70, 1), (149, 1), (70, 7), (70, -1)]:
         framejit.reset()
         out, a, b = np.zeros((3, 150), dtype)

@@ -39,7 +39,6 @@ def test_up_to_unreadable_pages():
     assert np.array_equal(out, expected) and is_joined(plane, out, a)
 
 
-@pytest.mark.filterwarnings("default")
 def test_the_gaps_raise_no_flag(recwarn):
     def ratio(out, a):
         out[1:, 1:-1] = (a[1:, 1:-1] - a[:-1, 1:-1]) / a[1:, 1:-1]

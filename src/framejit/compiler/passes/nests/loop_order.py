@@ -152,10 +152,11 @@ def _interchange(b: Builder, outer: ir.Forall, inner: ir.Forall) -> None:
 def _has_rows_with_gaps(plane: ir.Forall) -> bool:
     """Whether it is over the interior of a plane, whose rows a back end may run as one."""
     rows = (node for node in plane.body.nodes if isinstance(node, ir.Forall))
-    for row, store in ((row, x) for row in rows for x in row.body.nodes if isinstance(x, ir.StoreAt)):
-        stride, _ = shapes.split_linear(size_of(store.offset), plane.index) or (0, 0)
-        if is_thin(gap := stride - size_of(row.count)) and estimate(gap) > 0:
-            return True
+    for row in rows:
+        for store in (node for node in row.body.nodes if isinstance(node, ir.StoreAt)):
+            stride, _ = shapes.split_linear(size_of(store.offset), plane.index) or (0, 0)
+            if is_thin(gap := stride - size_of(row.count)) and estimate(gap) > 0:
+                return True
     return False
 
 

@@ -111,7 +111,9 @@ def interleave_rows(b: Builder, region: Region, nest: RowNest, skew: int, height
 
 
 class _Strip:
-    def __init__(self, b: Builder, nest: RowNest, skew: int, height: int, first: Size, rows: Size) -> None:
+    def __init__(
+        self, b: Builder, nest: RowNest, skew: int, height: int, first: Size, rows: Size
+    ) -> None:
         self.b, self.nest, self.skew, self.first, self.rows = b, nest, skew, first, rows
         self.height = height
         (self.cells,) = (stretch for stretch in nest.stretches if stretch.loop)

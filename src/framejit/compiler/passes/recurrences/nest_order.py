@@ -162,7 +162,9 @@ class _Chooser:
         log_verdict(loop, f"steps through {height} of its iterations together")
         if isinstance(loop, ir.For) and loop.results:
             region, loop, cells = Tally(loop, cells).defer(self.b, region, height)
-        interleaving.interleave_rows(self.b, region, RowNest(loop, [cells], self.aliases), skew, height)
+        interleaving.interleave_rows(
+            self.b, region, RowNest(loop, [cells], self.aliases), skew, height
+        )
         return True
 
     def tile(self, region: Region, loop: ir.For, times: int) -> bool:
