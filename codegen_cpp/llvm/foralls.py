@@ -36,6 +36,8 @@ from framejit.llvm.registers import (
     spread,
 )
 
+_IDEMPOTENT = frozenset({"minimum", "maximum", "bitwise_and", "bitwise_or"})
+
 
 class Foralls(PrinterPart):
     def __init__(self, plan: FunctionPlan, flow: MaskedFlow, launches: Launches) -> None:
@@ -166,7 +168,7 @@ class _VectorLoop:
             mask = self.ops.binary("and", mask, in_rows) if mask else in_rows
         with foralls.lanes.on(width, plan.divergence if width > 1 else UNIFORM, mask):
             terms = foralls.iteration(self.loop, plan.body, plan.terms)
-        if step.repeated is not None and terms:
+        if step.repeated is not None and not _IDEMPOTENT.issuperset(self.loop.reductions):
             mask = self.ops.binary("xor", self._lanes_below(step.repeated, width), True)
         with foralls.lanes.on(plan.lanes, UNIFORM, None):
             for accumulator, term in zip(self.accumulators, terms, strict=True):

@@ -28,7 +28,7 @@ from framejit.compiler.analysis.dependence import distance
 from framejit.compiler.analysis.footprint import bytes_of
 from framejit.compiler.analysis.strides import stride_along, varying_values
 from framejit.ir import Const, DType, Node, Value, size_of
-from framejit.ir.dataflow import defined_within, ways_out
+from framejit.ir.dataflow import contains, defined_within, ways_out
 from framejit.ir.ranges import range_of
 from framejit.llvm.registers import BOOL, FLOAT64, INT64, part_dtype
 from framejit.llvm.targets import Target
@@ -236,12 +236,15 @@ def _updates(loop: ir.Forall) -> list[ir.StoreAt]:
 
 
 def _invariants(loop: ir.Forall, written: Set[Value]) -> dict[Node, None]:
-    changing, found = defined_within(loop), dict[Node, None]()
+    """An element that every iteration loads is written by no other, but perhaps by its own."""
+    changing, found, has_stored = defined_within(loop), dict[Node, None](), False
     for node in loop.body.nodes:
         if node.regions and ways_out(node):
             break
         is_pure = isinstance(node, (ir.Scalar, ir.Polynomial, ir.Table))
-        if is_pure or (isinstance(node, ir.LoadAt) and node.array.root not in written):
+        has_stored = has_stored or contains(node, ir.StoreAt)
+        is_fixed = isinstance(node, ir.LoadAt) and not (has_stored and node.array.root in written)
+        if is_pure or is_fixed:
             if not any(arg.root in changing for arg in node.args):
                 found[node] = None
                 changing.remove(node.result)
