@@ -106,6 +106,12 @@ def ensemble(x, v):
         x += 0.1 * v
 
 
+def jacobi_sweeps(a, b):
+    for _ in range(30):
+        b[1:-1, 1:-1] = (a[2:, 1:-1] + a[:-2, 1:-1] + a[1:-1, 2:] + a[1:-1, :-2]) / 4
+        a[1:-1, 1:-1] = (b[2:, 1:-1] + b[:-2, 1:-1] + b[1:-1, 2:] + b[1:-1, :-2]) / 4
+
+
 def invariant_kernel(x, points):
     for _ in range(30):
         x = np.tanh(np.exp(-((points[:, None] - points) ** 2)) @ x / len(x))
@@ -147,6 +153,7 @@ EXTRA_PROGRAMS: dict[str, tuple[Callable[..., Any], list[tuple[int, ...]]]] = {
     "by_columns": (by_columns, [(2000, 2000)] * 2),
     "column_sweep": (column_sweep, [(2000, 2000)]),
     "column_solver": (column_solver, [(160, 160, 96)] * 2),
+    "jacobi_sweeps": (jacobi_sweeps, [(1500, 1500)] * 2),
     "ensemble": (ensemble, [(1_000_000,)] * 2),
 }
 

@@ -247,9 +247,6 @@ def test_a_poll_finds_a_sweep_with_a_tally_between_two_rows(monkeypatch):
         assert (np.diff(seen) <= 0).all() and seen[0] - seen[-1] <= 1
 
 
-            assert repr(compiled(*copy_arguments(args))) == repr(function(*args))
-
-
 @pytest.mark.parametrize(("shape", "rows"), [((75, 70), 8), ((40, 150), 4)])
 def test_a_long_chain_gets_more_rows_where_there_are_many(shape, rows):
     def over_relax(u, sweeps):

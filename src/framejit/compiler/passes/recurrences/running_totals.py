@@ -13,6 +13,7 @@ import math
 from collections.abc import Callable
 
 from framejit import ir, shapes
+from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import likely_trips
 from framejit.compiler.passes.recurrences.copies import Copy, add_strips, ends_at_its_foot
 from framejit.compiler.passes.recurrences.loop_bounds import choice, least
