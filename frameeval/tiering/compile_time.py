@@ -2,8 +2,8 @@
 
 What is not compiled runs in CPython, which may round differently. So the time is estimated from
 counts and never measured: a slow machine with an empty cache compiles what any other does.
-The rates are a quarter above the fit of `tools/fit_compile_time.py` on a 2.6 GHz Xeon, where nine
-compiles in ten took between 0.7 and 2.2 times that fit.
+`tools/fit_compile_time.py` fits the rates. On a 2.6 GHz Xeon, nine compiles in ten take between
+0.65 and 1.8 times what they give.
 """
 
 from __future__ import annotations
@@ -19,10 +19,12 @@ SECOND = 10**9
 PER_TRACE, PER_EFFORT = 2_000_000, 45_000
 RATES = {
     "graphs": 7_000_000,
-    "nodes": 160_000,
+    "nodes": 200_000,
     "maps": 1_000_000,
     "functions": 1_100_000,
     "kernels": 2_800_000,
+    "unsized": 2_000_000,
+    "masks": 20_000_000,
     "loops": 7_000_000,
     "externs": 2_700_000,
     "accesses": 1_500_000,
@@ -62,6 +64,10 @@ def counts(graph: Graph) -> Counter[str]:
             found["functions"] += not is_primitive(node.fn, operands, node.result.dtype)
         found["maps"] += isinstance(node, ir.Map)  # it usually joins another's kernel
         found["kernels"] += isinstance(node, _KERNELS) and not isinstance(node, ir.Map)
+        found["masks"] += isinstance(node, ir.Nonzero)
+        if isinstance(node, _KERNELS):  # Its kernel has to serve for any length.
+            arrays = (value.array for value in (*node.args, *node.results) if value.is_array)
+            found["unsized"] += any(array.symbols for array in arrays)
         found["loops"] += isinstance(node, ir.AnyLoop)
         if isinstance(node, ir.Extern) and not isinstance(node, ir.Call):
             found["accesses" if isinstance(node.routine, _ACCESSES) else "externs"] += 1

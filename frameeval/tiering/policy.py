@@ -36,6 +36,7 @@ _ALLOWANCE = 0.3 * SECOND
 _SHARE_OF_WORK = 0.15
 # Tracing that leads to no graph has a smaller allowance and share, within those.
 _ALLOWANCE_TO_WASTE, _SHARE_TO_WASTE = 0.1 * SECOND, 0.05
+_MOST_OVERRUN = 0.15 * SECOND  # of those by a trace that has begun, in a first call
 _FIRST_LOOK = 0.03 * SECOND  # at a function that is given no data, as a `main` is not
 _LONGEST_WITHOUT_ARGUMENTS = 40  # instructions, beyond which it is taken for a `main` unseen
 _LOADING = 0.05 * SECOND  # of the tracer, which a `main` pays for in place of that look
@@ -85,7 +86,8 @@ class Budget(_frames.Budget):
         self.is_small = True  # until something of its own has been put off
         self.owes_a_look = False  # at a function, since tracing a loop around it was given up
         # The last function that was too dear to compile, though no break was found in it.
-        self.too_dear: tuple[_frames.Continuation, Appraisal] | None = None
+        # With it is the number of its instructions.
+        self.too_dear: tuple[_frames.Continuation, Appraisal, int] | None = None
 
 
 class ProgramBudget(Budget):
@@ -216,23 +218,25 @@ class CountedInvestment(Investment):
         record.promised = 0
         budget.work = max(budget.work, at.rate * (at.arrivals + self._foreseen))
         at.was_put_off = True
+        if self._is_hot:
+            record.instructions = max(record.instructions, size())
         self._inherit_appraisal()
         self._for_tracing = self._share_for_tracing(slots)
-        self.is_begun = self._for_tracing > 0 and (self._is_small or self._may_finish(size))
+        self.is_begun = self._for_tracing > 0 and (self._is_small or self._may_finish())
 
-    def _may_finish(self, size: Callable[[], int]) -> bool:
+    def _may_finish(self) -> bool:
         """Code that is far too large for what may be spent on it is not even looked at."""
         record = self._record
-        record.instructions = max(record.instructions, size())
         is_known = record.graphs or (record.appraisal and not record.appraisal.given_up_at)
         return bool(is_known) or self.most_effort >= _EFFORT_PER_INSTRUCTION * record.instructions
 
     def _inherit_appraisal(self) -> None:
-        """A function that is nearly all of its caller's work would be nearly as dear."""
+        """A function that has nearly all of its caller's work, and much of its code, is as dear."""
         record = self._record
         if self._is_start and self._budget.too_dear and not (record.attempts or record.graphs):
-            caller, appraisal = self._budget.too_dear
-            if caller.is_running() and self._rate >= _NEARLY_ALL * caller.rate > 0:
+            caller, appraisal, instructions = self._budget.too_dear
+            has_work = caller.is_running() and self._rate >= _NEARLY_ALL * caller.rate > 0
+            if has_work and record.instructions >= instructions / 2:
                 record.appraisal = record.appraisal or appraisal
 
     def _measure_pace(self, slots: Sequence[Any]) -> bool:
@@ -260,7 +264,7 @@ class CountedInvestment(Investment):
         return is_covered and saving * self._guessed >= least
 
     def _share_for_tracing(self, slots: Sequence[Any]) -> float:
-        rate, known, budget = self._rate, self._record.appraisal, self._budget
+        rate, known = self._rate, self._record.appraisal
         if known and not known.given_up_at and rate > _GROWTH * known.rate:
             known = None
         if known and not self._repays(known.cost, known.share * rate):
@@ -274,20 +278,29 @@ class CountedInvestment(Investment):
             most = _SHARE_FOR_TRACING * min(covered, rate * self._guessed / _LEAST_RETURN)
         is_promising = self._record.graphs or (known and not known.given_up_at)
         if not (is_promising or self._is_called_again or self._is_of_long_call):
-            allowed = _ALLOWANCE_TO_WASTE + _SHARE_TO_WASTE * budget.work
-            to_waste = allowed - budget.wasted
-            # A trace that has begun is let go on for as much again.
-            can_afford = to_waste > 0 and self._funds >= _FIRST_LOOK
-            fallback = _FIRST_LOOK if budget.owes_a_look and self._is_start else 0
-            most = min(
-                most, min(2 * to_waste + _FIRST_LOOK, self._funds) if can_afford else fallback
-            )
+            most = min(most, self._most_to_waste())
         if self._is_small:
             arrays = [value.size for value in slots if isinstance(value, np.ndarray)]
             at_first = _SHARE_FOR_TRACING * (self._funds + _PER_ELEMENT * sum(arrays))
             most = max(most, at_first if self._has_data else min(at_first, _FIRST_LOOK))
         least = max(_SHORTEST_TRACE, self._retry * known.given_up_at if known else 0)
         return most if most >= least else 0
+
+    def _most_to_waste(self) -> float:
+        """On a trace of which nothing is known yet."""
+        budget = self._budget
+        earned = _SHARE_TO_WASTE * budget.work
+        left = _ALLOWANCE_TO_WASTE + earned - budget.wasted
+        if left <= 0 or self._funds < _FIRST_LOOK:
+            return _FIRST_LOOK if budget.owes_a_look and self._is_start else 0
+        # Calls that are only assumed to come pay for one long failure, and then for short ones.
+        assumed = max(1 - budget.calls / _USUAL_CALLS, 0) if budget.long_calls else 0
+        if left <= assumed * earned:
+            return 2 * _FIRST_LOOK
+        overrun = (
+            left + _FIRST_LOOK if budget.long_calls else min(left + _FIRST_LOOK, _MOST_OVERRUN)
+        )
+        return min(left + overrun, self._funds)
 
     @property
     def most_effort(self) -> int:
@@ -344,7 +357,7 @@ class CountedInvestment(Investment):
         budget.balance += foreseen - tracing - cost
         budget.compiles += 1
         if foreseen >= tracing + cost:  # The program's other phases may well gain too.
-            budget.wasted = min(budget.wasted, 0)
+            budget.wasted -= min(max(budget.wasted, 0), _ALLOWANCE)
         if not self._is_decorated:
             budget.reserve = max(budget.reserve, _RESERVE)
         if self._is_start and not self._is_small:
@@ -359,7 +372,7 @@ class CountedInvestment(Investment):
 
     def _put_off(self, spent: float, appraisal: Appraisal, is_too_dear: bool) -> None:
         if is_too_dear and self._is_start and not self._is_decorated:
-            self._budget.too_dear = self._at, appraisal
+            self._budget.too_dear = self._at, appraisal, self._record.instructions
         self._record.appraisal = appraisal
         self._record.attempts += 1
         self._budget.balance -= spent

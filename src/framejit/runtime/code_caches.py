@@ -8,6 +8,7 @@ from types import CodeType
 from typing import Any
 
 from framejit.frameeval.resume.continuations import Continuation, notes_on
+from framejit.frameeval.tiering.libraries import wraps_c
 from framejit.frameeval.tiering.policy import Budget, Record
 from framejit.frameeval.tiering.weights import instructions_in
 from framejit.guards.cache import Observations
@@ -24,11 +25,19 @@ def start_of(
     """Called from C, the first time that this code runs under these options."""
     notes = notes_on(code)
     budget = budget or Budget(None if options.fullgraph else options)
-    # Code with no file may live only until the collector runs, which must decide nothing.
-    instructions = 0 if code.co_filename.startswith("<") else instructions_in(code)
-    cache = CodeCache(options, notes.starts, budget, instructions)
+    cache = CodeCache(options, notes.starts, budget, _instructions_to_trace(code))
     start = Continuation(cache, None, notes.patcher, {}, 0, 0)
     return notes.starts.setdefault(options, start)
+
+
+def _instructions_to_trace(code: CodeType) -> int:
+    """Code with no file may live only until the collector runs, which must decide nothing.
+
+    SciPy's counts for less, since the tracer has models of much of it.
+    """
+    if code.co_filename.startswith("<"):
+        return 0
+    return instructions_in(code) // (4 if wraps_c(code.co_filename) else 1)
 
 
 @mutable

@@ -152,7 +152,11 @@ class AnyList(RealSequence):
         if (parts := self.known_items(t)) is None:
             return super().repeated(t, count)
         total = count * len(parts)
-        if (isinstance(total, int) and total <= limits.VIRTUAL_ITEMS) or t.is_short(total):
+        # Pinning the length repays a recompile for each other one only if the list is tiny.
+        is_pinned = t.is_short(total) and not (
+            t.feedback.may_call and (t.b.hint(total) or 0) > limits.LONGEST_SHAPE
+        )
+        if (isinstance(total, int) and total <= limits.VIRTUAL_ITEMS) or is_pinned:
             return super().repeated(t, count)
         result = new_list(t, parts)
         real_lists.change(t, result, "__imul__", t.b.size_value(count))

@@ -91,3 +91,18 @@ def test_an_unrolling_that_cannot_be_afforded_is_given_up_early(monkeypatch):
     with framejit.config.patch(cache=False):
         framejit.capture(chain, np.ones(3))
     assert steps[0] < 0.1
+
+
+def test_a_row_of_a_table_does_not_pin_its_length():
+    def last_row(count, rounds):
+        row = [1] * count
+        for _ in range(rounds):
+            above, row = row, [0] * count
+            for k in range(count):
+                row[k] = (above[k] + row[k - 1]) % 1009
+        return row
+
+    compiled = framejit.compile(last_row, fullgraph=True, dynamic=True)
+    for count in 12, 17, 40:
+        assert compiled(count, 30) == last_row(count, 30)
+    assert framejit.stats().graphs == 1
