@@ -69,17 +69,24 @@ class FlowGraph:
 
     def appended_in(self, loop: NaturalLoop) -> list[int]:
         """The locals that a loop uses only to call their `append`, which it does on every trip."""
-        steps, rank = self.steps, self.rank
-        jumps = ((pc, steps[pc].target) for pc in loop.body if steps[pc].op is StepOp.BRANCH)
-        skipped = [(rank[pc], rank[to]) for pc, to in jumps if to is not None and to in loop.body]
-        always, others = set(), set(loop.assigned)
+        steps, appending, others = self.steps, [], set(loop.assigned)
         for pc in loop.body:
-            if (step := steps[pc]).op is StepOp.LOAD_LOCAL:
-                if steps[pc + 1].op is not StepOp.GET_ATTRIBUTE or steps[pc + 1].arg != "append":
-                    others.add(step.arg)
-                elif self.loop_of[pc] is loop and not any(a < rank[pc] < b for a, b in skipped):
-                    always.add(step.arg)
-        return sorted(always - others)
+            if steps[pc].op is StepOp.LOAD_LOCAL:
+                if steps[pc + 1].op is StepOp.GET_ATTRIBUTE and steps[pc + 1].arg == "append":
+                    appending.append(pc)
+                else:
+                    others.add(steps[pc].arg)
+        return sorted(
+            {steps[pc].arg for pc in appending if self._is_in_each_trip(loop, pc)} - others
+        )
+
+    def _is_in_each_trip(self, loop: NaturalLoop, index: int) -> bool:
+        pending, seen = [loop.header], {loop.header, index}
+        while pending:
+            following = loop.body.intersection(self._successors(pending.pop())) - seen
+            seen |= following
+            pending += following
+        return index == loop.header or loop.repeat not in seen
 
     def _successors(self, index: int) -> list[int]:
         step = self.steps[index]

@@ -357,10 +357,13 @@ def _by_length(items: list[Any]) -> list[Any]:
     return list({len(x): x for x in items if type(x) is tuple}.values())[: TUPLE_LENGTHS + 1]
 
 
-def _cached_attribute(instance: object, name: str) -> Any:
+def _cached_attribute(instance: object, name: str, descriptor: type) -> Any:
     """What a descriptor such as `cached_property` has left in the `__dict__` that it has made."""
-    tables = (x for x in gc.get_referents(instance) if type(x) is dict)
-    items = (item for table in tables for item in itertools.islice(table.items(), SCANNED_ITEMS))
+    may_cache = type(class_entry(descriptor, "__get__")) is types.FunctionType
+    has_dict = type(class_entry(type(instance), "__dict__")) is types.GetSetDescriptorType
+    if not (may_cache and has_dict and class_entry(descriptor, "__set__") is EMPTY):
+        return EMPTY
+    items = dict.items(object.__getattribute__(instance, "__dict__"))
     return next((value for key, value in items if type(key) is str and key == name), EMPTY)
 
 
@@ -370,7 +373,7 @@ def _own_attribute(instance: object, name: str) -> Any:
     is_slot = type(entry) is types.MemberDescriptorType
     if not is_slot and class_entry(type(entry), "__get__") is not EMPTY:
         if type(entry) is not types.FunctionType and type(entry) is not WRAPPER:
-            return _cached_attribute(instance, name)
+            return _cached_attribute(instance, name, type(entry))
     try:
         found = object.__getattribute__(instance, name)
     except AttributeError:
