@@ -259,7 +259,8 @@ def _decline(t: Trace, name: str) -> Var:
 @handles(polyfills.sorted_by)
 def _sorted_by(t: Trace, items: Var, keys: Var, reverse: Var) -> Var:
     listed, by = model(t, items), model(t, keys)
-    assert isinstance(listed, AnyList)
+    if not (isinstance(listed, AnyList) and isinstance(by, AnyList)):
+        refuse("What is sorted has been listed by an object op", "opaque-call")
 
     def held() -> Var:
         return new_list(t, sort(t, unpack(t, items), unpack(t, keys), reverse))

@@ -160,6 +160,22 @@ WHOLE_PROGRAMS = {
                     things.append(table.popitem())
             return x
     """,
+    "an object op has listed what is sorted": """
+        def arguments(trial):
+            return np.array(numbers(20, trial)), 'abc'
+        def run(data, word):
+            n, seen, i = 1, {1, 2, 9}, -1
+            while i + 1 < len(data):
+                i += 1
+                k = data[i]
+                n += next(tidy_up(2))
+                try:
+                    for v in seen:
+                        pass
+                finally:
+                    word = ''.join(sorted(str(k)))
+            return n, word, seen
+    """,
     "a list grows after its iterator has run out": """
         def arguments(trial):
             return (numbers(70, trial),)
