@@ -224,7 +224,7 @@ THEMES = {
             $big = <whole> ** (i % 5) | $xs.append($big) | $p.value = $big | $table[k] = $big
             $big, $n = divmod($big, <whole>) | $big = max($big, <whole>)
             $big = pow($big, 3, 2**61 - 1)""",
-        whole="i | int(k) | 3 | -1 | 2**31 | 2**62 | (2**63 - 1) | 1000003 | 10**19",
+        whole="i | int(k) | 3 | -1 | (2**31) | (2**62) | (2**63 - 1) | 1000003 | (10**19)",
     ),
     "unknowns": _table(
         int="""int($odd.real) % 9 | len(re.findall('a', $text)) | $rng.randrange(9)
