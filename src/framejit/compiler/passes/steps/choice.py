@@ -16,11 +16,11 @@ from framejit.ir.aliasing import Aliases
 
 def block_steps(graph: Graph, loops: Mapping[ir.For, bool]) -> None:
     """Each loop comes with whether it looks as if it had pivots."""
+    # A loop is rewritten in place, and what it hands on overlaps no more than it did.
     b, aliases = Builder(graph), Aliases(graph)
     for loop, has_pivots in loops.items():
         try:
             (block_pivots if has_pivots else tile_in_time)(b, Step(loop, aliases))
-            aliases = Aliases(graph)
         except Unsuited as reason:
             log_verdict(loop, f"takes one step at a time: {reason}")
     remove_dead_code(graph)
