@@ -120,6 +120,10 @@ class Model:
         """Whether its items come from Python code, so that a built-in takes them by a polyfill."""
         return False
 
+    def is_listed_by_loop(self, t: Trace) -> bool:
+        """The same, for `list` and its kin, which first ask how much room to make."""
+        return self.needs_loop(t)
+
     def iterate(self, t: Trace, backwards: bool = False) -> Obj:
         """`iter`, or `reversed`, of a plain iterable."""
         if self.var is None or variables.is_numeric(self.var):

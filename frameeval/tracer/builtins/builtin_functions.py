@@ -132,7 +132,7 @@ def _new_object(t: Trace, cls: Var, /) -> Var:
 def _new_named(t: Trace, cls: Var, items: Var, /) -> Result:
     if not NamedTuple.is_class(named := t.constant(cls, "a class")):
         opaque("tuple.__new__")
-    if model(t, items).needs_loop(t):
+    if model(t, items).is_listed_by_loop(t):
         return with_list(t, Partial(tuple.__new__, (named,), ()), items)
     return NamedTuple(named, unpack(t, items))
 
@@ -284,7 +284,7 @@ def _list(t: Trace, iterable: Var = (), /) -> Result:
         and builtin_methods.is_whole(t, iterable)
     ):
         return builtin_methods.made_of(t, list, iterable)
-    if source.needs_loop(t):
+    if source.is_listed_by_loop(t):
         return polyfill(t, polyfills.to_list, iterable)
     if not isinstance(source, AnySequence) and source.is_plain_iterable(t):
         count = iterators.progress(t, source.iterate(t)).remaining(t)
@@ -304,7 +304,7 @@ def _tuple(t: Trace, iterable: Var = (), /) -> Result:
     is_real = isinstance(source, AnySequence) and source.is_real(t)
     if is_real or (type(source.var) is Reference and builtin_methods.is_whole(t, iterable)):
         return builtin_methods.made_of(t, tuple, iterable)
-    if source.needs_loop(t):
+    if source.is_listed_by_loop(t):
         return with_list(t, tuple, iterable)
     return or_else(t, lambda: unpack(t, iterable), lambda: with_list(t, tuple, iterable))
 

@@ -290,7 +290,7 @@ def _dict_add(t: Trace, frame: Frame, depth: int) -> None:
 @producer(StepOp.TO_SEQUENCE)
 def _to_sequence(t: Trace, frame: Frame, depth: int) -> Result:
     var = frame.stack.pop(-depth)
-    if not model(t, var).needs_loop(t):
+    if not model(t, var).is_listed_by_loop(t):
         return var
     following = frame.program.steps[frame.next_pc]
     if following.op is StepOp.UNPACK and following.arg[1] is None:

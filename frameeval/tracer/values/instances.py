@@ -216,10 +216,13 @@ class UserDefined(Model):
         return super().loop_iterator(t) if found is EMPTY else found
 
     def needs_loop(self, t: Trace) -> bool:
-        if class_entry(cls := t.class_of(self.var), "__iter__") is EMPTY:
+        return class_entry(t.class_of(self.var), "__iter__") is not EMPTY
+
+    def is_listed_by_loop(self, t: Trace) -> bool:
+        if not self.needs_loop(t):
             return False
-        # `list` and others first ask how much room to make, which their polyfills do not.
-        for name in ("__len__", "__length_hint__"):
+        cls = t.class_of(self.var)
+        for name in ("__len__", "__length_hint__"):  # which the polyfills do not call
             if type(entry := class_entry(cls, name)) is types.FunctionType:
                 if not _only_measures(t.feedback.program(entry.__code__)):
                     refuse(f"`{cls.__name__}.{name}` may have an effect", "opaque-call")

@@ -132,7 +132,7 @@ class AnyString(Characters):
         def by_list() -> Result:
             return data_model.with_list(t, BuiltinMethod("join", self.var), iterable)
 
-        if items.needs_loop(t):
+        if items.is_listed_by_loop(t):
             return by_list()
         if isinstance(items, AnySequence) and (items.is_real(t) or cls is bytes):
             whole = items.as_real(t)

@@ -96,7 +96,7 @@ class AnyList(RealSequence):
     def _set_slice(self, t: Trace, bounds: slice, value: Var) -> Result:
         source = data_model.model(t, value)
         by_list = polyfills.set_slice_by_list, self.var, bounds, value
-        if source.needs_loop(t):
+        if source.is_listed_by_loop(t):
             return data_model.polyfill(t, *by_list)
 
         def held() -> Var:
@@ -212,7 +212,7 @@ class AnyList(RealSequence):
         def by_list() -> Result:
             return data_model.polyfill(t, polyfills.extend, self.var, iterable)
 
-        if data_model.model(t, iterable).needs_loop(t):
+        if data_model.model(t, iterable).is_listed_by_loop(t):
             return by_list()
         return or_else(t, lambda: self.extend(t, iterable), by_list)
 
