@@ -244,8 +244,7 @@ def test_operands_that_one_tile_reads_are_computed_in_the_kernel(tensor_cores):
         assert fused_nests(tensor_cores, function, *args) == [3]
 
 
-@pytest.mark.usefixtures("must_compile")
-def test_float32_is_rounded_to_tf32_only_under_fastmath(tensor_cores):
+def test_float32_is_rounded_to_tf32_only_under_fastmath(tensor_cores, must_compile):
     a, b = (np.random.default_rng(n).random((64, 72), np.float32) for n in range(2))
     want = np.maximum(a.astype(float) @ b.T.astype(float), 0)
     with mock.patch.object(tensor_cores, "find_blas", lambda: False):

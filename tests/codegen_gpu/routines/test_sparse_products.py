@@ -62,8 +62,7 @@ def test_gradients_pass_through(share, cuda):
     np.testing.assert_allclose(got, a.T @ a.sum(1), atol=1e-9)
 
 
-@pytest.mark.usefixtures("must_compile")
-def test_rows_far_longer_than_the_rest(cuda):
+def test_rows_far_longer_than_the_rest(cuda, must_compile):
     lengths = np.array([0, 5000, 1, 2047, 2048, 4096, 0, 30])
     a = sparse.csr_array(np.where(np.arange(5000) < lengths[:, None], whole(8, 5000) + 1.0, 0))
     x = whole(5000) * 1.0
