@@ -130,6 +130,8 @@ def handle_miss(
             giving_up.stop_compiling(continuation, "recompile_limit", failures, caught)
         elif cache.spent >= config.accumulated_recompile_limit:
             giving_up.stop_compiling(continuation, "accumulated_recompile_limit", failures, caught)
+        elif recursion.is_too_deep(continuation.points, cache.recursion_effort):
+            giving_up.leave_to_cpython(continuation, "its recursion has been compiled too often")
         else:
             entry = _compile_until_current(continuation, slots, failures, investment)
             continuation.replace_entries([*alive, entry])

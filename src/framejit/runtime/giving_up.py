@@ -55,6 +55,11 @@ def stop_compiling(
         _warn_once(continuation, "limit", message)
 
 
+def leave_to_cpython(continuation: Continuation[CodeCache], reason: str) -> None:
+    continuation.closed = True
+    logs.log("graph_breaks", f"{describe(continuation)} runs in CPython: {reason}")
+
+
 @contextmanager
 def contained(continuation: Continuation[CodeCache]) -> Iterator[None]:
     try:
@@ -73,8 +78,7 @@ def contained(continuation: Continuation[CodeCache]) -> Iterator[None]:
             raise GraphBreakError(
                 f"{describe(continuation)} cannot be compiled: {refusal}"
             ) from None
-        continuation.closed = True
-        logs.log("graph_breaks", f"{describe(continuation)} runs in CPython: {refusal}")
+        leave_to_cpython(continuation, str(refusal))
     except LibraryError as error:
         continuation.closed = True
         availability.run_plain(availability.cannot_load(error))

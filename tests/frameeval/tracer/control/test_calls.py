@@ -526,3 +526,14 @@ def test_a_break_in_a_recursion_is_not_compiled_for_each_chain_of_calls(function
     expected = function(DATA, depth)
     assert framejit.compile(function)(DATA, depth) == expected
     assert 0 < framejit.stats().graph_breaks < 40
+
+
+def test_a_break_on_the_way_out_is_not_compiled_for_each_level():
+    def unwinding(x, depth):
+        if depth:
+            x = unwinding(x + 1, depth - 1)
+            framejit.graph_break()
+        return x * 1.5
+
+    np.testing.assert_array_equal(framejit.compile(unwinding)(DATA, 20), unwinding(DATA, 20))
+    assert 0 < framejit.stats().graphs < 12
