@@ -216,12 +216,19 @@ def join(t: Trace, states: Sequence[State], at_any_cost: bool) -> State:
     return merged
 
 
+class _Chooser(Predecessor):
+    """A path that goes on with all that it has, so that no object can be passed as a copy."""
+
+    def owns(self, obj: Obj) -> bool:
+        return False
+
+
 def select(t: Trace, conditions: Sequence[Value], options: Sequence[Var]) -> Var:
     """The option of the first condition that holds, or else the last, with no branch.
 
     Raises `Mismatch` unless the options differ only in scalars and constants.
     """
-    side = Predecessor(t, t.state.copy(t.b.segment), [])
+    side = _Chooser(t, t.state.copy(t.b.segment), [])
     state = t.state
     try:
         form = Describer(t, lambda leaf: True, boxes=False).describe(

@@ -176,6 +176,15 @@ WHOLE_PROGRAMS = {
                     word = ''.join(sorted(str(k)))
             return n, word, seen
     """,
+    "an object that the data chooses is also in the caller's dict": """
+        def arguments(trial):
+            return {}, numbers(20, trial)
+        def run(index, data):
+            nodes = [Slotted(1), Slotted(2), Slotted(3)]
+            for i, k in enumerate(data):
+                index[0] = nodes[k % len(nodes)]
+            return nodes
+    """,
     "a list grows after its iterator has run out": """
         def arguments(trial):
             return (numbers(70, trial),)
