@@ -49,6 +49,7 @@ _LAST_RETRY = 2  # in a call that outlasts the counting, for which there may be 
 _PER_ELEMENT = 20  # the work that a first call is taken to do on its arrays
 # A compile may be likely to lose half its cost, up to this much. A later process gains it all.
 _LEAST_RETURN, _MOST_LOSS = 0.5, 0.06 * SECOND
+_MOST_AT_A_GUESS = SECOND  # for a graph with breaks; a dearer one needs a saving that is foreseen
 _REINVESTED = 0.4  # of what a graph is foreseen to save beyond its cost
 _TRUST = 0.8  # in a saving that is foreseen
 # A decorated function that is called again is taken to be called so often, or an eighth more.
@@ -123,14 +124,16 @@ class Prospect(Struct):
     forecast: profit.Forecast
     breaks: bool
     recurses: bool
+    may_return_early: bool
 
     @classmethod
     def of(cls, capture: Capture) -> Prospect:
         graph = capture.graph
-        breaks = any(exit_.kind is ExitKind.BREAK for exit_ in capture.exits.values())
+        kinds = [exit_.kind for exit_ in capture.exits.values()]
         recurses = any(isinstance(node, ir.Call) and node.recurses for node in graph.walk())
         lowering, work = compile_time.of_lowering(graph), profit.work_in(graph)
-        return cls(capture.effort, lowering, work, profit.forecast(capture), breaks, recurses)
+        traits = ExitKind.BREAK in kinds, recurses, kinds.count(ExitKind.RETURN) > 1
+        return cls(capture.effort, lowering, work, profit.forecast(capture), *traits)
 
 
 class Record:
@@ -335,7 +338,8 @@ class CountedInvestment(Investment):
         is_kernel &= tracing + cost <= self._funds + foreseen and not forecast.may_lose
         repays = work is not Work.NONE and self._repays(tracing + cost, saving, tracing)
         # What a graph with breaks saves is too unsure for it to be compiled at a likely loss.
-        repays &= not prospect.breaks or saving * self._guessed >= tracing + cost
+        likely = saving * self._guessed if tracing + cost <= _MOST_AT_A_GUESS else foreseen
+        repays &= not prospect.breaks or likely >= tracing + cost
         if not (is_kernel or repays):
             rate = max(self._rate, saving)
             self._at.least_rate = int(saving) if self._is_start else 0
@@ -386,7 +390,9 @@ class CountedInvestment(Investment):
         most = utmost if self._is_of_long_call else most
         if self._at.has_recursed and prospect.recurses:
             return share * self._rate  # One run of the graph takes the place of many arrivals.
-        if not self._is_start or self._at.has_later_entries:
+        # Only the counters know how far into a callee its calls usually get.
+        is_unsure = prospect.may_return_early and not self._is_decorated
+        if not self._is_start or self._at.has_later_entries or is_unsure:
             least = 0
         trips = self._trips_per_run
         if prospect.breaks:

@@ -562,3 +562,19 @@ def test_a_repeated_long_call_compiles_a_large_callee_before_its_parts(decisions
     for _ in range(3):
         assert compiled() == drive()
     assert [line.split()[1] for line in decisions("Compiling") if "generated" in line] == ["whole"]
+
+
+def test_a_callee_is_not_credited_with_work_that_its_calls_never_reach(decisions):
+    def check(x):
+        if np.any(x[:9] * 2 > 0):
+            return 0.0
+        return max(x) - min(x)
+
+    def drive():
+        x = np.ones(50_000)
+        return [opaquely(check, x) for _ in range(40_000)]
+
+    assert framejit.compile(main_with(drive))() == drive()
+    verdicts = [line for line in decisions() if "check at" in line and " saves " in line]
+    assert verdicts
+    assert all(float(line.split(" saves ")[1].split()[0]) < 1 for line in verdicts)
