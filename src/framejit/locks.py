@@ -18,6 +18,7 @@ from framejit import system
 from framejit.signals import tolerate
 
 compile_lock = threading.RLock()
+_MOST_WAITS = 100  # for imports, since one of the forking thread's own never ends
 
 
 def _logging_lock() -> Any:
@@ -39,12 +40,10 @@ def _letting_others_log() -> Iterator[None]:
             imported_meanwhile.acquire()  # It has missed its turn, and will still release it.
 
 
-def _finish_imports() -> None:
-    """A child could never import a module that another thread was in the middle of."""
-    for name in list(sys.modules):
-        if name.startswith("framejit.") and name in sys.modules:
-            with tolerate(Exception):
-                importlib.import_module(name)
+def _unfinished_imports() -> list[str]:
+    """A child could never import these. Some are not yet in `sys.modules`."""
+    locked = list(sys.modules["_frozen_importlib"]._module_locks)
+    return [name for name in locked if name.startswith("framejit.")]
 
 
 class _Fork(threading.local):
@@ -53,8 +52,16 @@ class _Fork(threading.local):
 
     def wait(self) -> None:
         with _letting_others_log():
-            _finish_imports()
             self._take(compile_lock)
+            # Running a graph may import too. The importer may yet want the lock, so it is let go.
+            for _ in range(_MOST_WAITS):
+                if not (names := _unfinished_imports()):
+                    break
+                self.release()
+                for name in names:
+                    with tolerate(Exception):
+                        importlib.import_module(name)
+                self._take(compile_lock)
         # llvmlite's lock is also taken outside a compile: by finalisers, and by its other users.
         with contextlib.suppress(KeyError, AttributeError):
             self._take(sys.modules["llvmlite.binding.ffi"].lib._lock._lock)

@@ -98,6 +98,42 @@ def test_reset_in_the_middle_of_a_call():
 
 
 @needs_fork
+def test_a_fork_waits_for_an_import_that_follows_another_threads_compile(run_script):
+    output = run_script("""
+        import importlib, os, signal, sys, threading, time
+        from framejit.locks import compile_lock
+        name, started = "framejit.compiler", threading.Event()
+
+        class Slow:
+            def find_spec(self, wanted, *_):
+                spec = importlib.machinery.PathFinder.find_spec(wanted, *_)
+                if wanted == name:
+                    create = spec.loader.create_module
+                    spec.loader.create_module = lambda spec: time.sleep(0.3) or create(spec)
+                    return spec
+
+        def other():
+            with compile_lock:
+                started.set()
+                time.sleep(0.1)
+                importer = threading.Thread(target=importlib.import_module, args=(name,))
+                importer.start()
+                time.sleep(0.1)
+
+        assert name not in sys.modules
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=other).start()
+        started.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            print(affine(np.ones(2)), flush=True)
+            os._exit(0)
+        os.wait()
+    """)
+    assert output == "[3. 3.]\n"
+
+
+@needs_fork
 def test_a_fork_waits_for_another_threads_compile(run_script):
     output = run_script("""
         import os, threading, time
