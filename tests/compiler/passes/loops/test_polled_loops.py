@@ -8,6 +8,7 @@ import pytest
 
 import framejit
 from framejit.ir import interpreter
+from framejit.runtime import driver
 from tests.alarms import alarm, set_timer
 from tests.compiler.schedule.plans import Plan
 from tests.support import ANY, assert_matches_numpy
@@ -27,7 +28,10 @@ def handling(handler, times):
     def on_alarm(*_):
         if len(calls) == times:
             raise Enough
-        calls.append(handler())
+        if (
+            not driver._compiling
+        ):  # A longer run is compiled anew, which may outlast all the alarms.
+            calls.append(handler())
         set_timer(0.03)
 
     with alarm(on_alarm, after=0.03):
