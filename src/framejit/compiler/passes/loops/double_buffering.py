@@ -22,7 +22,7 @@ from framejit.compiler.analysis.footprint import MemoryBudget, bytes_of, roots_u
 from framejit.compiler.analysis.strides import is_thin
 from framejit.compiler.passes.loops.borders import Box, box_of, is_fixed, lies_in, renewed_borders
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
-from framejit.compiler.passes.simplify.poll_selection import is_plain_checkpoint
+from framejit.compiler.passes.simplify.poll_selection import is_for_pauses, is_plain_checkpoint
 from framejit.ir import PY_BOOL, Builder, Graph, Node, Region, Value, ViewMap
 from framejit.ir.aliasing import Aliases
 from framejit.ir.dataflow import defined_within, nodes_within, receivers, walk, ways_out
@@ -71,7 +71,7 @@ def _can_swap(aliases: Aliases, loop: ir.SerialLoop, store: ir.Store) -> bool:
     if calls_python or len(ways) > tuning.SWAP_MAX_EXITS:
         return False
     # A threaded Python loop could no longer pause.
-    if any(map(_is_for_pauses, ways)) and estimate(iteration_cost(loop)) > tuning.SWAP_MAX_UNPAUSED:
+    if any(map(is_for_pauses, ways)) and estimate(iteration_cost(loop)) > tuning.SWAP_MAX_UNPAUSED:
         return False
     for node in loop.walk():
         passed = receivers(node) or isinstance(node, ir.Extern)
@@ -85,10 +85,6 @@ def _can_swap(aliases: Aliases, loop: ir.SerialLoop, store: ir.Store) -> bool:
             if any(selector.root is root for selector in node.selectors):
                 return False
     return True
-
-
-def _is_for_pauses(node: Node) -> bool:
-    return isinstance(node, ir.Checkpoint) and node.header is not None
 
 
 def _writes(node: Node, root: Value) -> bool:
@@ -319,7 +315,7 @@ class _Swapper:
                 self.write_back()
                 b.exit(node.snapshot)
         elif isinstance(node, ir.Checkpoint) and self.shows_root(node):
-            if not _is_for_pauses(node):
+            if not is_for_pauses(node):
                 self.add_poll(node)
         else:
             if node.target is self.loop:

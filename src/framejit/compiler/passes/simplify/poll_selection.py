@@ -139,6 +139,10 @@ class LoopHeader:
         return [*map(copier.node, self.nodes), poll]
 
 
+def is_for_pauses(node: Node) -> bool:
+    return isinstance(node, ir.Checkpoint) and node.header is not None
+
+
 def is_plain_checkpoint(node: Node) -> TypeGuard[ir.Checkpoint]:
     """Whether it can be replayed from, and is not one that a threaded loop pauses by."""
     return isinstance(node, ir.Checkpoint) and not node.raises and node.header is None

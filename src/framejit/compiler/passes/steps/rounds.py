@@ -21,7 +21,7 @@ from framejit.compiler.analysis.coordinates import guarded_facts
 from framejit.compiler.analysis.cost import library_graph, likely_trips
 from framejit.compiler.passes.recurrences.copies import Copy, ends_at_its_foot
 from framejit.compiler.passes.recurrences.loop_bounds import choice, is_less, least
-from framejit.compiler.passes.simplify.poll_selection import is_plain_checkpoint
+from framejit.compiler.passes.simplify.poll_selection import is_for_pauses, is_plain_checkpoint
 from framejit.ir import PY_BOOL, PY_INT, Builder, Const, Node, Value, dataflow, size_of
 from framejit.ir.aliasing import Aliases
 from framejit.shapes import Size
@@ -40,10 +40,6 @@ def require(condition: object, otherwise: str) -> None:
 
 def has_writes(node: Node) -> bool:
     return any(child.writes for child in node.walk())
-
-
-def _is_for_pauses(node: Node) -> bool:
-    return isinstance(node, ir.Checkpoint) and node.header is not None
 
 
 class Step:
@@ -108,7 +104,7 @@ class Step:
 
     def _divide(self, nodes: list[Node]) -> None:
         is_written, from_work = self.aliases.overlap_test(self.written), set[Value]()
-        for node in (node for node in nodes if not _is_for_pauses(node)):
+        for node in (node for node in nodes if not is_for_pauses(node)):
             if isinstance(node, ir.Empty) and not node.zeroed:
                 self.made.append(node.result)
                 self.written.add(node.result)
@@ -118,10 +114,10 @@ class Step:
                 require(node.condition not in from_work, "it may raise")
                 node = self._ahead_of_work(node)
             elif not (isinstance(node, ir.If) and self._prepares(node)):
-                inside = [child for child in node.walk() if not _is_for_pauses(child)]
+                inside = [child for child in node.walk() if not is_for_pauses(child)]
                 is_plain = all(isinstance(child, (*_IN_NESTS, ir.Empty)) for child in inside)
                 require(is_plain, "it may raise, or calls a library")
-                require(all(map(_is_for_pauses, dataflow.ways_out(node))), "it may stop early")
+                require(all(map(is_for_pauses, dataflow.ways_out(node))), "it may stop early")
                 operands = dataflow.movable_operands(node)
                 read = [x for child in inside for x in child.reads]
                 if (
