@@ -207,8 +207,8 @@ def _reach(t: Trace) -> Reach:
     is_confined = t.callee is not None or bool(state.contexts) or t.feedback.confines_ops
     # An untyped operand may be any of the containers, and even an inert op would see it.
     heap.make_real(t, *(x for x in written if holdable.is_container(x.cls) or not is_confined))
+    t.feedback.shares_iterators = True  # also for those that are first met after this op
     if t.shares_iterators:
-        t.feedback.shares_iterators = True
         raise Retrace
     for iterable in t.iterated:
         t.class_of(iterable)

@@ -303,6 +303,8 @@ def _may_be_shared(t: Trace, frame: Frame, iterator: Var) -> bool:
         loop = program.loops.get(frame.pc)  # None if its body always leaves it
         if type(source) is Outside and not (loop and steps[0].arg in loop.assigned):
             t.iterated.append(source)
+            if t.feedback.shares_iterators:
+                t.class_of(source)
             return type(source.example) not in (list, tuple, range, str, bytes, np.ndarray)
     return True
 

@@ -226,6 +226,18 @@ WHOLE_PROGRAMS = {
             return n, pairs, numbers
         import framejit
     """,
+    "an object op moves an iterator that a later loop goes on with": """
+        def arguments(trial):
+            stream = iter([*range(200)] if trial else range(200))
+            return itertools.islice(stream, 30), stream
+        def run(first, stream):
+            n = 0
+            for v in first:
+                n += v
+            for v in stream:
+                n = 3 * n % 101 + v
+            return n
+    """,
     "tracing inside a handler leaves its traceback": """
         def arguments(trial):
             return (set(),)
