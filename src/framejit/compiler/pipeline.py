@@ -22,7 +22,10 @@ from framejit.compiler.passes.simplify.common_values import merge_common_values
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.simplify.flattening import simplify_control_flow
 from framejit.compiler.passes.simplify.masked_stores import restore_masks
-from framejit.compiler.passes.simplify.overflow_checks import remove_needless_overflow_checks
+from framejit.compiler.passes.simplify.overflow_checks import (
+    examined_ints,
+    remove_needless_overflow_checks,
+)
 from framejit.compiler.passes.steps.candidates import loops_of_large_steps
 from framejit.compiler.schedule.scheduler import schedule
 from framejit.ir import Graph, Stage, size_of, verify
@@ -72,10 +75,11 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
     on_cpu = target == "cpu"
     expand_abstract_ops(graph, target)
     apply_equalities(graph)
+    examined = examined_ints(graph)
     simplify_control_flow(graph)
     remove_dead_code(graph)
     poll_selection.choose_polls(graph, target)
-    remove_needless_overflow_checks(graph)
+    remove_needless_overflow_checks(graph, examined)
     if on_cpu:
         restore_masks(graph)
     budget = MemoryBudget(graph, on_cpu)

@@ -12,7 +12,10 @@ from framejit.compiler.expansion import expand_abstract_ops
 from framejit.compiler.expansion.offers import drop_impossible_offers
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.simplify.flattening import simplify_control_flow
-from framejit.compiler.passes.simplify.overflow_checks import remove_needless_overflow_checks
+from framejit.compiler.passes.simplify.overflow_checks import (
+    examined_ints,
+    remove_needless_overflow_checks,
+)
 from framejit.errors import ExportError, GraphBreakError
 from framejit.exporting.writing.arguments import ExampleArguments
 from framejit.exporting.writing.layout_needs import traced_needs
@@ -185,10 +188,10 @@ def _graph_entries(capture: Capture, examples: ExampleArguments) -> dict[str, An
             node.snapshot.values = []
     drop_impossible_offers(graph)
     expand_abstract_ops(graph, "cpu")  # The file format has none.
+    examined = examined_ints(graph)
     simplify_control_flow(graph)
     remove_dead_code(graph)
-    remove_needless_overflow_checks(graph)
-    remove_dead_code(graph)
+    remove_needless_overflow_checks(graph, examined)
     returns: list[Any] = []
 
     def leaving(node: ir.Exit | ir.Check) -> dict[str, Any]:

@@ -68,6 +68,7 @@ def binary(b: Builder, fn: str, x: Any, y: Any) -> Value:
 
 
 def _with_huge_constant(b: Builder, fn: str, huge: int, x: Value, first: bool) -> Value:
+    _examine(b, x)
     if fn in COMPARISONS:
         return b.const(COMPARISON_OPERATORS[fn](*((huge, 0) if first else (0, huge))))
     if huge > 0 and (fn == "bitwise_and" or (fn == "remainder" and not first)):
@@ -79,10 +80,19 @@ def _with_huge_constant(b: Builder, fn: str, huge: int, x: Value, first: bool) -
 # Ints
 
 
+def _examine(b: Builder, *ints: Value) -> None:
+    """A result has been worked out from their fitting in 64 bits: see `examined_ints`."""
+    for each in ints:
+        if each.hint is None:
+            compute(b, "sign", each)
+
+
 def integer_binary(b: Builder, fn: str, x: Value, y: Value) -> Value:
     p, q = b.size(x), b.size(y)
     if fn in COMPARISONS:
-        return b.compare(fn, p, q)
+        if isinstance(outcome := b.compare(fn, p, q), Const):
+            _examine(b, x, y)
+        return outcome
     if fn in _ARITHMETIC:
         return _checked(b, fn, x, y)
     if fn in _BITWISE:

@@ -23,7 +23,17 @@ def test_a_masked_hash_never_leaves_native_code():
 
 @pytest.mark.parametrize(
     "use",
-    ["(wide >> 40) & 0xFFFFFFFF", "wide % 4294967291", "wide & 0xFFFFFFFF if wide > 9 else 7"],
+    [
+        "(wide >> 40) & 0xFFFFFFFF",
+        "wide % 4294967291",
+        "wide & 0xFFFFFFFF if wide > 9 else 7",
+        # The rest are decided during capture, for an int that fits.
+        "(wide & 0xFFFF) + (wide >= 2**63)",
+        "(wide & 0xFFFF) + (wide <= 2**63 - 1)",
+        "(wide & 0xFFFF) + (wide >> 7 < 2**56)",
+        "(wide & 0xFFFF) + max((wide + 1 if byte % 2 else 5) >> 40, 2**23)",
+        "(wide & 0xFFFF) + min(wide // 2**55, 256)",
+    ],
 )
 def test_a_product_whose_high_bits_count_stays_exact(use):
     namespace = {}

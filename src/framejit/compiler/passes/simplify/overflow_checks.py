@@ -21,11 +21,52 @@ _STEPS = ("add_overflows", "subtract_overflows")
 _MODULAR = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor")
 
 
-def remove_needless_overflow_checks(graph: Graph) -> None:
+def examined_ints(graph: Graph) -> set[Value]:
+    """Those on whose high bits something depends, even dead code. So ask before that is removed.
+
+    Capture takes `product >> 7 < 2**62` to be true because the product has been checked, and all
+    that is left of this reasoning is a shift that nothing uses.
+    """
+    nodes = list(graph.walk())
+    if not any(map(overflow_test, nodes)):
+        return set()
+    scalars = (node for node in nodes if isinstance(node, ir.Scalar))
+    pending = [arg for node in scalars if not _suits_low_bits(node) for arg in node.args]
+    incoming, examined = incoming_values(nodes), set()
+    while pending:
+        if (value := pending.pop()) in examined or value.type != PY_INT:
+            continue
+        examined.add(value)
+        node = value.node
+        if value in incoming:
+            pending += incoming[value].values()
+        elif isinstance(node, ir.Polynomial) or (
+            isinstance(node, ir.Scalar) and node.fn in _MODULAR and _mask_of(node) is None
+        ):
+            pending += node.args
+    return examined
+
+
+def _mask_of(node: ir.Scalar) -> int | None:
+    """The bits that it keeps of an int, if it does nothing else and they are low ones."""
+    ints = (x for x in node.arguments if isinstance(x, Const) and x.type == PY_INT)
+    constant = next((int(x.value) for x in ints), -1)
+    if node.fn == "residue" and isinstance(node.arguments[1], Const) and constant.bit_count() == 1:
+        constant -= 1
+    elif node.fn != "bitwise_and":
+        return None
+    return constant if constant >= 0 else None
+
+
+def _suits_low_bits(node: ir.Scalar) -> bool:
+    return node.fn in _MODULAR or node.fn.endswith("_overflows") or _mask_of(node) is not None
+
+
+def remove_needless_overflow_checks(graph: Graph, examined: set[Value]) -> None:
     tests = {node: test for node in graph.walk() if (test := overflow_test(node))}
     if not tests:
         return
-    incoming, low_bits = incoming_values(graph.walk()), _LowBits(graph)
+    incoming, low_bits = incoming_values(graph.walk()), _LowBits(graph, examined)
     counters: set[Value] = set()
     needless = {
         check
@@ -66,9 +107,11 @@ def _is_counter(value: Value, incoming: dict[Value, dict[Node, Value]], known: s
 class _LowBits:
     """Follows a result that may have wrapped, to see whether anything needs its high bits."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, examined: set[Value]) -> None:
+        self.examined = examined
         self.users: dict[Value, list[Node]] = defaultdict(list)
-        for node in graph.walk():
+        sizes = (x.node for x in examined if isinstance(x.node, ir.Polynomial))  # dead ones too
+        for node in (*graph.walk(), *sizes):
             for value in node.uses():
                 self.users[value].append(node)
 
@@ -91,23 +134,19 @@ class _LowBits:
         while pending:
             if (value := pending.pop()) in wrapped:
                 continue
+            if value in self.examined:
+                return False
             wrapped.add(value)
             for user in self.users[value]:
                 if isinstance(user, ir.Polynomial):
                     pending.append(user.result)
                     continue
-                if not isinstance(user, ir.Scalar):
+                if not isinstance(user, ir.Scalar) or not _suits_low_bits(user):
                     return False
-                constant = next((x.value for x in user.arguments if isinstance(x, Const)), -1)
-                if user.fn == "residue" and user.arguments[0] is value:
-                    if constant < 0 or int(constant).bit_count() != 1:
-                        return False
-                    remainders[user] = [value, Const(PY_INT, int(constant) - 1)]
-                elif user.fn in _MODULAR:
-                    if user.fn != "bitwise_and" or constant < 0:
-                        pending.append(user.result)
-                elif not user.fn.endswith("_overflows"):
-                    return False
+                if (mask := _mask_of(user)) is None and user.fn in _MODULAR:
+                    pending.append(user.result)
+                elif user.fn == "residue":
+                    remainders[user] = [value, Const(PY_INT, mask)]
         for node, masked in remainders.items():
             # It was proved not negative, but its wrapped form may be.
             node.fn, node.arguments = "bitwise_and", masked
