@@ -191,7 +191,7 @@ class _FunctionWriter:
     @write.register
     def write_ballot(self, node: gpu_ops.Ballot) -> None:
         self.define(
-            node.result, f"{type_of(node.result.dtype)}(ballot({self.get(node.condition)}))"
+            node.result, f"{type_of(node.result.dtype)}(lanes_where({self.get(node.condition)}))"
         )
 
     @write.register

@@ -19,7 +19,7 @@ template <typename To, typename From> FUNCTION To as_type(From x) {
 FUNCTION int leading_zeros(u64 x) { return x ? __clzll(i64(x)) : 64; }
 FUNCTION int count_ones(u64 x) { return __popcll(x); }
 FUNCTION u32 shuffle(u32 x, int lane) { return __shfl(x, lane, WAVE); }
-FUNCTION u64 ballot(bool x) { return __ballot(x); }
+FUNCTION u64 lanes_where(bool x) { return __ballot(x); }
 FUNCTION void wave_barrier() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
     __builtin_amdgcn_wave_barrier();

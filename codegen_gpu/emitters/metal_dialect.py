@@ -20,7 +20,7 @@ typedef float f32;
 FUNCTION int leading_zeros(u64 x) { return int(x >> 32 ? clz(u32(x >> 32)) : 32 + clz(u32(x))); }
 FUNCTION int count_ones(u64 x) { return int(popcount(u32(x >> 32)) + popcount(u32(x))); }
 FUNCTION u32 shuffle(u32 x, int lane) { return simd_shuffle(x, u16(lane)); }
-FUNCTION u64 ballot(bool x) { return u64(simd_vote::vote_t(simd_ballot(x))); }
+FUNCTION u64 lanes_where(bool x) { return u64(simd_vote::vote_t(simd_ballot(x))); }
 FUNCTION u32 atomic_add_at(device u32* at, u32 x) {
     return atomic_fetch_add_explicit((device atomic_uint*)at, x, memory_order_relaxed);
 }
