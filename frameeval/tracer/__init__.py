@@ -210,9 +210,9 @@ def _capture(t: Trace, points: Sequence[ResumePoint], slots: Sequence[Any]) -> C
     assembler = RegionAssembler(replays, returns | {RETURNED})
     graph.body.nodes = assembler.assemble(t.b.root)
     gpu_arrays.review(t)
-    object_ops.review(t)
     heap.keep_apart(t)
     namespaces.keep_apart(t, first_site)
+    object_ops.review(t)
     copiers = _extract_functions(t, assembler) if t.functions else []
     identities.leave_nans(t, graph, start)
     for function in graph.functions:

@@ -15,8 +15,9 @@ from framejit.frameeval.tracer.values import op_calls, python_operators
 from framejit.frameeval.tracer.values.containers import dicts
 from framejit.frameeval.tracer.values.containers.dicts import Dict
 from framejit.frameeval.tracer.values.containers.lists import List, new_list
-from framejit.frameeval.tracer.values.instances import Instance, new_instance
+from framejit.frameeval.tracer.values.instances import Instance, is_data_descriptor, new_instance
 from framejit.frameeval.tracer.variables import Var, is_array, is_numeric
+from framejit.guards.sources import EMPTY
 
 _HOOKS = "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__", "__slots__"
 _SHARED = str, bytes, types.NoneType, types.FunctionType, types.BuiltinFunctionType, type
@@ -31,7 +32,12 @@ def _attributes(t: Trace, var: Var, name: str) -> data_model.Keywords:
         if class_entry(var.cls, hook) is not class_entry(object, hook):
             data_model.opaque(f"copy.{name}")
         t.look(t.inputs.class_attribute(var.cls, hook))
-    return var.own_attributes(t)
+    attributes = var.own_attributes(t)
+    # Copying fills the `__dict__` behind a descriptor's back.
+    for entry in (t.inputs.class_attribute(var.cls, each) for each in attributes):
+        if entry is not EMPTY and is_data_descriptor(t, entry):
+            data_model.opaque(f"copy.{name}")
+    return attributes
 
 
 @data_model.handles(copy.copy.__code__)

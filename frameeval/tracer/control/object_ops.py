@@ -278,12 +278,15 @@ def _frames(t: Trace) -> Iterator[Var]:
 
 
 def review(t: Trace) -> None:
-    """Start again if the finished graph turns out to be one that cannot have its ops."""
+    """Start again if the finished graph turns out to be one that cannot have its ops.
+
+    It must have all its inputs, even those that references are only compared with.
+    """
     graph, feedback = t.b.graph, t.feedback
     if t.has_object_ops and graph.on_device:
         feedback.may_operate = False
         raise Retrace
-    found = map(ir.routine_of, graph.walk()) if t.has_object_ops else ()
+    found = map(ir.routine_of, heap.all_nodes(t)) if t.has_object_ops else ()
     if any(isinstance(x, routines.ObjectOp) and x.reach is Reach.ANYTHING for x in found):
         if t.inputs.has_hidden_state:
             feedback.confines_ops = True

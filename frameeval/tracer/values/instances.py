@@ -168,8 +168,7 @@ class UserDefined(Model):
         if entry is EMPTY or _is_slot(t, entry) or is_args:
             return self.own_attribute(t, name, False)
         plain_entry = not _has_descriptor_method(t, entry, "__get__")
-        writers = "__set__", "__delete__"
-        if plain_entry or not any(_has_descriptor_method(t, entry, each) for each in writers):
+        if plain_entry or not is_data_descriptor(t, entry):
             unwritten = isinstance(var, Obj) and var.source and name not in t.fields(var)
             if (own := self.own_attribute(t, name, not (plain_entry and unwritten))) is not EMPTY:
                 return own
@@ -250,6 +249,10 @@ class UserDefined(Model):
                 found = self.generic_get(t, t.constant(name, "a name"))
                 return will_raise("An attribute is missing") if found is EMPTY else found
         data_model.opaque(method.__qualname__)
+
+
+def is_data_descriptor(t: Trace, entry: Var) -> bool:
+    return any(_has_descriptor_method(t, entry, each) for each in ("__set__", "__delete__"))
 
 
 def _outside_attribute(t: Trace, owner: Outside | Obj, name: str, shadows: bool) -> Var:
@@ -369,7 +372,7 @@ def _presence(t: Trace, var: Var) -> Value:
 
 
 def new_instance(t: Trace, cls: type, fields: Mapping[str, Var]) -> Var:
-    """One that no `__init__` has seen."""
+    """One that no `__init__` has seen. An exit sets its fields as `object.__setattr__` does."""
     plain_bases = all(
         not is_builtin_class(base)
         or base in (object, types.SimpleNamespace)

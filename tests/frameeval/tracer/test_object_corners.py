@@ -238,6 +238,22 @@ WHOLE_PROGRAMS = {
                 n = 3 * n % 101 + v
             return n
     """,
+    "an object op shortens a list that references are told from": """
+        def arguments(trial):
+            xs = numbers(20, trial, True, 2**63)
+            return [[0] for _ in range(70)], xs, (xs.pop() and 5 for _ in range(19))
+        def run(rows, xs, stream):
+            for k in stream:
+                rows[k].append(xs[k])
+            return rows
+    """,
+    "a copy fills the dict behind a property": """
+        def arguments(trial):
+            vars(node := Guarded(1))['count'] = 5
+            return (node,)
+        def run(node):
+            return copy.copy(node), copy.deepcopy(node)
+    """,
     "tracing inside a handler leaves its traceback": """
         def arguments(trial):
             return (set(),)
