@@ -60,6 +60,7 @@ GUARDED_ITEMS = 64
 CARRIED_ITEMS = 4  # in an outside list that stays in registers while a loop stores to it
 LONGEST_SHAPE = 8  # A longer list of numbers is data, and no index into it is pinned.
 VIRTUAL_ITEMS = 1024  # in a list that only the tracer holds
+SORTED_MIXED = 4  # numbers of several types that it sorts, where each comparison has many cases
 SEARCHED_CONSTANTS = 8  # in a set, beyond which a key is hashed and not compared with each
 TUPLE_ITEMS = 2**17
 LISTED_ITEMS = 256  # NumPy is given a longer tuple from outside whole, as a list

@@ -429,7 +429,10 @@ def sort(t: Trace, items: Sequence[Var], keys: Sequence[Var], reverse: Var) -> l
         return [items[position] for position in positions]
     are_scalars = (variables.is_scalar(t.peek(item)) for item in items)
     is_simple = all(map(_is_real_number, keys)) and all(are_scalars)
-    if not is_simple or len(keys) > limits.UNROLLED_COUNT:
+    is_mixed = is_simple and any(
+        len({t.class_of(t.peek(x)) for x in side}) > 1 for side in (keys, items)
+    )
+    if not is_simple or len(keys) > (limits.SORTED_MIXED if is_mixed else limits.UNROLLED_COUNT):
         refuse("A long list, or one of objects, is sorted by the data", "data-dependent-value")
 
     def holds(compare: Callable[..., Any], a: Var, b: Var) -> Value:

@@ -38,11 +38,10 @@ def examined_ints(graph: Graph) -> set[Value]:
             continue
         examined.add(value)
         node = value.node
+        is_modular = isinstance(node, ir.Scalar) and node.fn in _MODULAR and _mask_of(node) is None
         if value in incoming:
             pending += incoming[value].values()
-        elif isinstance(node, ir.Polynomial) or (
-            isinstance(node, ir.Scalar) and node.fn in _MODULAR and _mask_of(node) is None
-        ):
+        elif node and (is_modular or isinstance(node, ir.Polynomial)):
             pending += node.args
     return examined
 
