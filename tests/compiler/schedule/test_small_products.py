@@ -38,6 +38,23 @@ def test_a_row_of_a_small_product_is_a_vector(dtype, side):
     assert side in vector_lengths(graph) and not any(x.op == "matmul" for x in graph.walk())
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_product_with_one_long_side_is_a_fused_loop(seed):
+    rng = np.random.default_rng(seed)
+    dtype, batch = ("f8", "f4", "c16")[seed // 4], (3,) * (seed % 4 == 3)
+    sides = rng.integers(2, 4 if dtype == "c16" else 5, 3)
+    sides[seed % 3] = rng.integers(300, 3000)
+    rows, inner, columns = map(int, sides)
+    left, right = (
+        np.asarray(whole_numbers(dtype, *batch, *shape), order=rng.choice(["C", "F"]))
+        for shape in ((rows, inner), (inner, columns))
+    )
+    function = lambda left, right: (left - 1) @ right + 2  # noqa: E731
+    assert_matches_numpy(function, left, right)
+    graph = lower(framejit.capture(function, left, right).graph, has_blas=True)
+    assert not any(node.op == "matmul" for node in graph.walk())
+
+
 def test_a_convolution_with_few_filters_has_one_rolled_nest_with_a_vector_of_them():
     def convolve(x, w):
         out = np.empty((len(x), 12, 12, 6), x.dtype)

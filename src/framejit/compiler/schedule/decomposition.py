@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from framejit import ir
+from framejit import ir, shapes
 from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate
 from framejit.compiler.analysis.strides import axis_order, is_thin, is_tiny
@@ -82,11 +82,11 @@ def _matmul_of_stacked_vectors(b: Builder, node: ir.Matmul) -> None:
 
 
 def _is_better_as_loops(b: Builder, node: ir.Matmul, has_blas: bool) -> bool:
-    """BLAS wins only by reusing operands, which needs three axes that are not tiny."""
+    """BLAS wins only by reusing operands, which needs two axes that are not tiny."""
     sides, dtype = (*node.left.shape[-2:], node.right.shape[-1]), node.left.dtype
     if node.is_narrow:
         return False
-    if has_blas and _has_short_rows(node):
+    if has_blas and (_has_short_rows(node) or _has_tiny_factor(node)):
         return True
     if not (1 in sides or is_tiny(sides) or dtype.kind not in "fc"):
         return False
@@ -101,6 +101,18 @@ def _has_short_rows(node: ir.Matmul) -> bool:
         and estimate(sides[-1]) >= tuning.SHORT_LANES_FROM
         and node.right.array.strides[-1] == node.result.array.strides[-1] == 1
     )
+
+
+def _has_tiny_factor(node: ir.Matmul) -> bool:
+    """Whether it only mixes the few components of many points, or sums their products."""
+    rows, inner, columns = (
+        shapes.value_range(side)[1] for side in (*node.left.shape[-2:], node.right.shape[-1])
+    )
+    if rows > tuning.TINY_AXIS and columns > tuning.SHORT_AXIS:
+        return False
+    first, second, _ = sorted((rows, inner, columns))
+    reals = first * second * (2 if node.result.dtype.kind == "c" else 1)
+    return second <= tuning.TINY_AXIS and reals <= tuning.TINY_FACTOR
 
 
 def _suits_gemv(b: Builder, node: ir.Matmul) -> bool:
