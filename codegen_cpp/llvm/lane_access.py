@@ -84,7 +84,7 @@ class LaneAccess:
         base = code.offset(memory.pointer, part, memory_type(dtype))
         offsets = spread(code, offset, lanes).typed
         text = code.pure(f"getelementptr [{dtype.itemsize} x i8], ptr {base}, {offsets}")
-        if mask and not (self.target.has_mask_registers and part_dtype(dtype).itemsize >= 4):
+        if mask and not (self.target.masks_gathers and part_dtype(dtype).itemsize >= 4):
             # Idle lanes get a harmless address, so that no lane needs a branch.
             self._nowhere = self._nowhere or code.stack("i64")
             zeros = constant(0, INT64, lanes).typed

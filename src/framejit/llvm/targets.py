@@ -6,6 +6,12 @@ import functools
 
 from framejit.structs import Struct
 
+# Since the microcode against Gather Data Sampling (2023), a load for each lane is faster on these.
+_SLOW_GATHERERS = (
+    *("skylake", "skylake-avx512", "cascadelake", "cooperlake"),
+    *("icelake-client", "icelake-server", "tigerlake", "rocketlake"),
+)
+
 
 class Target(Struct, eq=True):
     triple: str
@@ -35,6 +41,11 @@ class Target(Struct, eq=True):
     def is_apple(self) -> bool:
         return "-apple-" in self.triple
 
+    def tuned(self) -> Target:
+        """With what LLVM does not know of this CPU."""
+        hints = ",+prefer-no-gather" * (self.cpu in _SLOW_GATHERERS)
+        return Target(self.triple, self.cpu, self.features + hints)
+
     def for_loading(self) -> Target:
         """For code that this process loads. On Windows that is ELF, with Windows' own calling
         convention and stack probes, since llvmlite has no sound linker for COFF."""
@@ -58,6 +69,10 @@ class Target(Struct, eq=True):
     @property
     def has_mask_registers(self) -> bool:
         return self.vector_bytes == 64
+
+    @property
+    def masks_gathers(self) -> bool:
+        return self.has_mask_registers and not self.has("prefer-no-gather")
 
     @property
     def converts_int64(self) -> bool:

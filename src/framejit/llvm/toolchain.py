@@ -41,7 +41,7 @@ def host_target() -> Target:
     listed = library.text_from("GetHostCPUFeatures").split(",")
     features = ",".join(sorted(listed, key=lambda feature: feature[1:]))
     triple, cpu = map(library.text_from, ("GetProcessTriple", "GetHostCPUName"))
-    return Target(triple, cpu, features).for_loading()
+    return Target(triple, cpu, features).tuned().for_loading()
 
 
 @functools.cache

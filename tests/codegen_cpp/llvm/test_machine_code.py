@@ -5,9 +5,12 @@ import re
 import numpy as np
 import pytest
 
+import framejit
 from framejit.codegen_cpp import assembly, compile_graph, llvm_source
 from framejit.compiler.pipeline import lower
 from framejit.ir import Builder, Snapshot
+from framejit.llvm import toolchain
+from framejit.llvm.targets import Target, named_target
 from tests.codegen_cpp.llvm.test_lanes import RandomBody
 from tests.codegen_cpp.nests import Nest
 
@@ -43,6 +46,15 @@ def test_softmax_is_vector_code_with_no_call_to_libm(target):
 def test_masked_control_flow_compiles_for(target):
     for seed in range(4):
         assert "framejit_graph:" in assembly(RandomBody(seed).build(), target)
+
+
+@pytest.mark.parametrize(("cpu", "gathers"), [("icelake-server", False), ("sapphirerapids", True)])
+def test_a_cpu_whose_gathers_are_slow_gets_none(cpu, gathers):
+    level = named_target("x86_64-unknown-linux-gnu:x86-64-v4")
+    graph = framejit.capture(lambda x, k: np.exp(x[k]), np.ones(999), np.arange(999)).lowered()
+    source = llvm_source(graph, f"{level.triple}:{level.cpu}")
+    target = Target(level.triple, cpu, level.features).tuned()
+    assert ("vgather" in toolchain.assembly(source, target)) == gathers
 
 
 def test_products_are_fused_with_sums_only_under_fastmath():
