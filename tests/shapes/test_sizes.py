@@ -37,6 +37,7 @@ def test_usual_sizes_do_not_import_sympy():
     program = (
         "import sys; from framejit import ir, shapes\n"
         "n = shapes.SizeExpr.of(ir.Value(ir.PY_INT))\n"
+        "assert shapes.exact_quotient(900 - n * n, n + 2) is None\n"
         "assert shapes.exact_quotient(4 * n * n, 2 * n) == 2 * n and 'sympy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

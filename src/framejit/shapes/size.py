@@ -239,6 +239,11 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
 def _divide_by_sum(dividend: Size, divisor: Size) -> Size | None:
     """As `reshape(n - 1, -1)` needs."""
     symbols = free_symbols(dividend, divisor)
+    # Most quotients are not exact, and one point shows that without the wait for sympy.
+    point = {symbol: 1009 + 94 * k * k for k, symbol in enumerate(symbols)}
+    top, bottom = (evaluate(size, point.__getitem__) for size in (dividend, divisor))
+    if bottom and top % bottom:
+        return None
 
     def powers(size: Size) -> _Powers:
         assert isinstance(size, SizeExpr)
