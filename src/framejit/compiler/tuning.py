@@ -130,7 +130,7 @@ SWEPT_FROM = 12  # steps, and lanes along the fastest axis
 MAX_RUN_COST = 600  # cost per element between two polls: a few NumPy calls take as long
 MAX_REPLICATED = 4096  # elements of an array of coefficients that every block fills for itself
 LONE_SWEEP_FROM = 8  # cost per element of a single loop, to repay transposing its arrays
-TURNED_RUN_FROM = 1 << 20  # bytes of its arrays: within L2, a few rows of scalar code are as good
+TURNED_RUN_FROM = 1 << 19  # bytes of its arrays: with fewer, a few rows of scalar code are as good
 TURNED_BLOCK_BYTES = 256, 128  # of a step's lanes, best first: four vectors hide its latency
 STRAIGHT_RUN_FROM = 1 << 22  # bytes of arrays that need no turning, and only gain by the cache
 STRAIGHT_BLOCK_BYTES = 2048, 1024, 512, 256  # of their lanes: long runs suit the prefetcher
@@ -218,6 +218,7 @@ MAX_FUSION_SEARCH = 2000  # nodes searched for a path between two loops, before 
 ASSUMED_LANES = 4  # lanes that work loses by standing beside an inner loop instead of in its own
 GEMV_FROM = 1 << 18  # elements of a matrix that BLAS streams past a vector faster than our loop
 SHORT_PRODUCT_SIDE = 8  # up to which a vector for each row of a product beats a call of our kernel
+TINY_FACTOR = 25  # real elements of a matrix that stays in registers while a long one goes by
 STACKED_SIDE = 16  # the least side of the one product that a stack of vectors and a matrix make
 BYTE_PRODUCT_SIDE = 4  # the least side of a product of 8-bit integers that repays packing them
 BYTE_PRODUCT_TERMS = 1 << 12  # and its fewest terms in all
@@ -263,7 +264,7 @@ WHOLE_PLANES_FROM = 16  # of a stencil, whose rows gain more by staying together
 THREADED_FROM = 16 * 4000  # 1/16 cycles: waking threads takes longer than such a loop
 SURELY_THREADED = 16 * 10_000  # 1/16 cycles, from which the run time gives a loop the threads
 MIN_MAPPED_TRIPS = 4  # iterations: fewer get no lanes, and leave the threads to an inner loop
-SCATTERED_ACCESS_COST = 12  # cost of a vector body that makes up for one gather or scatter in it
+SCATTERED_ACCESS_COST = 8  # cost of a vector body that makes up for one gather or scatter in it
 BACKGROUND_CALL_FROM = 100_000  # cost: handing a collective to another thread takes as long
 
 # Nests that are joined by their rows

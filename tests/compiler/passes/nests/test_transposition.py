@@ -52,6 +52,16 @@ def test_adjacent_elements_of_a_lane_move_together(function, access):
     )
 
 
+@pytest.mark.parametrize("axes", [(2, 0, 1), (2, 1, 0), (3, 1, 2, 0)])
+def test_a_volume_is_transposed_as_a_matrix_is(axes):
+    def permuted(a):
+        return a.transpose(axes).copy()
+
+    volume = RNG.random((41, 45, 43) if len(axes) == 3 else (17, 16, 18, 19))
+    assert_matches_numpy(permuted, volume)
+    assert "load <4 x double>" in framejit.capture(permuted, volume).source("llvm")
+
+
 def test_the_loops_around_a_column_major_volume_take_their_longest_steps_first():
     def doubled(a):
         for i in range(a.shape[0]):

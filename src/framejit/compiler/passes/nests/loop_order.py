@@ -73,7 +73,7 @@ def _rearrange(
     rows, columns = (size_of(loop.count) for loop in (outer, inner))
     body = list(inner.body.walk())
     if any(isinstance(node, (ir.Forall, ir.Matmul)) for node in body):
-        if _belongs_innermost(outer, inner, aliases):
+        if _belongs_deeper(outer, inner, aliases):
             _interchange(b, outer, inner)
             return False
         is_short = outermost and estimate(rows) < tuning.COLLAPSED_BELOW
@@ -107,8 +107,11 @@ def _transpose(
         innermost.vector = True
 
 
-def _belongs_innermost(outer: ir.Forall, inner: ir.Forall, aliases: Aliases) -> bool:
-    """Whether it alone follows memory, in a deeper nest through which it can sink pair by pair."""
+def _belongs_deeper(outer: ir.Forall, inner: ir.Forall, aliases: Aliases) -> bool:
+    """Whether it follows memory where the innermost loop does not, and can sink pair by pair.
+
+    If each follows some of the arrays, they have to be neighbours to make a transposition.
+    """
     innermost, body = inner, list(inner.body.walk())
     while deeper := _only_inner_loop(innermost, aliases):
         innermost = deeper
@@ -116,7 +119,8 @@ def _belongs_innermost(outer: ir.Forall, inner: ir.Forall, aliases: Aliases) -> 
         return False
     contiguous, scattered = count_accesses(outer, body)
     is_long = estimate(size_of(outer.count)) >= tuning.INTERCHANGED_FROM
-    return is_long and contiguous > 0 and not scattered and count_accesses(innermost, body)[1] > 0
+    may_pass = not scattered or not count_accesses(inner, body)[0]
+    return is_long and contiguous > 0 and may_pass and count_accesses(innermost, body)[1] > 0
 
 
 def _suits_lanes(loop: ir.Forall, body: list[Node]) -> bool:
