@@ -70,7 +70,7 @@ def program(seed):
     return namespace["run"], (a, b, np.arange(size) - rng.randint(-2, 2)), source
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 910057])  # whose warning would follow its error
 def test_random_program(seed):
     run, args, source = program(seed)
     print(source)

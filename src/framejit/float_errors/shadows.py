@@ -213,7 +213,7 @@ class ErrorLog:
         """The errors that CPython will not meet again when it replays from this exit."""
         rank, in_loop = self._shadow.exits.get(exit_, (0, True))
         if not in_loop:
-            return [error for error in self.errors if error.rank < rank]
+            return [x for x in self.errors if x.rank < rank and x.hazard.resume != exit_]
         errors, again = self.errors[:], set()
         while errors and errors[-1].hazard.resume == exit_ and errors[-1] not in again:
             again.add(errors.pop())
