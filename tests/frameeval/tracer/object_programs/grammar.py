@@ -57,6 +57,13 @@ VARIABLES = _table(
     ref="weakref.ref($nodes[0])",
     function="double | halve | abs | lambda v: v + 1 | functools.partial(max, 3)",
     meddler="Meddler($xs, 2) | Meddler($xs, 0)",
+    wrapper="""map(double, $stream) | itertools.islice($stream, 25) | itertools.chain($stream, $xs)
+        (v + len($xs) for v in $stream) | filter(None, $stream) | iter($xs) | reversed($xs)
+        map(sum, zip($stream, $xs)) | map(sum, enumerate($stream)) | iter($xs.pop, 3) | $stream""",
+    action="""$xs.append | $p.bump | functools.partial(setattr, $p, 'count') | $seen.add
+        functools.partial(operator.setitem, $xs, 0) | functools.partial($table.setdefault, 3)
+        $grid[0].fill | $queue.append | functools.partial(next, $stream) | $table.__delitem__""",
+    view="$table.values() | $grid[1] | $grid[:, 0] | $xs | $queue",
     rng="random.Random(trial)",
     grid="np.arange(12.0).reshape(3, 4) | np.arange(12).reshape(4, 3).T",
 )
@@ -262,6 +269,18 @@ THEMES = {
             $xs.extend(len($xs) for _ in range(2)) | $function = lambda v, k=k: v + k + $n
             $x += $function(k) | $table.update((v, len($table)) for v in range(k % 3))""",
     ),
+    "sharing": _table(
+        int="len($xs) | len($view) | $p.count | len($seen) | int($grid[0, 0]) | len($table)",
+        number="""next($wrapper, 0) | next($stream, 1) | $xs[<small>] | sum($view) | $xs[k]
+            $table.get(3, 0) | $grid[1, <small>]""",
+        test="k in $view | k in $xs | $action(k)",
+        iterable="itertools.islice($wrapper, 2) | itertools.islice($stream, k % 3) | [*$view][:3]",
+        statement="""$action(<int>) | $action(k) | $xs.append(<int>) | $xs[0] = <int>
+            $p.count += 1 | $table[k] = <int> | $grid[k % 2] += 1 | $view[0] = k | $n += <int>
+            for v in $wrapper:\\n    $x += v\\n    if v % 3:\\n        break | $x += <number>
+            for v in $stream:\\n    $action(k)\\n    if v % 3:\\n        break
+            $things.extend(map($action, range(k % 3))) | $rows[k % len($rows)].append(<number>)""",
+    ),
     "attributes": _table(
         int="<node>.count | length_of(<node>) | len(vars($u)) | <node>.bump()",
         number="""<node>.value | <node>.scale | sum(walk(<node>, 2))
@@ -341,6 +360,11 @@ THEMES = {
             try:\\n    $n += <int>\\nexcept <error> as error:\\n    raise KeyError(i) from error
             try:\\n    $p.count += <int>\\nexcept <error> as e:\\n    $things.append(e.args)""",
     ),
+}
+
+# Beside any theme, these have CPython take over in the midst of an expression.
+BREAKS = {
+    name: [f"pause(<{name}>)"] for name in ("int", "test", "node", "list", "dict", "iterable")
 }
 
 CLASSES = ["Node", "Node", "Derived", "Slotted", "Record", "Guarded"]

@@ -54,7 +54,7 @@ def _parts(value):
     if isinstance(value, types.FunctionType):
         return [value.__qualname__]
     if isinstance(value, collections.abc.Iterator):
-        with contextlib.suppress(world.Stop):
+        with contextlib.suppress(world.Stop, IndexError):
             return list(itertools.islice(value, 2))
         return []
     if isinstance(value, np.ndarray | array.array):

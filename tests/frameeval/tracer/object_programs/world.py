@@ -20,6 +20,8 @@ from fractions import Fraction
 
 import numpy as np
 
+import framejit
+
 EVENTS = []  # what has happened, in an order that compiled code must keep
 FINALISED = []  # in an order that it need not keep
 
@@ -186,6 +188,11 @@ def checked(number):
     if number % 7 == 6:
         raise Stop(number)
     return number
+
+
+def pause(value):
+    framejit.graph_break()
+    return value
 
 
 def double(number):

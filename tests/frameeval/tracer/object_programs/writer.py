@@ -86,6 +86,8 @@ class _Writer:
                 self.rules.setdefault(name, []).extend(
                     [choices] * (5 if name == "statement" else 1)
                 )
+        for name, choices in grammar.BREAKS.items() if rng.random() < 0.25 else ():
+            self.rules[name] = [*self.rules[name] * 2, choices]
         mortal = ["Mortal"] * ("lifetimes" in themes)
         self.rules["class"] = [rng.sample(grammar.CLASSES, rng.choice([1, 1, 2])) + mortal]
         self.rules["leaf"] = [["k", "1", "0.5", "checked(k)", "2**61", "(k,)"]]
