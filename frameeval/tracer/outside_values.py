@@ -50,6 +50,12 @@ def are_names(keys: Iterable[object]) -> bool:
     return set(map(type, keys)) <= {str}
 
 
+_IMPLY_PRESENCE = {
+    *(guard.HasType, guard.Is, guard.Equals, guard.IsIntWithin),
+    *(guard.HasLength, guard.HasKeys, guard.IsArray),
+}
+
+
 class Inputs:
     def __init__(self, b: TraceBuilder, options: TraceOptions, realiser: Realiser) -> None:
         self.b, self.options, self._realiser = b, options, realiser
@@ -65,7 +71,8 @@ class Inputs:
         self.interned: dict[int, Obj | Value] = {}
         # By the identity of the tuple of their items: the long tuples of numbers.
         self.long_tuples: dict[int, Obj] = {}
-        self.tuples: dict[int, Source] = {}  # the same for all that are not empty
+        # By their identity too: the tuples and callables that the tracer has taken apart.
+        self.originals: dict[int, Source] = {}
         self.mutated: set[type] = set()
         # Whether guards call functions to look into a mutable object. Those are not called again.
         self.has_hidden_state = False
@@ -437,7 +444,7 @@ class Inputs:
             alike = [x.source for x in self.objects() if x.cls is cls and x.source is not None]
             if len(alike) > 1:
                 self.guards.append(guard.Distinct(tuple(alike)))
-        known = {key[1] for key in self._guarded if key[0] is not guard.IsPresent}
+        known = {key[1] for key in self._guarded if key[0] in _IMPLY_PRESENCE}
         guards = [g for g in self.guards if not (type(g) is guard.IsPresent and g.source in known)]
         sources = self.source_of | self.stand_ins
         return guards, [sources[value] for value in graph.inputs]

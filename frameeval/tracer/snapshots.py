@@ -230,6 +230,8 @@ class _Recorder:
         inputs = self.t.inputs
         if id(var) in self.t.real_tuples:
             return self.recipe(self.t.real_tuples[id(var)][1])
+        if id(var) in inputs.originals:
+            return Original(inputs.originals[id(var)])
         match var:
             case Outside():
                 if type(var.example) is enumerate and var in inputs.realised:
@@ -254,8 +256,6 @@ class _Recorder:
                 if var.source is not None and not contents.replaces_object:
                     return self._original(var.source)
                 return self._object(var, contents)
-        if id(var) in inputs.tuples:
-            return Original(inputs.tuples[id(var)])
         parts = self.recipes(variables.children(var))
         return Call(slice, parts) if type(var) is slice else Collect(tuple, parts)
 

@@ -88,8 +88,8 @@ def box(t: Trace, var: Var, may_escape: MayEscape = lambda obj: True) -> Value:
     var = t.narrow(t.inputs.long_tuples.get(id(var), var))
     if id(var) in t.real_tuples:
         return t.real_tuples[id(var)][1]
-    if t.options.polls and id(var) in t.inputs.tuples:
-        return t.inputs.object_input(t.inputs.tuples[id(var)])
+    if t.options.polls and id(var) in t.inputs.originals:
+        return t.inputs.object_input(t.inputs.originals[id(var)])
     if type(var) is Outside:
         if scalar_type_of(var.example) is None and not can_hold(var.example):
             return t.inputs.object_input(var.source)

@@ -103,9 +103,9 @@ def realise_object(known: HeapTypes, inputs: Inputs, outside: Outside) -> Var:
         items = inputs.items(outside)
         if cls is tuple and len(items) > limits.GUARDED_ITEMS and all(map(scalar_type_of, value)):
             inputs.long_tuples[id(items)] = Object(tuple, source, value)
-        if cls is tuple and items:
-            inputs.tuples[id(items)] = source
-        return items if cls is tuple else NamedTuple(cls, items)
+        if cls is tuple:
+            return items and _in_place_of(inputs, outside, items)
+        return NamedTuple(cls, items)
     if BuildFacts.is_one(value):
         return BuildFacts(cls, outside)
     if cls is slice or cls is range:
@@ -161,7 +161,14 @@ def _partial(inputs: Inputs, outside: Outside) -> Var:
     inputs.class_of(keywords)
     inputs.require(guard.HasKeys(keywords.source, tuple(keywords.example)))
     pairs = tuple((key, inputs.item(keywords, key)) for key in keywords.example)
-    return Partial(inputs.attribute(outside, "func"), inputs.attribute(outside, "args"), pairs)
+    function, args = (inputs.attribute(outside, name) for name in ("func", "args"))
+    return _in_place_of(inputs, outside, Partial(function, args, pairs))
+
+
+def _in_place_of(inputs: Inputs, outside: Outside, parts: Var) -> Var:
+    """Whoever is given this very variable gets the object, and not an equal one."""
+    inputs.originals[id(parts)] = outside.source
+    return parts
 
 
 def _method(inputs: Inputs, outside: Outside) -> Var:
@@ -180,9 +187,10 @@ def _method(inputs: Inputs, outside: Outside) -> Var:
     inputs.class_of(outside)
     receiver = inputs.attribute(outside, "__self__")
     if not builtin:
-        return BoundMethod(inputs.attribute(outside, "__func__"), receiver)
+        function = inputs.attribute(outside, "__func__")
+        return _in_place_of(inputs, outside, BoundMethod(function, receiver))
     inputs.realise(inputs.attribute(outside, "__name__"))
-    return BuiltinMethod(method.__name__, receiver)
+    return _in_place_of(inputs, outside, BuiltinMethod(method.__name__, receiver))
 
 
 # Iterators from outside: those of a loop that a graph break has interrupted.

@@ -254,6 +254,28 @@ WHOLE_PROGRAMS = {
         def run(node):
             return copy.copy(node), copy.deepcopy(node)
     """,
+    "callables come back from a recursion as themselves": """
+        def arguments(trial):
+            p = Slotted(1)
+            return bytes(70), p, functools.partial(setattr, p, 'count'), deque().append
+        def visit(i, data, p, first, second):
+            if i >= len(data):
+                return p, first, second
+            p, first, second = visit(i + 1, data, p, first, second)
+            return p, first, second
+        def run(data, p, first, second):
+            return visit(0, data, p, first, second)
+    """,
+    "an attribute is deleted only once": """
+        def arguments(trial):
+            node = Slotted(1)
+            if trial:
+                del node.value
+            return (node,)
+        def run(node):
+            del node.value
+            return pause(1)
+    """,
     "tracing inside a handler leaves its traceback": """
         def arguments(trial):
             return (set(),)

@@ -47,7 +47,7 @@ def _ordered(t: Trace, var: Var, *new: Var) -> Any:
 def _in_parts(t: Trace, item: Var) -> Var | accesses.Key:
     """A new tuple of numbers is made by the routine that stores it."""
     is_new = (
-        type(item) is tuple and id(item) not in t.real_tuples and id(item) not in t.inputs.tuples
+        type(item) is tuple and id(item) not in t.real_tuples and id(item) not in t.inputs.originals
     )
     are_numbers = is_new and all(is_scalar(x) or is_scalar_union(x) for x in children(item))
     return accesses.Key(item) if are_numbers else item
