@@ -64,6 +64,15 @@ VARIABLES = _table(
         functools.partial(operator.setitem, $xs, 0) | functools.partial($table.setdefault, 3)
         $grid[0].fill | $queue.append | functools.partial(next, $stream) | $table.__delitem__""",
     view="$table.values() | $grid[1] | $grid[:, 0] | $xs | $queue",
+    z="np.arange(4.0) | np.zeros(4) | np.arange(4) | $grid[1] | np.arange(8.0)[::2] | np.ones(40)[:4]",
+    zz="$z | $z[::-1] | $z.copy() | np.ones(4) | $grid[0]",
+    body="Node($z) | Node(np.ones(4)) | Slotted($zz) | Record(np.zeros(4))",
+    bodies="[$body, Node($zz)] | [Node(np.ones(4) * v) for v in range(<size>)] | [$body] * 3",
+    history="[$z] | [np.zeros(4)] | [$zz, $z] | [np.ones(4) * v for v in range(<size>)] | [*$grid]",
+    named="{0: $z, 1: $zz, 2: np.ones(4)} | defaultdict(lambda: np.zeros(4)) | dict(enumerate($grid))",
+    summer="primed(summing($xs)) | primed(summing([]))",
+    counter="counting() | counting($xs)",
+    own="Own.anew()",
     rng="random.Random(trial)",
     grid="np.arange(12.0).reshape(3, 4) | np.arange(12).reshape(4, 3).T",
 )
@@ -281,6 +290,40 @@ THEMES = {
             for v in $stream:\\n    $action(k)\\n    if v % 3:\\n        break
             $things.extend(map($action, range(k % 3))) | $rows[k % len($rows)].append(<number>)""",
     ),
+    "arrays": _table(
+        int="len($history) | int(<array>[<small>]) % 9 | int(<array>.argmax())",
+        number="<array>[k % 4] | <array>.sum() | <array>.max()",
+        test="<array> is <array> | <array>[0] > k | (<array> > 3).any() | <array>.flags.owndata",
+        iterable="<array> | <array>[1:3] | <array>.tolist()",
+        array="""$z | $z | $zz | $body.value | $bodies[k % len($bodies)].value | $history[-1]
+            $history[k % len($history)] | $named[k % 3] | (<array> + 1) | <array>[::-1]
+            <array>.copy() | ($z if <test> else $zz) | np.asarray(<array>) | $grid[k % 3]""",
+        statement="""$z += <array> % 3 | $z = <array> | $z, $zz = $zz, $z | $zz[:] = <array>
+            $zz = $z % 5 + <int> | <array>[<small>] = <int> | <array>[1:] = <array>[:-1]
+            $history.append(<array>) | $history.append(<array>) | $history[<small>] = <array>
+            $body.value = <array> | $body.value += <int> | $named[k % 3] = <array>
+            $named[k % 3] += 1 | $history[<small>] -= 1 | <array>.fill(k) | $x += <number>
+            for each in $bodies[:4]:\\n    each.value += <array> % 2 | $bodies.append(Node(<array>))
+            for each in $history[:4]:\\n    each[k % 4] += 1 | np.add(<array>, 1, out=<array>)
+            if len($history) > 2:\\n    $z = $history.pop(<small>) | <array>[<array> > 5] = 0
+            $z = sum($history[-3:]) % 7 | $zz = np.array($history[-2:]).max(axis=0)
+            $things.append(<array>[:k]) | $things.append((k, <array>)) | <array>.sort()""",
+    ),
+    "scopes": _table(
+        int="""$summer.send(<int>) | $counter() | $counter(by=<small>) | $own.scale | $own.made()
+            $own(k).scale | gathered(<int>, *$xs[:2], last=k) | gathered(**{'first': i, 'z': k})
+            (y := <int>) + y | (lambda: k)() | sum([k for k in range(3)]) | $own(k).bump()""",
+        test="isinstance($p, $own) | hasattr($own, 'extra') | any((y := v) > k for v in $xs[:3])",
+        statement="""$own.scale += 1 | $own.extra = k | $p = $own(k) | $n += <int> | $xs.append(<int>)
+            $own.bump = lambda self, by=1: 7 | $counter = counting($xs) | $n += $p.bump() + $p.scale
+            $summer = primed(summing($xs)) | $n += $summer.throw(Stop(k)) | $summer.close()
+            $things.append((lambda k=k: k + i)()) | $counter.__defaults__ = (k,) | del $own.scale
+            for v in range(k % 3):\\n    $n += <int>\\nelse:\\n    $n += 1
+            try:\\n    $n += checked(<int>)\\nexcept Stop:\\n    pass\\nelse:\\n    $x += 1
+            with Noting() as y, Noting():\\n    $n += y + checked(<int>)
+            with contextlib.suppress(Stop):\\n    $n += checked(<int>)
+            with entered($xs) as y:\\n    $n += y + checked(<int>)""",
+    ),
     "attributes": _table(
         int="<node>.count | length_of(<node>) | len(vars($u)) | <node>.bump()",
         number="""<node>.value | <node>.scale | sum(walk(<node>, 2))
@@ -363,8 +406,6 @@ THEMES = {
 }
 
 # Beside any theme, these have CPython take over in the midst of an expression.
-BREAKS = {
-    name: [f"pause(<{name}>)"] for name in ("int", "test", "node", "list", "dict", "iterable")
-}
+BREAKS = {x: [f"pause(<{x}>)"] for x in ("int", "test", "node", "list", "dict", "iterable")}
 
 CLASSES = ["Node", "Node", "Derived", "Slotted", "Record", "Guarded"]

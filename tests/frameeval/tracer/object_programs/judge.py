@@ -51,6 +51,8 @@ def _parts(value):
         return [hash(value.getstate()[1])]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
+    if value is world.Own:
+        return [getattr(value, name, None) for name in ("scale", "instances", "extra")]
     if isinstance(value, types.FunctionType):
         return [value.__qualname__]
     if isinstance(value, collections.abc.Iterator):

@@ -3,6 +3,7 @@
 import array
 import bisect
 import collections
+import contextlib
 import copy
 import dataclasses
 import enum
@@ -234,6 +235,63 @@ def watching(items, count):
         if step % 3 == 2 and isinstance(items, list):
             items.append(step)
         yield step
+
+
+def summing(items):
+    total = 0
+    while True:
+        try:
+            total += (yield total % 9) or 0
+        except Stop:
+            items.append(total)
+
+
+def primed(generator):
+    next(generator)
+    return generator
+
+
+@contextlib.contextmanager
+def entered(items):
+    items.append(1)
+    try:
+        yield len(items)
+    finally:
+        EVENTS.append(items.pop())
+
+
+def counting(items=()):
+    count = 0
+
+    def counter(by=1):
+        nonlocal count
+        count += by
+        return (count + len(items)) % 9
+
+    return counter
+
+
+def gathered(first, *others, last=0, **named):
+    return first + len(others) + last + len(named)
+
+
+class Own(Node):
+    """Programs change the class itself."""
+
+    def __init__(self, value):
+        super().__init__(value)
+        type(self).instances += 1
+
+    @classmethod
+    def made(cls):
+        return cls.instances % 9
+
+    @classmethod
+    def anew(cls):
+        for name in {"extra", "bump"} & vars(cls).keys():
+            delattr(cls, name)
+        cls.scale, cls.instances = 5, 0
+        return cls
 
 
 def linked(classes, count, seed):
