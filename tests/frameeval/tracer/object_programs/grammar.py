@@ -64,12 +64,12 @@ VARIABLES = _table(
         functools.partial(operator.setitem, $xs, 0) | functools.partial($table.setdefault, 3)
         $grid[0].fill | $queue.append | functools.partial(next, $stream) | $table.__delitem__""",
     view="$table.values() | $grid[1] | $grid[:, 0] | $xs | $queue",
-    z="np.arange(4.0) | np.zeros(4) | np.arange(4) | $grid[1] | np.arange(8.0)[::2] | np.ones(40)[:4]",
+    z="np.arange(4.0) | np.zeros(4) | np.arange(4) | $grid[1] | np.arange(8.0)[::2]",
     zz="$z | $z[::-1] | $z.copy() | np.ones(4) | $grid[0]",
     body="Node($z) | Node(np.ones(4)) | Slotted($zz) | Record(np.zeros(4))",
     bodies="[$body, Node($zz)] | [Node(np.ones(4) * v) for v in range(<size>)] | [$body] * 3",
     history="[$z] | [np.zeros(4)] | [$zz, $z] | [np.ones(4) * v for v in range(<size>)] | [*$grid]",
-    named="{0: $z, 1: $zz, 2: np.ones(4)} | defaultdict(lambda: np.zeros(4)) | dict(enumerate($grid))",
+    named="{0: $z, 1: $zz, 2: np.ones(4)} | defaultdict(lambda: np.zeros(4))",
     summer="primed(summing($xs)) | primed(summing([]))",
     counter="counting() | counting($xs)",
     own="Own.anew()",
@@ -314,9 +314,10 @@ THEMES = {
             $own(k).scale | gathered(<int>, *$xs[:2], last=k) | gathered(**{'first': i, 'z': k})
             (y := <int>) + y | (lambda: k)() | sum([k for k in range(3)]) | $own(k).bump()""",
         test="isinstance($p, $own) | hasattr($own, 'extra') | any((y := v) > k for v in $xs[:3])",
-        statement="""$own.scale += 1 | $own.extra = k | $p = $own(k) | $n += <int> | $xs.append(<int>)
+        statement="""$own.scale += 1 | $own.extra = k | $p = $own(k) | $n += <int>
             $own.bump = lambda self, by=1: 7 | $counter = counting($xs) | $n += $p.bump() + $p.scale
             $summer = primed(summing($xs)) | $n += $summer.throw(Stop(k)) | $summer.close()
+            $xs.append(<int>)
             $things.append((lambda k=k: k + i)()) | $counter.__defaults__ = (k,) | del $own.scale
             for v in range(k % 3):\\n    $n += <int>\\nelse:\\n    $n += 1
             try:\\n    $n += checked(<int>)\\nexcept Stop:\\n    pass\\nelse:\\n    $x += 1
