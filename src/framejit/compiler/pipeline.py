@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from framejit import ir, shapes
-from framejit.compiler import tuning
-from framejit.compiler.analysis.cost import estimate, executions, likely_size, likely_trips
-from framejit.compiler.analysis.footprint import MemoryBudget, bytes_of
+from framejit import ir
+from framejit.compiler.analysis.footprint import MemoryBudget
 from framejit.compiler.expansion import expand_abstract_ops
 from framejit.compiler.expansion.offers import Takes, settle_offers
+from framejit.compiler.passes import candidates
 from framejit.compiler.passes.nests import deallocation, interruption, large_zeros
 from framejit.compiler.passes.nests.communication_overlap import overlap_waits
 from framejit.compiler.passes.nests.loop_order import reorder_nests
@@ -26,11 +25,10 @@ from framejit.compiler.passes.simplify.overflow_checks import (
     examined_ints,
     remove_needless_overflow_checks,
 )
-from framejit.compiler.passes.steps.candidates import loops_of_large_steps
 from framejit.compiler.schedule.scheduler import schedule
-from framejit.ir import Graph, Stage, size_of, verify
+from framejit.ir import Graph, Stage, verify
 from framejit.ir.aliasing import Aliases
-from framejit.ir.dataflow import nodes_within, remove_nodes
+from framejit.ir.dataflow import remove_nodes
 from framejit.ir.rewrite import apply_equalities, copy_graph
 from framejit.options import config
 
@@ -90,13 +88,14 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
         _rewrite_loops(graph, budget, on_cpu)
     else:
         _drop_checkpoints(graph)
-    large = (x for x in _products(graph) if max(map(bytes_of, x.args)) >= tuning.SHARED_MATRIX_FROM)
-    if on_cpu and len([*large]) > 1:
+    if on_cpu and candidates.has_two_large_products(graph):
         from framejit.compiler.passes.batching.shared_matrices import share_matrix_reads
 
         share_matrix_reads(graph)
-    if on_cpu:
-        _total_by_slabs(graph)
+    if on_cpu and (scatters := candidates.scatters_into_bins(graph)):
+        from framejit.compiler.passes.batching.binned_totals import total_by_slabs
+
+        total_by_slabs(graph, scatters)
     if not on_cpu and sum(isinstance(node, ir.Nonzero) for node in graph.body.walk()) > 1:
         from framejit.compiler.passes.batching.selections import count_masks_together
 
@@ -113,7 +112,7 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
         fold_into_tiles(graph)
     yield "tiles"
 
-    if any(node.result.dtype.kind in "iu" for node in _products(graph)):
+    if candidates.has_integer_products(graph):
         from framejit.compiler.passes.byte_products import multiply_as_bytes
 
         multiply_as_bytes(graph)
@@ -131,7 +130,6 @@ def _run_steps(graph: Graph, target: str, fastmath: bool, has_blas: bool) -> Ite
 
     if on_cpu:
         large_zeros.decide_on_zeros_at_run_time(graph)
-        _block_steps(graph)
         _join_nests(graph)
         reorder_nests(graph)
         _lighten_vector_loops(graph)
@@ -151,13 +149,14 @@ def _rewrite_loops(graph: Graph, budget: MemoryBudget, on_cpu: bool) -> None:
     from framejit.compiler.passes.loops.versioning import version_loops
 
     hoist_invariants(graph, budget, can_watch=on_cpu and not graph.is_called)
-    if on_cpu:
-        _block_factorisations(graph)
+    if on_cpu and candidates.has_factorisations(graph):
+        from framejit.compiler.passes.recurrences.nest_order import block_factorisations
+
+        block_factorisations(graph)
     _batch_iterations(graph, on_cpu)
     if on_cpu:
-        _reduce_searches(graph)
-        _copy_transposed(graph, budget)
-    if not on_cpu:
+        _prepare_for_vectors(graph, budget)
+    else:
         poll_selection.poll_counted_loops(graph)
     bounds_checks.streamline_indices(graph)
     mark_independent_loops(graph, on_cpu)
@@ -168,196 +167,72 @@ def _rewrite_loops(graph: Graph, budget: MemoryBudget, on_cpu: bool) -> None:
     _drop_checkpoints(graph)
     if on_cpu:
         version_loops(graph)
-        _block_sweeps(graph)
+        if candidates.has_sweeps(graph):
+            from framejit.compiler.passes.sweeps.blocks import block_sweeps
+
+            block_sweeps(graph)
         cache_blocking.block_for_cache(graph)
     collect_watched(graph)
     double_buffering.swap_buffers(graph, budget)
-    if on_cpu and any(isinstance(node, ir.For) for node in _inner_loops(graph)):
+    if on_cpu and candidates.has_nested_recurrences(graph):
         from framejit.compiler.passes.recurrences.nest_order import reorder_recurrences
 
         reorder_recurrences(graph)
 
 
-def _block_sweeps(graph: Graph) -> None:
-    if any(
-        isinstance(node, ir.Store) and loop.index in shapes.free_symbols(node.array.array.offset)
-        for loop in _for_loops(graph)
-        if likely_trips(loop) >= tuning.SWEPT_FROM and not loop.results
-        for node in loop.body.nodes
-    ):
-        from framejit.compiler.passes.sweeps.blocks import block_sweeps
-
-        block_sweeps(graph)
-
-
-def _block_factorisations(graph: Graph) -> None:
-    rows = (x for x in _for_loops(graph) if likely_trips(x) >= tuning.BLOCKED_DOTS_FROM)
-    columns = (x for loop in rows for x in loop.body.nodes if isinstance(x, ir.CountedLoop))
-    if any(isinstance(node, ir.Reduce) for loop in columns for node in loop.body.nodes):
-        from framejit.compiler.passes.recurrences.nest_order import block_factorisations
-
-        block_factorisations(graph)
-
-
 def _batch_iterations(graph: Graph, on_cpu: bool) -> None:
-    if on_cpu and (nests := [x for x in nodes_within(graph.body, ir.For) if _nests_dots(x[1])]):
+    if on_cpu and (nests := candidates.nests_of_dots(graph)):
         from framejit.compiler.passes.batching.nested_dots import gather_nested_dots
 
         gather_nested_dots(graph, nests)
-    nodes = [(node, likely_trips(loop)) for loop in _for_loops(graph) for node in loop.body.nodes]
-    if any(
-        max(map(likely_size, node.reads)) >= tuning.BATCHED_MATRIX_FROM
-        if isinstance(node, ir.Matmul)
-        else _sums_a_changing_length(node)
-        for node, _ in nodes
-    ):
+    if candidates.has_row_products(graph):
         from framejit.compiler.passes.batching.row_products import batch_row_products
 
         batch_row_products(graph, on_cpu)
-    if any(
-        trips >= tuning.MIN_SORTED_GROUPS
-        and trips * likely_size(x.result) >= tuning.SORTED_WORK_FROM
-        for x, trips in nodes
-        if isinstance(x, ir.Map) and x.result.dtype.kind == "b"
-    ):
+    if candidates.has_a_mask_for_each_group(graph):
         from framejit.compiler.passes.batching.groups import sort_into_groups
 
         sort_into_groups(graph, on_cpu)
 
 
-def _nests_dots(outer: ir.For) -> bool:
-    least = tuning.BATCHED_WORK_FROM / likely_trips(outer)
-    return not outer.results and any(
-        likely_trips(inner) * likely_size(x.source) >= least
-        for inner in outer.body.nodes
-        if isinstance(inner, ir.For)
-        for x in inner.body.nodes
-        if isinstance(x, ir.Reduce) and x.fn == "add" and x.source.array.ndim == 1
-        if inner.index not in shapes.free_symbols(*x.source.shape)
-    )
-
-
-def _total_by_slabs(graph: Graph) -> None:
-    def suits(node: ir.Scatter) -> bool:
-        index, *others = node.indices
-        is_free = node.any_order or node.array.dtype.kind in "iu"
-        if others or not index.is_array or node.fn != "add" or node.flagged or not is_free:
-            return False
-        # A histogram's edges are as many as its bins. Any other totals may be huge and untouched.
-        size = node.array.array.size
-        bins = estimate(size) if node.any_order else shapes.value_range(size)[1]
-        least = tuning.MIN_BINNED_SLABS * tuning.ELEMENTS_PER_BIN * bins
-        is_tall = estimate(index.shape[0]) >= tuning.ROW_SLABS
-        return is_tall and likely_size(index) >= max(least, tuning.BINNED_FROM)
-
-    if found := [x for x in nodes_within(graph.body, ir.Scatter) if suits(x[1])]:
-        from framejit.compiler.passes.batching.binned_totals import total_by_slabs
-
-        total_by_slabs(graph, found)
-
-
-def _reduce_searches(graph: Graph) -> None:
-    def is_search(loop: ir.For) -> bool:
-        """Whether it compares, and all that it changes is one integer."""
-        kept = [*loop.results]
-        for node in (node for node in loop.body.walk() if node.writes):
-            if not isinstance(node, ir.Put) or loop.index in node.indices:
-                return False
-            kept.append(node.value)
-        return (
-            len(kept) == 1
-            and kept[0].is_scalar
-            and kept[0].dtype.kind in "iu"
-            and likely_trips(loop) >= tuning.SEARCHED_FROM
-            and any(x.title.startswith(("less", "greater", "min", "max")) for x in loop.body.nodes)
-        )
-
-    if loops := [x for x in nodes_within(graph.body, ir.For) if is_search(x[1])]:
+def _prepare_for_vectors(graph: Graph, budget: MemoryBudget) -> None:
+    if loops := candidates.searches(graph):
         from framejit.compiler.passes.loops.best_of_terms import reduce_to_best
 
         reduce_to_best(graph, loops)
-
-
-def _copy_transposed(graph: Graph, budget: MemoryBudget) -> None:
-    if any(map(_sums_and_updates_columns, _inner_loops(graph))):
+    if candidates.sums_and_updates_columns(graph):
         from framejit.compiler.passes.loops.working_copies import work_on_copies
 
         work_on_copies(graph, budget)
-    if any(
-        times * likely_size(x) >= tuning.TRANSPOSED_WORK_FROM and 1 not in x.array.strides
-        if isinstance(node, ir.Map)
-        else times
-        >= max(tuning.TRANSPOSED_WORK_FROM, tuning.TRANSPOSED_READS_FROM * likely_size(x))
-        for node, times, _ in (executions(graph.body.nodes) if _inner_loops(graph) else ())
-        if isinstance(node, (ir.Map, ir.Load))
-        for x in node.reads
-        if x.root.array.ndim == 2
-    ):
+    if candidates.reads_columns_often(graph):
         from framejit.compiler.passes.loops.transposed_copies import copy_transposed
 
         copy_transposed(graph, budget)
 
 
-def _sums_and_updates_columns(loop: ir.CountedLoop) -> bool:
-    stored = (node.array.array for node in loop.body.walk() if isinstance(node, ir.Store))
-    has_columns = any(array.ndim == 1 and array.strides != (1,) for array in stored)
-    return has_columns and any(isinstance(node, ir.Reduce) for node in loop.body.walk())
-
-
 def _shorten_recurrences(graph: Graph) -> None:
     """For the loops that have to run in order."""
-    nodes = _in_for_loops(graph)
-    if any(isinstance(node, ir.Forall) for node in nodes):
+    if candidates.repeats_a_forall(graph):
         from framejit.compiler.passes.loops.sweep_interchange import interchange_sweeps
 
         interchange_sweeps(graph)
-    if any(
-        isinstance(x, ir.Reduce) and likely_size(x.source) >= tuning.LIFTED_COLUMN_FROM
-        for loop in nodes
-        if isinstance(loop, ir.Forall)
-        for x in loop.body.nodes
-    ):
+    if candidates.sums_long_columns(graph):
         from framejit.compiler.passes.batching.adjacent_columns import lift_column_loops
 
         lift_column_loops(graph)
-    if any(map(_sums_a_changing_length, nodes)):
+    if candidates.has_growing_sums(graph):
         from framejit.compiler.passes.loops.recent_terms import split_off_recent_terms
 
         split_off_recent_terms(graph)
 
 
-def _sums_a_changing_length(node: ir.Node) -> bool:
-    is_sum = isinstance(node, ir.Reduce) and node.fn == "add"
-    return is_sum and any(len(x.shape) == 1 and shapes.free_symbols(*x.shape) for x in node.reads)
-
-
-def _products(graph: Graph) -> list[ir.Matmul]:
-    return [node for node in graph.body.walk() if isinstance(node, ir.Matmul)]
-
-
-def _block_steps(graph: Graph) -> None:
-    if loops := dict(loops_of_large_steps(graph.body)):
+def _join_nests(graph: Graph) -> None:
+    """Across steps, and then by their rows, where the scheduler could not by their elements."""
+    if loops := dict(candidates.loops_of_large_steps(graph.body)):
         from framejit.compiler.passes.steps.choice import block_steps
 
         block_steps(graph, loops)
-
-
-def _join_nests(graph: Graph) -> None:
-    """By their rows, where the scheduler could not by their elements."""
-
-    def has_grid(node: ir.Node) -> bool:
-        roots = (x.array.root for x in node.walk() if isinstance(x, ir.AtOffset))
-        return any(len(x.shape) > 1 and likely_size(x) >= tuning.FUSED_GRID_FROM for x in roots)
-
-    def outside_nests(region: ir.Region) -> Iterator[ir.Region]:
-        nests = [node for node in region.nodes if isinstance(node, ir.Forall)]
-        if len(nests) > 1 and sum(map(has_grid, nests)) > 1:
-            yield region
-        for node in region.nodes:
-            for inner in () if isinstance(node, ir.Forall) else node.regions:
-                yield from outside_nests(inner)
-
-    if regions := list(outside_nests(graph.body)):
+    if regions := list(candidates.regions_of_grids(graph.body)):
         from framejit.compiler.passes.nests import rolling_rows, row_fusion
 
         aliases = Aliases(graph)
@@ -368,62 +243,14 @@ def _join_nests(graph: Graph) -> None:
 
 
 def _lighten_vector_loops(graph: Graph) -> None:
-    if loops := [x for x in nodes_within(graph.body, ir.For) if _repeats_one_pass(x[1])]:
+    if loops := candidates.loops_of_one_pass(graph):
         from framejit.compiler.passes.nests.step_sinking import sink_steps
 
         sink_steps(graph, loops)
-    nests = [node for node in graph.body.walk() if isinstance(node, ir.Forall)]
-    if tests := {
-        test: region
-        for nest in nests
-        for region, test in nodes_within(nest.body, ir.Scalar)
-        if _limits_distance(test)
-    }:
+    if tests := candidates.tests_of_distances(graph):
         from framejit.compiler.passes.nests.squared_distances import compare_squares
 
-        compare_squares(graph, [(region, test) for test, region in tests.items()])
-
-
-def _repeats_one_pass(loop: ir.For) -> bool:
-    """Whether its body is a plain `forall` that updates an array, among scalars."""
-    *nodes, last = loop.body.nodes
-    others = [node for node in nodes if not isinstance(node, (ir.Arithmetic, ir.LoadAt))]
-    if len(others) != 1 or not isinstance(inner := others[0], ir.Forall):
-        return False
-    *work, end = inner.body.nodes
-    stored = [size_of(node.offset) for node in work if isinstance(node, ir.StoreAt)]
-    return (
-        isinstance(last, ir.Continue)
-        and (last.target, end.target) == (loop, inner)
-        and not (inner.results or inner.parallel or inner.vector is False)
-        and all(value.is_scalar for value in loop.results)
-        and all(isinstance(node, (ir.Arithmetic, ir.AtOffset)) for node in work)
-        and loop.index not in shapes.free_symbols(*stored)
-        and min(likely_trips(loop), likely_trips(inner)) >= tuning.SUNK_FROM
-    )
-
-
-def _limits_distance(test: ir.Scalar) -> bool:
-    if not test.fn.startswith(("less", "greater")):
-        return False
-    varying = [x.node for x in test.arguments if x.hint is None]
-    if len(varying) != 1 or not isinstance(root := varying[0], ir.Scalar):
-        return False
-    is_modulus = root.fn == "absolute" and root.arguments[0].dtype.kind == "c"
-    return is_modulus or root.applies("sqrt", "hypot")
-
-
-def _for_loops(graph: Graph) -> list[ir.For]:
-    return [node for node in graph.body.walk() if isinstance(node, ir.For)]
-
-
-def _in_for_loops(graph: Graph) -> list[ir.Node]:
-    return [node for loop in _for_loops(graph) for node in loop.body.nodes]
-
-
-def _inner_loops(graph: Graph) -> list[ir.CountedLoop]:
-    loops = (node for node in graph.body.walk() if isinstance(node, ir.CountedLoop))
-    return [node for loop in loops for node in loop.body.nodes if isinstance(node, ir.CountedLoop)]
+        compare_squares(graph, tests)
 
 
 def _drop_checkpoints(graph: Graph) -> None:

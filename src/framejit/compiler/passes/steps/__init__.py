@@ -7,5 +7,5 @@ element goes through the same operations in the same order, and so keeps its bit
 - `stages` cuts a step into parts that each have a position on a grid.
 - `time_tiles` is for stencils, whose rows need their neighbours.
 - `pivot_blocks` is for eliminations, whose rows all need one row, as `pivot_steps` finds.
-- `candidates` finds the loops that may suit one of those, and `choice` tries it.
+- `choice` tries the one that may suit a loop.
 """

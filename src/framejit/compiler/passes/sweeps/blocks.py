@@ -16,6 +16,7 @@ from framejit.compiler.analysis.cost import estimate
 from framejit.compiler.analysis.dependence import split_constant
 from framejit.compiler.analysis.footprint import Lifetimes, bytes_of, limit_for
 from framejit.compiler.analysis.strides import axis_order
+from framejit.compiler.passes.candidates import is_sweep
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.sweeps.lines import Interval, Line, lines_of
 from framejit.compiler.passes.sweeps.runs import (
@@ -24,7 +25,6 @@ from framejit.compiler.passes.sweeps.runs import (
     Placement,
     Run,
     is_passive,
-    is_sweep,
     placement_of,
 )
 from framejit.compiler.passes.verdicts import log_verdict

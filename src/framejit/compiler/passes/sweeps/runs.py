@@ -8,13 +8,14 @@ No poll comes within a run. So it may only be a light pass over its arrays, as a
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
 from framejit import ir, shapes
 from framejit.compiler import tuning
-from framejit.compiler.analysis.cost import estimate, likely_size, likely_trips, running_cost
+from framejit.compiler.analysis.cost import estimate, likely_size, running_cost
 from framejit.compiler.analysis.footprint import Lifetimes
 from framejit.compiler.analysis.strides import axis_order
+from framejit.compiler.passes.candidates import moving_stores
 from framejit.compiler.passes.simplify.poll_selection import is_plain_checkpoint
 from framejit.ir import Node, Value
 from framejit.ir.aliasing import Aliases
@@ -45,11 +46,6 @@ def target_of(statement: Node) -> Value:
 def arrays_of(statement: Node) -> list[Value]:
     """In the order in which it uses them."""
     return [*statement.reads, target_of(statement)]
-
-
-def moving_stores(loop: ir.For) -> list[ir.Store]:
-    stores = (node for node in loop.body.nodes if isinstance(node, ir.Store))
-    return [x for x in stores if loop.index in shapes.free_symbols(x.array.array.offset)]
 
 
 class Run:
@@ -199,13 +195,3 @@ def placement_of(array: Value, axes: Axes, inner: set[Value]) -> Placement | Non
     if base is not base.root or is_shared or not inner.isdisjoint(shapes.free_symbols(*starts)):
         return None
     return Placement(tuple(sources), starts)
-
-
-def is_sweep(node: Node) -> TypeGuard[ir.For]:
-    """Whether it is a loop that stores enough lanes at each step, and in a new place."""
-    if not isinstance(node, ir.For) or likely_trips(node) < tuning.SWEPT_FROM:
-        return False
-    first = next((store.array for store in moving_stores(node)), None)
-    if first is None or not first.shape:
-        return False
-    return estimate(first.shape[axis_order(first.array)[-1]]) >= tuning.SWEPT_FROM
