@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from dataclasses import field
 from typing import Any
 
-from framejit import ir
+from framejit import ir, shapes
 from framejit.frameeval.tracer import limits
 from framejit.frameeval.tracer.path_state import State
 from framejit.frameeval.tracer.trace import Trace
@@ -55,10 +55,22 @@ class Attempt:
         if any(isinstance(node, ir.SerialLoop) or node.has_effect for node in nodes):
             has_windows = any(map(_reduces_windows, nodes))
             return limits.WINDOWED_UNROLLED_VALUES if has_windows else limits.UNROLLED_VALUES
+        if any(map(self._ends_a_kernel, nodes)):
+            return limits.UNROLLED_VALUES
         # More code that only computes large arrays will still be one kernel.
         sizes = [self.t.b.hint(v.array.size) for node in nodes for v in node.results if v.is_array]
         large = any(size is None or size > limits.TINY_ARRAY for size in sizes)
         return limits.FUSING_UNROLLED_VALUES if large else limits.UNROLLED_VALUES
+
+    def _ends_a_kernel(self, node: ir.Node) -> bool:
+        """Whether what follows has to wait for all of it, as for a long sum or product."""
+        if isinstance(node, ir.Reduce):
+            terms = shapes.product([node.source.shape[axis] for axis in node.axes])
+        elif isinstance(node, ir.Matmul):
+            terms = node.left.shape[-1]
+        else:
+            return isinstance(node, (ir.Extern, ir.Scan, ir.Abstract))
+        return (count := self.t.b.hint(terms)) is None or count > limits.UNROLLED_COUNT
 
     def set_aside(self) -> None:
         """Keep it, but not as part of the code around it: it is a function's body."""

@@ -82,7 +82,7 @@ def test_a_large_array_keeps_its_components_static_until_they_change():
 
     framejit.reset()
     compiled, graphs = framejit.compile(lengths, dynamic=True), []
-    for shape in [(9000, 3), (7000, 3), (9000, 2), (9000, 4), (50, 7)]:
+    for shape in [(300, 3), (7000, 3), (300, 2), (9000, 4), (50, 7)]:
         points = RNG.random(shape)
         np.testing.assert_allclose(compiled(points), lengths(points), rtol=1e-15)
         graphs.append(framejit.stats().graphs)

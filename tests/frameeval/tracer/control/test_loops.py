@@ -386,6 +386,17 @@ def test_only_short_and_cheap_loops_unroll():
     assert len(ops_of(deep, X.copy())) < 400
 
 
+def test_iterations_that_cannot_fuse_are_not_unrolled():
+    def normalise(x, axis):
+        for _ in range(16):
+            x = np.sqrt(x * x + 1) * (x + 2) / (x + 3) - np.tanh(x)
+            x = x / np.exp(x - 1).sum(axis=axis, keepdims=True) + np.cos(x) ** 2
+        return x
+
+    assert loops_in(normalise, np.ones((90, 3)), 0) == 1
+    assert loops_in(normalise, np.ones((90, 3)), 1) == 0
+
+
 def test_a_loop_unrolls_when_its_index_must_be_constant():
     def layers(x, table, count):
         for i in range(count):
