@@ -21,7 +21,7 @@ def _searchsorted(site: Site, a: object, v: object, side: object = "left") -> li
 
     def search(k: Size) -> None:
         key = cast(b, b.load(keys.value, [k]), dtype)
-        b.put(places.value, [k], searched(table, key, is_right, guess=False).value)
+        b.put(places.value, [k], searched(table, key, is_right).value)
 
     b.forall(keys.size, search)
     return [places]

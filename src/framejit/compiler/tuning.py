@@ -18,7 +18,7 @@ NEAR_STRIDE = 4  # elements: up to here a vector is a few wide loads, and neighb
 
 MASK_BLOCK = 1024  # elements between two tests for a hit, in a mask of at least four such blocks
 EXTREME_BLOCK = 512  # elements that `argmax` reads twice, in a line of at least four such blocks
-RUN_OF_KEYS = 128  # keys that each start their search from the last, and so share a thread
+RUN_OF_KEYS = 128  # keys that are searched for together: more would seldom be close
 FEWEST_KEYS = 16  # keys, and a quarter of the table's length, to repay testing whether it is even
 # NumPy's vectorised sort beats its partition at any length on most processors, but past this one it
 # loses on those with a slow compressing store, by 5 times on Zen 4.

@@ -35,6 +35,15 @@ def test_interpolation(seed):
     assert_matches_numpy(lambda *args: np.interp(*args), keys, table, rng.random(30))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_runs_of_keys_that_are_close(seed):
+    rng = np.random.default_rng(seed)
+    table = np.sort(np.append(rng.integers(0, 50, (1, 9, 900)[seed % 3]), [np.nan] * (seed % 2)))
+    keys = np.round(25 + 30 * np.sin(np.arange(3 * 700) / 200), 1).reshape(3, 700)
+    keys[1, 120:400] = keys[2, rng.integers(700)] = np.nan
+    assert_matches_numpy(searches, table, keys[:, ::-1], dynamic=seed > 2)
+
+
 @pytest.mark.parametrize("dtype", ["u1", "i4", "i8", "u8", "f2", "f4"])
 @pytest.mark.parametrize("step", [1, 3])
 def test_dtypes_that_float64_may_not_hold(dtype, step):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from framejit import ir
+from framejit import ir, shapes
 from framejit.compiler import tuning
-from framejit.ir import PY_INT, Builder, Value
+from framejit.ir import Builder, Value, ViewMap
 from framejit.ops.common.arrays import for_each_index, iota, tabulated
-from framejit.ops.common.dtypes import FLOAT64, INT64
+from framejit.ops.common.dtypes import FLOAT64, INT64, kind_of
 from framejit.ops.common.operands import apply, cast, operand
 from framejit.ops.common.outputs import arranged
 from framejit.ops.reduce.networks import sorts_before
@@ -24,14 +24,15 @@ def insertion_points(b: Builder, node: ir.InsertionPoints, target: str) -> Value
     table, keys, right = Traced(b, node.table), Traced(b, node.keys), node.right
     b.assume(b.compare("greater", table.size, 0))
     if not keys.ndim or target != "cpu":  # A GPU's neighbouring threads want neighbouring keys.
-        return searched(table, keys, right, guess=False).value
+        return searched(table, keys, right).value
     are_many = b.compare("greater_equal", 4 * (keys.size - tuning.FEWEST_KEYS), table.size)
     tests = lambda: [_is_even(table).value], lambda: [cast(b, False, bool).value]
     (is_even,) = b.branch(are_many, *tests)
+    has_runs = shapes.value_range(keys.shape[-1])[1] >= tuning.FEWEST_KEYS
     return b.branch(
         is_even,
         lambda: [_computed(table, keys, right).value],
-        lambda: [searched(table, keys, right, node.near).value],
+        lambda: [(_by_runs if has_runs else searched)(table, keys, right).value],
     )[0]
 
 
@@ -66,58 +67,57 @@ def _computed(table: Traced, keys: Traced, right: bool) -> Traced:
     return arranged(nearest + _is_passed(keys, taken(table, nearest), right), keys.shape, None)
 
 
-def searched(table: Traced, keys: Traced, right: bool, guess: bool) -> Traced:
-    """Keys often come in order, so with `guess` each first tries the place of the one before, and
-    the next. That carries a dependence only along short runs of keys, which threads can share.
-    """
-    b, size = table.b, table.size
-    end, zeros = operand(b, size), b.scalar("leading_zeros", [b.size_value(size - 1)], PY_INT)
+def _narrowed(table: Traced, key: Traced, right: bool, first: Traced, half: Traced) -> Traced:
+    """The first of the places that are left, after a look at the end of the first `half`."""
+    return apply(
+        "where", _is_passed(key, taken(table, first + half - 1), right), first + half, first
+    )
 
-    def is_passed(key: Traced, at: Traced) -> Traced:
-        return _is_passed(key, taken(table, at), right)
 
-    def bisect(key: Traced) -> Traced:
-        def halve(_: Value, carried: list[Value]) -> list[Value]:
-            base, length = (Traced(b, value) for value in carried)
-            half = apply("shift_right", length, 1)
-            middle = base + half
-            return [
-                apply("where", is_passed(key, middle), middle, base).value,
-                (length - half).value,
-            ]
+def _bisect(table: Traced, key: Traced, right: bool) -> Traced:
+    b, places = table.b, table.size + 1
 
-        inits = [cast(b, 0, INT64).value, end.value]
-        base = Traced(b, b.for_loop(64 - b.size(zeros), inits, halve)[0])
-        return base + is_passed(key, base)
+    def halve(_: Value, carried: list[Value]) -> list[Value]:
+        first, left = (Traced(b, value) for value in carried)
+        half = apply("shift_right", left, 1)
+        return [_narrowed(table, key, right, first, half).value, (left - half).value]
 
-    def search(key: Traced, guesses: list[Traced]) -> Traced:
-        if not guesses:
-            return bisect(key)
-        at = guesses[0]
-        above = (at == 0) | is_passed(key, apply("maximum", at - 1, 0))
-        below = (at == end) | ~is_passed(key, apply("minimum", at, end - 1))
-        arms = lambda: [at.value], lambda: [search(key, guesses[1:]).value]
-        return Traced(b, b.branch((above & below).value, *arms)[0])
+    inits = [cast(b, operand(b, size), INT64).value for size in (0, places)]
+    return Traced(b, b.for_loop(b.doublings(places), inits, halve)[0])
 
+
+def searched(table: Traced, keys: Traced, right: bool) -> Traced:
+    b = table.b
     if not keys.ndim:
-        return bisect(keys)
-    if not guess:
-        return tabulated(b, INT64, keys.shape, lambda at: bisect(Traced(b, b.load(keys.value, at))))
-    result, length = b.empty(INT64, keys.shape), keys.shape[-1]
+        return _bisect(table, keys, right)
+    return tabulated(
+        b, INT64, keys.shape, lambda at: _bisect(table, Traced(b, b.load(keys.value, at)), right)
+    )
 
-    def search_run(outer: Sequence[Size]) -> None:
-        first = outer[-1] * tuning.RUN_OF_KEYS
 
-        def step(offset: Value, carried: list[Value]) -> list[Value]:
-            index, previous = [*outer[:-1], first + b.size(offset)], Traced(b, carried[0])
-            guesses = [previous, apply("minimum", previous + 1, end)]
-            found = search(Traced(b, b.load(keys.value, index)), guesses).value
-            b.put(result, index, found)
-            return [found]
+def _by_runs(table: Traced, keys: Traced, right: bool) -> Traced:
+    """A run of keys halves its places together, and starts between those of its two extremes.
 
-        count = b.size_function("minimum", length - first, tuning.RUN_OF_KEYS)
-        b.for_loop(count, [cast(b, 0, INT64).value], step)
+    So keys that come in order take few steps, and no others have a branch to mispredict.
+    """
+    b, result = table.b, table.b.empty(INT64, keys.shape)
+    runs, length_of = b.blocks(keys.shape[-1], tuning.RUN_OF_KEYS)
 
-    runs = b.block_count(length, tuning.RUN_OF_KEYS)
+    def search_run(index: Sequence[Size]) -> None:
+        *outer, number = index
+        part = ViewMap((*outer, number * tuning.RUN_OF_KEYS), ((len(outer), 0, 1),))
+        run, found = (Traced(b, b.view(x, [length_of(number)], part)) for x in (keys.value, result))
+        least = "fmin" if kind_of(run.dtype) == "f" else "minimum"  # NaNs come last.
+        first, last = (_bisect(table, fold(fn, run, [0]), right) for fn in (least, "maximum"))
+        places = apply("maximum", last - first, 0) + 1
+
+        def halve(_: Value, carried: list[Value]) -> list[Value]:
+            half = apply("shift_right", left := Traced(b, *carried), 1)
+            b.store(found.value, _narrowed(table, run, right, found, half).value)
+            return [(left - half).value]
+
+        b.store(found.value, first.value)
+        b.for_loop(b.doublings(b.size(places.value)), [places.value], halve, rolled=True)
+
     for_each_index(b, [*keys.shape[:-1], runs], search_run)
     return Traced(b, result)

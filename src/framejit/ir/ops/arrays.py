@@ -118,7 +118,6 @@ class InsertionPoints(Abstract, op="insertion_points"):
 
     table, keys = operand(0), operand(1)
     right: bool  # whether the entries equal to it count
-    near: bool  # whether each key is likely to be near the one before
 
 
 class OrderStatistics(Abstract, Leaves, op="order_statistics"):

@@ -67,7 +67,7 @@ def _given_edges(b: Builder, bins: Any) -> Traced:
 def _bins_between(edges: Traced, x: Traced) -> Traced:
     """Each element's bin, or the number of bins if it is in none."""
     table, keys = (cast(x.b, each, result_type(edges, x)) for each in (edges, x))
-    index = insertion_points(table, keys, right=True, near=False) - 1 - (x == edges[-1])
+    index = insertion_points(table, keys, right=True) - 1 - (x == edges[-1])
     return apply("where", index < 0, operand(x.b, edges.size - 1), index)
 
 

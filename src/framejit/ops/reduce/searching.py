@@ -202,13 +202,13 @@ def choose_(b: Builder, a: Any, choices: Any) -> Any:
     return operand(b, call(b, np.select, masks, choices, choices[0]))
 
 
-def insertion_points(table: Traced, keys: Traced, right: bool, near: bool = True) -> Traced:
+def insertion_points(table: Traced, keys: Traced, right: bool) -> Traced:
     b = table.b
     if not b.decide(b.compare("greater", table.size, 0), True, "a sorted array is not empty"):
         return outputs.arranged(cast(b, 0, INT64), keys.shape, None)
     b.graph.rounds_differently = True  # NumPy ends up elsewhere in a table that is not sorted.
     args, type_ = [table.value, keys.value], dense_type(INT64, keys.shape)
-    return Traced(b, b.emit(ir.InsertionPoints, args, type_, right=right, near=near))
+    return Traced(b, b.emit(ir.InsertionPoints, args, type_, right=right))
 
 
 @row(

@@ -115,7 +115,7 @@ class BoundTables:
             return holds(b, fn, key, b.load(table, [nearest]))
 
         def search() -> list[Value]:
-            node = ir.InsertionPoints([self.lows, key], right=lower == "greater_equal", near=False)
+            node = ir.InsertionPoints([self.lows, key], right=lower == "greater_equal")
             return [b.scalar("convert", [insertion_points(b, node, self.target)], PY_INT)]
 
         def is_within(group: Size) -> Value:
