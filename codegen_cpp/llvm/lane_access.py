@@ -34,6 +34,11 @@ class BasePointer(NamedTuple):
     tag: str = ""
 
 
+def _is_constant(mask: Register) -> bool:
+    """LLVM turns such a mask into plain accesses, but any other into a branch per lane."""
+    return mask.text[0] != "%"
+
+
 class LaneAccess:
     def __init__(self, ops: Primitives) -> None:
         self.ops, self.code, self.target = ops, ops.code, ops.target
@@ -64,8 +69,7 @@ class LaneAccess:
             self.code.do(self.code.intrinsic("void", name, arguments) + tag)
 
     def _can_mask(self, mask: Register | None, real: DType) -> bool:
-        # LLVM turns a constant mask into plain accesses, but any other into a branch per lane.
-        return mask is None or mask.text[0] != "%" or self.target.masks_memory(real.itemsize)
+        return mask is None or _is_constant(mask) or self.target.masks_memory(real.itemsize)
 
     def _lowest(self, memory: BasePointer, offset: Register, dtype: DType) -> str:
         """The address of the lane that comes first in memory."""
@@ -84,7 +88,8 @@ class LaneAccess:
         base = code.offset(memory.pointer, part, memory_type(dtype))
         offsets = spread(code, offset, lanes).typed
         text = code.pure(f"getelementptr [{dtype.itemsize} x i8], ptr {base}, {offsets}")
-        if mask and not (self.target.masks_gathers and part_dtype(dtype).itemsize >= 4):
+        has_instruction = self.target.masks_gathers and part_dtype(dtype).itemsize >= 4
+        if mask and not (has_instruction or _is_constant(mask)):
             # Idle lanes get a harmless address, so that no lane needs a branch.
             self._nowhere = self._nowhere or code.stack("i64")
             zeros = constant(0, INT64, lanes).typed
@@ -124,6 +129,9 @@ class LaneAccess:
             name = f"masked.gather.{mangled(type_)}.v{lanes}p0"
             arguments = [pointers, live.typed, f"{type_} zeroinitializer"]
             text = self.code.value(self.code.intrinsic(type_, name, arguments) + memory.tag)
+            if mask and live is not mask:  # A subnormal in an idle lane would slow all the others.
+                arms = f"{type_} {text}, {type_} zeroinitializer"
+                text = self.code.pure(f"select {mask.typed}, {arms}")
             parts.append(from_memory(self.code, text, real, lanes))
         return joined(dtype, parts)
 

@@ -69,9 +69,8 @@ def _computed(table: Traced, keys: Traced, right: bool) -> Traced:
 
 def _narrowed(table: Traced, key: Traced, right: bool, first: Traced, half: Traced) -> Traced:
     """The first of the places that are left, after a look at the end of the first `half`."""
-    return apply(
-        "where", _is_passed(key, taken(table, first + half - 1), right), first + half, first
-    )
+    middle = first + half
+    return apply("where", _is_passed(key, taken(table, middle - 1), right), middle, first)
 
 
 def _bisect(table: Traced, key: Traced, right: bool) -> Traced:
