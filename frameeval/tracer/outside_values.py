@@ -42,7 +42,8 @@ _CHANGED = "changed"
 Realiser: TypeAlias = Callable[["Inputs", Outside], Var]
 
 _MOST_COMPONENTS = 4  # elements of an axis that `dynamic=True` leaves static until it changes
-_COMPONENTS_FROM = 128  # points that have them: work on all their pairs repays compiling again
+_COMPONENTS_FROM = 1 << 14  # elements of an array for which that repays compiling again
+_POINTS_FROM = 128  # rows of a matrix for which it does, as the work may be on all their pairs
 
 
 def are_names(keys: Iterable[object]) -> bool:
@@ -474,5 +475,5 @@ class Inputs:
 
 def _holds_components(array: np.ndarray[Any, Any], axis: int) -> bool:
     """Whether it is like the colours of an image, which seldom change and are best written out."""
-    extent = array.shape[axis]
-    return axis > 0 and 0 < extent <= _MOST_COMPONENTS and array.size >= _COMPONENTS_FROM * extent
+    is_large = array.size >= _COMPONENTS_FROM or (array.ndim == 2 and len(array) >= _POINTS_FROM)
+    return axis > 0 and array.shape[axis] <= _MOST_COMPONENTS and is_large

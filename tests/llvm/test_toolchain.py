@@ -3,6 +3,7 @@ import re
 import pytest
 
 from framejit.llvm import library, toolchain
+from framejit.llvm.targets import Target
 
 
 def test_llvmlite_declares_its_functions_as_we_call_them(monkeypatch):
@@ -23,7 +24,8 @@ def test_the_host_is_the_one_that_llvmlite_reports():
         binding.get_process_triple() + "-elf" * target.is_windows,
         binding.get_host_cpu_name(),
     )
-    assert target.features == binding.get_host_cpu_features().flatten()
+    reported = Target(target.triple, target.cpu, binding.get_host_cpu_features().flatten())
+    assert target == reported.tuned()
 
 
 @pytest.mark.parametrize(
