@@ -258,7 +258,9 @@ class _Pass:
         def take(type_: Type, low: int | None = None, high: int | None = None) -> Value:
             result = receiver(self.node.add_result(type_), low, high)
             last = list(set(next(columns)[1:]))
-            return last[0] if has_run and len(last) == 1 and isinstance(last[0], Const) else result
+            is_known = has_run and len(last) == 1 and isinstance(last[0], Const)
+            # The type of an array, whose sizes have a `high`, has to fit what enters the loop too.
+            return last[0] if is_known and high is None else result
 
         state = layout.build(t, self.first, after, take)
         t.resume(state)

@@ -19,7 +19,7 @@ from framejit import shapes
 from framejit.frameeval.guesses import holdable, places, sample_limits
 from framejit.frameeval.tracer import escapes, heap, limits, object_code, variables
 from framejit.frameeval.tracer.joins import key_order
-from framejit.frameeval.tracer.path_state import Mismatch, State
+from framejit.frameeval.tracer.path_state import Mismatch, Retrace, State
 from framejit.frameeval.tracer.trace import Trace
 from framejit.frameeval.tracer.variables import Boxed, Obj, Outside, Reference, Union, Var, Vars
 from framejit.guards.sources import EMPTY
@@ -461,6 +461,9 @@ def members_of(var: Var, side: Predecessor) -> list[tuple[int, Var]]:
     for _, member in found:
         if type(member) is Outside:
             object_code.prefer_reference(side.t.heap_types, member)
+            is_in_registers = isinstance(side.t.inputs.realised.get(member), Obj)
+            if is_in_registers and side.t.heap_types.is_real(member.example):
+                raise Retrace  # as the finished graph would, and its form would not stay the same
     return [(tag, side.t.peek(x) if _is_outside_data(side.t, x) else x) for tag, x in found]
 
 

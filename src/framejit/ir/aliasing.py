@@ -34,9 +34,10 @@ class Aliases:
         self._unboxed: list[Value] = []
         self._passing: list[Node] = []
         self._visit(graph.body)
+        self._passed = incoming_values(self._passing)
         self.incoming = {
             receiver: {edge: value.root for edge, value in edges.items()}
-            for receiver, edges in incoming_values(self._passing).items()
+            for receiver, edges in self._passed.items()
             if receiver.is_array
         }
         outgoing: dict[Value, list[Value]] = defaultdict(list)
@@ -110,6 +111,11 @@ class Aliases:
         if (root := array.root) not in self._origins:
             self._origins[root] = self.all_origins([root])
         return self._origins[root]
+
+    def kept_views(self) -> set[Value]:
+        """Those that Python code may get, as a new object each time that they are made."""
+        arrays = reachable(self._kept, lambda array: self._passed.get(array, {}).values())
+        return {array for array in arrays if array.root is not array}
 
     def is_shared(self, array: Value) -> bool:
         return array.root in self._may_be_shared

@@ -276,6 +276,31 @@ WHOLE_PROGRAMS = {
             del node.value
             return pause(1)
     """,
+    "equal views are objects of their own": """
+        def arguments(trial):
+            return np.arange(9.0), [None] * 70, numbers(20, trial)
+        def run(a, things, data):
+            last = a
+            for k in data:
+                things.append((last, a[::-1], a[k % 2 :], a[k % 2 :]))
+                last = a[1:]
+            return things
+    """,
+    "an object becomes a reference in the midst of a join": """
+        def arguments(trial):
+            return 5, Node(0), linked([Mortal, Derived], 70, trial), numbers(20, trial)
+        def visit(i, data, n, q, nodes):
+            q = min(nodes)
+            return 1 + descend(2 * i + 1, data, n, q, nodes) + descend(2 * i + 2, data, n, q, nodes)
+        def descend(i, data, n, q, nodes):
+            if i >= len(data):
+                return 0
+            for node in chain_from(q, 3):
+                n += node.bump()
+            return visit(i, data, n, q, nodes)
+        def run(n, q, nodes, data):
+            return visit(0, data, n, q, nodes)
+    """,
     "tracing inside a handler leaves its traceback": """
         def arguments(trial):
             return (set(),)

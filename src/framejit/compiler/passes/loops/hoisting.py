@@ -22,7 +22,7 @@ from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import likely_size, node_cost
 from framejit.compiler.analysis.footprint import MemoryBudget, roots_used
 from framejit.compiler.passes.loops.lazy_hoisting import run_if, run_once
-from framejit.compiler.passes.simplify.common_values import pinned_roots
+from framejit.compiler.passes.simplify.common_values import pinned_arrays
 from framejit.compiler.passes.simplify.poll_selection import only_raises
 from framejit.ir import Builder, Graph, Node, Region, Snapshot, Value, dataflow, size_of
 from framejit.ir.aliasing import Aliases
@@ -101,7 +101,7 @@ class Watcher:
 class _Hoister:
     def __init__(self, graph: Graph, budget: MemoryBudget, can_watch: bool) -> None:
         self.b, self.aliases, self.budget = Builder(graph), Aliases(graph), budget
-        self.pinned = pinned_roots(self.aliases)
+        self.pinned = pinned_arrays(self.aliases)
         self.watcher = Watcher(graph, self.aliases, can_watch)
         # The branches around what has left an inner loop, which may move on as one node.
         self.guarded: set[Node] = set()
@@ -142,7 +142,7 @@ class _Hoister:
             elif isinstance(node, ir.PureScalar):
                 movable = not isinstance(node, ir.Table) or not since
             elif isinstance(node, ir.AnyView):
-                movable = True
+                movable = node.result not in self.pinned
             else:
                 parts = list(node.walk())
                 is_call, has_checks = _is_repeatable_call(node), _has_check(node)

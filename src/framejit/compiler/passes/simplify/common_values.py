@@ -17,11 +17,11 @@ from framejit.ir.rewrite import replace_uses, substitute_type
 from framejit.shapes import Size, SizeExpr
 
 
-def pinned_roots(aliases: Aliases) -> set[Value]:
-    """The roots that must stay objects of their own: written, passed by a jump, or kept."""
+def pinned_arrays(aliases: Aliases) -> set[Value]:
+    """Those that must stay objects of their own: written, passed by a jump, or kept."""
     jumps = (node for node in aliases.graph.body.walk() if node.target or node.regions)
     passed = {v.root for node in jumps if receivers(node) for v in passed_values(node)}
-    return aliases.written() | aliases.shared | passed
+    return aliases.written() | aliases.shared | passed | aliases.kept_views()
 
 
 def merge_common_values(graph: Graph, budget: MemoryBudget) -> None:
@@ -53,7 +53,7 @@ def _affordable(
 class _Merger:
     def __init__(self, graph: Graph) -> None:
         self.aliases = Aliases(graph)
-        self.pinned = pinned_roots(self.aliases)
+        self.pinned = pinned_arrays(self.aliases)
         snapshots = {node.snapshot for node in graph.walk() if node.snapshot}
         leaving = [value for snapshot in snapshots for value in snapshot.values]
         self.leaving = {*leaving, *(value.root for value in leaving)}
