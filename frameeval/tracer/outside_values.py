@@ -44,17 +44,15 @@ Realiser: TypeAlias = Callable[["Inputs", Outside], Var]
 _MOST_COMPONENTS = 4  # elements of an axis that `dynamic=True` leaves static until it changes
 _COMPONENTS_FROM = 1 << 14  # elements of an array for which that repays compiling again
 _POINTS_FROM = 128  # rows of a matrix for which it does, as the work may be on all their pairs
+_IMPLY_PRESENCE = {
+    *(guard.HasType, guard.Is, guard.Equals, guard.IsIntWithin),
+    *(guard.HasLength, guard.HasKeys, guard.IsArray),
+}
 
 
 def are_names(keys: Iterable[object]) -> bool:
     """Whether a namespace can be searched without running the `__eq__` of a key."""
     return set(map(type, keys)) <= {str}
-
-
-_IMPLY_PRESENCE = {
-    *(guard.HasType, guard.Is, guard.Equals, guard.IsIntWithin),
-    *(guard.HasLength, guard.HasKeys, guard.IsArray),
-}
 
 
 class Inputs:

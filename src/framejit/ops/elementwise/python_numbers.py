@@ -83,7 +83,7 @@ def _with_huge_constant(b: Builder, fn: str, huge: int, x: Value, first: bool) -
 def _examine(b: Builder, *ints: Value) -> None:
     """A result has been worked out from their fitting in 64 bits: see `examined_ints`."""
     for each in ints:
-        if each.hint is None:
+        if each.node or each.hint is None:  # A constant or an input has not been checked.
             compute(b, "sign", each)
 
 
