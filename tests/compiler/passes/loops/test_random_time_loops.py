@@ -85,7 +85,8 @@ def test_time_loops_agree_with_numpy(seed, monkeypatch):
     print(source)
     exec(source, namespace)
     shape = rng.choice([(50, 60), (50, 60), (3, 4), (70, 41)])
-    fields = [x.copy() for x in np.random.default_rng(seed).integers(-99, 99, (3, *shape))]
+    numbers = np.random.default_rng(seed).integers(-99, 99, (3, *shape))
+    fields = [x.copy("F" if (seed >> k) % 5 == 4 else "C") for k, x in enumerate(numbers)]
     probe = np.ones(70, int)
     probe[rng.randrange(70)] = rng.choice([-1, 99])
     steps, dynamic = rng.choice([1, 2, 5, 70]), rng.choice([None, None, True])

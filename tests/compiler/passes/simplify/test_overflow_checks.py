@@ -50,7 +50,8 @@ def test_a_product_whose_high_bits_count_stays_exact(use):
 
 
 @pytest.mark.parametrize(
-    "function", [lambda a, b: (a * b & 255, a * b >= 2**63), lambda a, b: (a * b % 8, a * b < 2**63)]
+    "function",
+    [lambda a, b: (a * b & 255, a * b >= 2**63), lambda a, b: (a * b % 8, a * b < 2**63)],
 )
 def test_a_product_of_arguments_that_is_compared_with_the_limit_stays_exact(function):
     assert_matches_numpy(function, 2**40 + 3, 2**41 + 5, graphs=ANY, breaks=ANY)

@@ -19,7 +19,7 @@ from framejit.compiler import tuning
 from framejit.compiler.analysis.cost import estimate, iteration_cost, likely_size
 from framejit.compiler.analysis.dependence import reads_other_elements
 from framejit.compiler.analysis.footprint import MemoryBudget, bytes_of, roots_used
-from framejit.compiler.analysis.strides import is_thin
+from framejit.compiler.analysis.strides import axis_order, is_thin
 from framejit.compiler.passes.loops.borders import Box, box_of, is_fixed, lies_in, renewed_borders
 from framejit.compiler.passes.simplify.dead_code import remove_dead_code
 from framejit.compiler.passes.simplify.poll_selection import is_for_pauses, is_plain_checkpoint
@@ -53,7 +53,7 @@ def _stores_from_old_values(loop: ir.SerialLoop) -> list[ir.Store]:
     inner, nodes = defined_within(loop) if stores else set(), set(loop.body.nodes)
     for store in stores:
         root, size = store.array.root, likely_size(store.array)
-        if root not in inner and root not in found and root.array.is_dense():
+        if root not in inner and root not in found and root.array.is_dense(axis_order(root.array)):
             large = size >= max(tuning.SWAPPED_FROM, likely_size(root) * 3 // 4)
             if large and reads_other_elements(store, nodes):
                 found[root] = store
@@ -98,6 +98,7 @@ class _Swapper:
         self.destination, self.masks = store.array, store.masks
         self.root = root = self.destination.root
         self.leaving = {way for way in ways_out(loop) if not ir.only_appends(way)}
+        self.order = axis_order(root.array)
         self.is_exposed = aliases.is_exposed(root)
         self.whole: Box = [(0, extent) for extent in root.shape]
         self.box = box_of(self.destination) or self.whole
@@ -177,7 +178,7 @@ class _Swapper:
 
     def make_spare(self) -> None:
         b, is_stale = self.b, self.lacks_spare
-        arms = lambda: [b.empty(self.root.dtype, self.root.shape)], lambda: [self.other]
+        arms = lambda: [b.empty(self.root.dtype, self.root.shape, self.order)], lambda: [self.other]
         (self.other,) = b.branch(self.lacks_spare, *arms, rare=True)
         assert isinstance(self.other.node, ir.If)
         self.other.node.reserved = True
@@ -297,7 +298,7 @@ class _Swapper:
         b, store = self.b, self.store
         source = self.rebased(store.value, self.current)
         if self.carries_border:
-            bordered = b.map("identity", [self.current], self.root.dtype)
+            bordered = b.map("identity", [self.current], self.root.dtype, self.order)
             b.store(self.rebased(self.destination, bordered), source)
             store.args = [self.other, bordered]
         else:
