@@ -42,6 +42,7 @@ def compile_graph(
 
     With `in_background` this does not wait for LLVM, and gives a `PendingGraph`.
     """
+    from framejit.codegen_cpp.host import elf_linker
     from framejit.codegen_cpp.host.building import Build
     from framejit.codegen_cpp.llvm import entry
     from framejit.llvm import toolchain
@@ -49,7 +50,7 @@ def compile_graph(
 
     target = toolchain.host_target()
     build = Build(target)
-    module = SplitModule(build.add)
+    module = SplitModule(build.add, are_adjacent=elf_linker.suits(target.triple))
     tables = entry.print_graph(lowered, module, target, fastmath)
     module.flush()
     if observe is not None:

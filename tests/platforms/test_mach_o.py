@@ -3,13 +3,15 @@
 import re
 import struct
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import framejit
 from framejit import system
-from framejit.codegen_cpp import assembly
+from framejit.codegen_cpp import assembly, compile_graph
+from framejit.codegen_cpp.host.building import Build
 from framejit.llvm import toolchain
 from framejit.llvm.targets import Target
 from tests.support import assert_matches_numpy
@@ -41,6 +43,18 @@ def test_mach_o_objects_link_and_run(monkeypatch):
     with framejit.config.patch(cache=False, num_threads=3):
         assert_matches_numpy(smooth, np.random.default_rng(0).random((60, 500)), 9, rtol=1e-12)
     assert {struct.unpack_from("<I", code) for code in objects} == {(0xFEEDFACF,)}
+
+
+def test_a_piece_does_not_take_another_to_be_near():
+    graph, pieces = framejit.capture(smooth, np.ones((60, 500)), 9).lowered(), []
+    with (
+        mock.patch.object(toolchain, "host_target", lambda: Target(APPLE_SILICON)),
+        mock.patch.object(Build, "add", lambda _, piece: pieces.append(piece)),
+        framejit.config.patch(cache=False),
+    ):
+        compile_graph(graph, in_background=True)
+    declared = re.findall(r"^declare .*@kernel", "".join(pieces), re.MULTILINE)
+    assert declared and not any("hidden" in each for each in declared)
 
 
 def test_the_code_keeps_apples_rules_for_registers():

@@ -23,15 +23,18 @@ def _visible(before: str) -> str:
 class SplitModule(ModuleText):
     """Hands each piece to `deliver`, as a module of its own."""
 
-    def __init__(self, deliver: Callable[[str], None]) -> None:
+    def __init__(self, deliver: Callable[[str], None], are_adjacent: bool) -> None:
+        """Our linker makes the pieces adjacent, but LLVM's may put them gigabytes apart."""
         super().__init__()
-        self._deliver = deliver
+        self._deliver, self._are_adjacent = deliver, are_adjacent
         self._texts: dict[str, str] = {}  # what a piece needs in order to use a function or global
         self._waiting: dict[str, str] = {}  # the functions that are in no piece yet
         self._waiting_lines = 0
 
     def announce(self, name: str, before: str, after: str) -> None:
         head = _visible(before).replace("define", "declare", 1)
+        if not self._are_adjacent:  # A hidden function's address would be taken to be near.
+            head = head.replace("declare hidden", "declare")
         self._texts[f"@{name}"] = f"{head}@{name}{after}"
 
     def define(self, stem: str, before: str, after: str, exact_name: bool = False) -> str:
