@@ -301,6 +301,12 @@ WHOLE_PROGRAMS = {
         def run(n, q, nodes, data):
             return visit(0, data, n, q, nodes)
     """,
+    "a sort's direction is a NumPy bool": """
+        def arguments(trial):
+            return numbers(70, trial), np.True_
+        def run(xs, backwards):
+            xs.sort(key=lambda v: -v % 3, reverse=backwards)
+    """,
     "tracing inside a handler leaves its traceback": """
         def arguments(trial):
             return (set(),)

@@ -286,7 +286,7 @@ class AnyList(RealSequence):
 
     def sort_by(self, t: Trace, keys: Var, reverse: Var) -> None:
         data_model.model_of(keys).require_ordered(t)  # type: ignore[attr-defined]
-        backwards = bool(t.constant(reverse, "the direction of a sort"))
+        backwards = _is_backwards(t, reverse)
         accesses.access(t, routines.SortBy, heap_access.sort_by, self.var, keys, backwards)
 
 
@@ -417,9 +417,15 @@ def _is_real_number(var: Var) -> bool:
     return type(var) in (int, float, bool)
 
 
+def _is_backwards(t: Trace, reverse: Var) -> bool:
+    direction = t.constant(reverse, "the direction of a sort")
+    t.fold(sorted, (), reverse=direction)  # Python 3.11 takes only an integer.
+    return bool(direction)
+
+
 def sort(t: Trace, items: Sequence[Var], keys: Sequence[Var], reverse: Var) -> list[Var]:
     """The items in the order of their keys."""
-    backwards = t.constant(reverse, "the direction of a sort")
+    backwards = _is_backwards(t, reverse)
     keys = [t.look(key) for key in keys]
     if not any(type(key) is Value for key in keys):
         order = t.constant(tuple(keys), "what is sorted")
