@@ -287,7 +287,7 @@ THEMES = {
         statement="""$action(<int>) | $action(k) | $xs.append(<int>) | $xs[0] = <int>
             $p.count += 1 | $table[k] = <int> | $grid[k % 2] += 1 | $view[0] = k | $n += <int>
             for v in $wrapper:\\n    $x += v\\n    if v % 3:\\n        break | $x += <number>
-            for v in $stream:\\n    $action(k)\\n    if v % 3:\\n        break
+            for v in $stream:\\n    $action(k)\\n    if v % 3 or len($xs) > 99:\\n        break
             $things.extend(map($action, range(k % 3))) | $rows[k % len($rows)].append(<number>)""",
     ),
     "arrays": _table(
