@@ -149,8 +149,8 @@ def _reads_its_parts(var: Var) -> bool:
     """Whether boxing it looks at values, which are arbitrary in a member that was not chosen."""
 
     def is_made(part: Var) -> bool:
-        is_boxable = isinstance(part, variables.Compound) and part.is_boxable
-        return is_boxable or any(map(is_made, variables.children(part)))
+        is_computed = isinstance(part, variables.Compound) and (part.is_boxable or part.cls is str)
+        return is_computed or any(map(is_made, variables.children(part)))
 
     return is_made(var) and not any(isinstance(leaf, Obj) for leaf in variables.leaves(var))
 

@@ -307,6 +307,22 @@ WHOLE_PROGRAMS = {
         def run(xs, backwards):
             xs.sort(key=lambda v: -v % 3, reverse=backwards)
     """,
+    "a text is formatted only where it was chosen": """
+        def arguments(trial):
+            return 'ab' * 20, 'a', 0, np.array(numbers(20, trial))
+        def run(text, word, x, data):
+            for i in range(len(data)):
+                k = data[i]
+                if str(k) in 'ab':
+                    word = ''.join(sorted(text))
+                for v in range(i, 0, -4):
+                    pass
+                if k % 2:
+                    word = f'{k}:{x:.1f}{word[:2]!r}'
+                if word and i > 9:
+                    break
+            return [undefined, text, word, x]
+    """,
     "tracing inside a handler leaves its traceback": """
         def arguments(trial):
             return (set(),)
