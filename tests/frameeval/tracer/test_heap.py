@@ -464,9 +464,8 @@ def test_nothing_leaks(case):
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, shared)])
 
     counts(), counts()
-    # The count of blocks is the whole process's, so it may jump once, but a leak goes on.
-    changes = np.diff([counts() for _ in range(3)], axis=0)
-    assert (abs(changes).min(axis=0) < 200).all(), changes
+    before = counts()
+    assert (abs(counts() - before) < 200).all()
 
 
 def spin(flags, table):
