@@ -42,7 +42,6 @@ def compile_graph(
 
     With `in_background` this does not wait for LLVM, and gives a `PendingGraph`.
     """
-    from framejit.codegen_cpp.host import elf_linker
     from framejit.codegen_cpp.host.building import Build
     from framejit.codegen_cpp.llvm import entry
     from framejit.llvm import toolchain
@@ -50,7 +49,7 @@ def compile_graph(
 
     target = toolchain.host_target()
     build = Build(target)
-    module = SplitModule(build.add, are_adjacent=elf_linker.suits(target.triple))
+    module = SplitModule(build.add, are_adjacent=target.is_x86 and not target.is_apple)
     tables = entry.print_graph(lowered, module, target, fastmath)
     module.flush()
     if observe is not None:

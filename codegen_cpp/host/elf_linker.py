@@ -27,10 +27,6 @@ class Unusual(Exception):
     """The object needs more than this linker does."""
 
 
-def suits(triple: str) -> bool:
-    return triple.startswith("x86_64") and "-apple-" not in triple
-
-
 def link(objects: Sequence[bytes], symbol: str, addresses: dict[str, int]) -> tuple[int, object]:
     image = _Image(addresses)
     for code in objects:
